@@ -1,0 +1,1 @@
+//! The traits that add an operator or a backend to unladen.

@@ -1,0 +1,1 @@
+//! Runs an ExecuTorch program that is nested in another.

@@ -1,0 +1,1 @@
+//! Runs XNNPACK-format graphs with the weights read in place.

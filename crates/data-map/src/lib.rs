@@ -1,0 +1,1 @@
+//! Named weights from .ptd files, safetensors files and memory.

@@ -1,0 +1,1 @@
+//! Turns graphs and PyTorch .pt2 archives into ExecuTorch programs and weight files.

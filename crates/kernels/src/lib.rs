@@ -1,0 +1,16 @@
+//! SIMD and threaded maths on slices.
+//!
+//! This crate is internal to unladen: its interface may change in any release. It knows nothing
+//! of formats or graphs. Kernels read weights in the layout in which files store them, allocate
+//! nothing, and never touch memory outside the slices that they are given. Callers check sizes
+//! that come from a file first: a slice of the wrong length is a bug here, and panics.
+
+pub mod attention;
+pub mod conv;
+pub mod elementwise;
+pub mod gemm;
+pub mod pool;
+pub mod quantized;
+pub mod rows;
+pub mod simd;
+pub mod strided;

@@ -1,0 +1,1 @@
+//! Prepares and runs the methods of an ExecuTorch program.

@@ -1,0 +1,1 @@
+//! Flatbuffer bindings and file headers for ExecuTorch's formats.

@@ -1,0 +1,1 @@
+//! Scalar types, layouts, shared byte handles and checked access to tensors.

@@ -1,0 +1,1 @@
+//! Runs and exports on-device models whose program and weights live in separate files.
