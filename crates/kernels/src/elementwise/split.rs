@@ -1,0 +1,17 @@
+//! How memory-bound work is shared among threads.
+
+use unladen_threads::Threads;
+
+/// More tasks than threads let a fast core take over from a slow one.
+const TASKS_PER_THREAD: usize = 4;
+
+/// How many of `items` each task takes, when the whole is worth `worth` tasks at most.
+pub(crate) fn per_task(threads: &Threads, items: usize, worth: usize) -> usize {
+    let count = threads.count();
+    let tasks = match count {
+        1 => 1,
+        _ if worth < count => worth.max(1),
+        _ => (worth / count).min(TASKS_PER_THREAD) * count,
+    };
+    items.div_ceil(tasks).max(1)
+}
