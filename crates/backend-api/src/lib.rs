@@ -1,1 +1,46 @@
 //! The traits that add an operator or a backend to unladen.
+//!
+//! An [`Operator`] runs one instruction. A [`Backend`] turns a blob that only it understands into
+//! a [`Delegate`], and gets its weights through the [`InitContext`]. A [`Registry`] holds both by
+//! name. This crate knows no particular operator or backend, and nothing of the interpreter.
+//!
+//! ```
+//! use unladen_backend_api::{Args, FnOperator, Parameters, Registry, Result, RunContext};
+//!
+//! fn double(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
+//!     let input = args.tensor(0)?;
+//!     let mut output = args.output(1, input.shape())?;
+//!     for (to, from) in output.as_slice_mut::<f32>()?.iter_mut().zip(input.as_slice::<f32>()?) {
+//!         *to = 2.0 * from;
+//!     }
+//!     Ok(())
+//! }
+//!
+//! let mut registry = Registry::new();
+//! registry.add_operator("acme::double.out", FnOperator::new(Parameters::out(1), double));
+//! assert!(registry.operator("acme::double.out").is_some());
+//! ```
+
+mod backend;
+mod error;
+mod init_context;
+mod limits;
+mod operator;
+mod profile;
+mod registry;
+mod requirements;
+mod run_context;
+mod settings;
+
+pub use backend::{Backend, Blob, Delegate, DelegateInstance};
+pub use error::{Error, ErrorKind, Result};
+pub use init_context::{Budget, InitContext};
+pub use limits::Limits;
+pub use operator::{FnOperator, Kernel, Operator, OperatorCall, Parameters};
+pub use profile::{Profile, ProfileEvent, Work};
+pub use registry::Registry;
+pub use requirements::{Missing, RequiredKey, Requirements};
+pub use run_context::{RunContext, Scratch};
+pub use settings::{OptionValue, Settings};
+pub use unladen_tensor::{Access, Args};
+pub use unladen_threads::Threads;

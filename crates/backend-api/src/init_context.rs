@@ -1,0 +1,82 @@
+//! What a backend or an operator is given while a method is prepared.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use unladen_tensor::{Bytes, Derived};
+
+use crate::{Error, ErrorKind, OptionValue, Result, Settings};
+
+/// The derived copies that one method has claimed.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Budget(RefCell<Claims>);
+
+#[derive(Debug, Default)]
+struct Claims {
+    bytes: usize,
+    /// The source's address and length, and the form.
+    copies: HashSet<(usize, usize, String)>,
+}
+
+/// The weights, settings and budget of the method being prepared.
+#[derive(Clone, Copy)]
+pub struct InitContext<'a> {
+    settings: &'a Settings,
+    budget: &'a Budget,
+    method: &'a str,
+    depth: usize,
+}
+
+impl<'a> InitContext<'a> {
+    #[doc(hidden)]
+    pub fn new(settings: &'a Settings, budget: &'a Budget, method: &'a str) -> Self {
+        Self { settings, budget, method, depth: 0 }
+    }
+
+    /// The name of the method that the caller asked for.
+    pub fn method(&self) -> &'a str {
+        self.method
+    }
+
+    /// The caller's registry, limits and options.
+    pub fn settings(&self) -> &'a Settings {
+        self.settings
+    }
+
+    /// An option that the caller set for the backend with this id.
+    pub fn option(&self, backend: &str, key: &str) -> Option<&'a OptionValue> {
+        self.settings.option(backend, key)
+    }
+
+    /// How many programs enclose the one being prepared.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// The context for a program inside the current blob, unless that nests too deep.
+    pub fn nested(&self) -> Result<Self> {
+        let limit = self.settings.limits.nesting;
+        if self.depth >= limit {
+            let message = format!("programs are nested more than {limit} deep, which is the limit");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        Ok(Self { depth: self.depth + 1, ..*self })
+    }
+
+    /// Reserves a copy of `len` bytes to be computed from `source`, if the budget has room.
+    /// Otherwise the caller has to read `source` in place.
+    ///
+    /// Whoever claims the same bytes and `form` gets the same copy, so `form` must name the
+    /// computation with all that it depends on, as in `"acme.panels/8x384"`.
+    pub fn claim(&self, source: &Bytes, form: &str, len: usize) -> Option<Derived> {
+        let mut claims = self.budget.0.borrow_mut();
+        let copy = (source.as_ptr().addr(), source.len(), form.to_owned());
+        if !claims.copies.contains(&copy) {
+            let limit = self.settings.limits.derived_bytes;
+            claims.bytes = claims.bytes.checked_add(len).filter(|&total| total <= limit)?;
+            claims.copies.insert(copy);
+        }
+        Some(source.derive(form, len))
+    }
+}
