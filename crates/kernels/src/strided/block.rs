@@ -64,7 +64,7 @@ pub(super) fn run(threads: &Threads, walk: &Walk, source: &[u8], target: &mut [u
     let blocks = Blocks::new(walk);
     let count = walk.planes() * blocks.down * blocks.across;
     let bytes = walk.planes() * walk.rows.len * walk.columns.len * walk.element_size;
-    let per_task = crate::elementwise::split::per_task(threads, count, bytes / TASK_BYTES);
+    let per_task = crate::split::per_task(threads, count, bytes / TASK_BYTES);
     threads.for_each(count.div_ceil(per_task), |task, _| {
         let range = task * per_task..count.min((task + 1) * per_task);
         // SAFETY: both spans were checked above, and each block belongs to one task.

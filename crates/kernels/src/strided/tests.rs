@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::elementwise::testing::pools;
+use crate::testing::pools;
 
 /// Strides that lay `shape` out in a random order, with gaps if `gaps` is set.
 fn random_strides(rng: &mut fastrand::Rng, shape: &[usize], gaps: bool) -> (Vec<usize>, usize) {
