@@ -1,0 +1,104 @@
+//! The edits that passes are made of.
+
+use std::collections::HashMap;
+
+use super::error::Result;
+use super::validate::expect_count;
+use super::{Body, Builder, Graph, GraphError, Node, Value};
+
+impl Graph {
+    /// Makes everything that reads a key of `replacements` read its value instead.
+    pub fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
+        let replace = |value| replacements.get(&value).copied().unwrap_or(value);
+        self.body.map_uses(&replace);
+        self.updates.iter_mut().for_each(|(_, next)| *next = replace(*next));
+    }
+
+    /// How many nodes, outputs and updates read each value, by [`Value::index`].
+    pub fn use_counts(&self) -> Vec<usize> {
+        fn count(body: &Body, counts: &mut [usize]) {
+            body.outputs.iter().for_each(|output| counts[output.0] += 1);
+            for node in &body.nodes {
+                let own = Node::new(node.op.clone(), node.args.clone(), Vec::new());
+                own.operands().iter().for_each(|operand| counts[operand.0] += 1);
+                node.bodies.iter().for_each(|body| count(body, counts));
+            }
+        }
+        let mut counts = vec![0; self.value_count()];
+        count(&self.body, &mut counts);
+        self.updates.iter().for_each(|(_, next)| counts[next.0] += 1);
+        counts
+    }
+
+    /// Removes the nodes that contribute to no output and to no state.
+    pub fn remove_dead_nodes(&mut self) {
+        fn sweep(body: &mut Body, live: &mut [bool]) {
+            body.outputs.iter().for_each(|output| live[output.0] = true);
+            body.nodes.reverse();
+            body.nodes.retain_mut(|node| {
+                let needed =
+                    node.results.iter().any(|result| live[result.0]) || writes_in_place(node);
+                if needed {
+                    node.bodies.iter_mut().for_each(|body| sweep(body, live));
+                    node.operands().iter().for_each(|operand| live[operand.0] = true);
+                }
+                needed
+            });
+            body.nodes.reverse();
+        }
+        let mut live = vec![false; self.value_count()];
+        self.updates.iter().for_each(|(_, next)| live[next.0] = true);
+        sweep(&mut self.body, &mut live);
+    }
+
+    /// Offers each node in order, nested ones too, to `replace`, which returns `None` to keep it,
+    /// or builds other nodes and returns one value for each of its results. The node that it sees
+    /// already reads the replacements of earlier ones.
+    ///
+    /// A node whose result has a size that depends on data must be kept. After an error the graph
+    /// is incomplete.
+    pub fn rewrite<E: From<GraphError>>(
+        &mut self,
+        mut replace: impl FnMut(&Builder, &Node) -> Result<Option<Vec<Value>>, E>,
+    ) -> Result<(), E> {
+        let mut body = std::mem::take(&mut self.body);
+        let builder = Builder::extending(std::mem::take(self));
+        let mut replacements = HashMap::new();
+        let outcome = rewrite_body(&mut body, &builder, &mut replacements, &mut replace);
+        *self = Self { body, ..builder.into_graph() };
+        self.replace_uses(&replacements);
+        outcome
+    }
+}
+
+fn writes_in_place(node: &Node) -> bool {
+    let mut nested = node.bodies.iter().flat_map(|body| &body.nodes);
+    !node.op.writes().is_empty() || nested.any(writes_in_place)
+}
+
+type Replace<'a, E> = dyn FnMut(&Builder, &Node) -> Result<Option<Vec<Value>>, E> + 'a;
+
+fn rewrite_body<E: From<GraphError>>(
+    body: &mut Body,
+    builder: &Builder,
+    replacements: &mut HashMap<Value, Value>,
+    replace: &mut Replace<'_, E>,
+) -> Result<(), E> {
+    for mut node in std::mem::take(&mut body.nodes) {
+        for nested in &mut node.bodies {
+            rewrite_body(nested, builder, replacements, replace)?;
+        }
+        node.map_uses(&|value| replacements.get(&value).copied().unwrap_or(value));
+        let replacement = replace(builder, &node)?;
+        body.nodes.extend(builder.take_nodes());
+        match replacement {
+            Some(values) => {
+                let what = format!("the replacements for {}", node.op);
+                expect_count(&what, node.results.len(), values.len())?;
+                replacements.extend(node.results.into_iter().zip(values));
+            }
+            None => body.nodes.push(node),
+        }
+    }
+    Ok(())
+}

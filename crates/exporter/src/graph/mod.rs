@@ -1,0 +1,166 @@
+//! Models as graphs of operators, and the [`Builder`] that writes them.
+//!
+//! A [`Graph`] is in single-assignment form: each [`Value`] is defined once, by a node, as an
+//! input, as a constant or as state. Apart from control flow and a few composites, each node is
+//! one call of a kernel that stock ExecuTorch has.
+//!
+//! ```
+//! use unladen_exporter::graph::{Builder, Op};
+//! use unladen_exporter::{Constant, sizes};
+//! use unladen_tensor::ScalarType;
+//!
+//! let b = Builder::new();
+//! let batch = b.dynamic(1..=8);
+//! let x = b.input("x", ScalarType::F32, sizes![&batch, 3])?;
+//! let weight = b.constant(Constant::from_slice(&[0.5_f32; 6], &[2, 3])?);
+//! let y = b.unary(Op::Relu, b.add(b.linear(x, weight, None)?, 1.0)?)?;
+//! assert_eq!(b.sizes(y)?, sizes![batch, 2]);
+//! b.output("y", y);
+//! let method = b.finish("forward")?;
+//! assert_eq!(method.output_names, ["y"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod builder;
+mod composites;
+mod compute_sizes;
+mod display;
+mod edit;
+mod error;
+mod infer;
+mod model;
+mod node;
+mod op;
+mod size;
+#[cfg(test)]
+mod tests;
+mod types;
+mod validate;
+
+pub(crate) use builder::resolve_dim;
+pub use builder::{Builder, Dim};
+pub use error::GraphError;
+pub use model::{Method, Model, State};
+pub use node::{Arg, Body, Node, Value};
+pub use op::{CustomOp, Op};
+pub use size::Size;
+pub(crate) use types::broadcast;
+pub use types::{TensorType, Type};
+
+use crate::Constant;
+
+/// A `Vec<Arg>` from values, numbers, lists and options.
+#[macro_export]
+macro_rules! args {
+    ($($arg:expr),* $(,)?) => { vec![$($crate::graph::Arg::from($arg)),*] };
+}
+
+/// A `Vec<Size>` from integers and sizes.
+#[macro_export]
+macro_rules! sizes {
+    ($($size:expr),* $(,)?) => { vec![$($crate::graph::Size::from($size)),*] };
+}
+
+/// Where a value gets its contents.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// It is the result of a node or the input of a body.
+    Computed,
+    /// It never changes, and is in scope everywhere.
+    Constant(Constant),
+    /// It is what the state held when the call began, and is in scope everywhere.
+    State(State),
+}
+
+/// The computation of one method.
+///
+/// The accessors that take a [`Value`] panic if it belongs to another graph, as indexing does;
+/// [`validate`](Self::validate) shows that none in the graph itself does.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// The inputs, the nodes and the outputs.
+    pub body: Body,
+    /// State, each with its next contents. All are written together when the body is done, and
+    /// an output that is the old state keeps the old contents.
+    pub updates: Vec<(Value, Value)>,
+    values: Vec<(Type, Origin)>,
+    declared_sizes: u32,
+}
+
+impl Graph {
+    /// How many values have been made, those that nothing uses any more included.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// The type of `value`.
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.values[value.0].0
+    }
+
+    /// The type of `value`, if it is a tensor.
+    pub fn tensor(&self, value: Value) -> Option<&TensorType> {
+        self.values.get(value.0)?.0.as_tensor()
+    }
+
+    /// Where `value` gets its contents.
+    pub fn origin(&self, value: Value) -> &Origin {
+        &self.values[value.0].1
+    }
+
+    /// The recipe of `value`, if it is a constant.
+    pub fn constant(&self, value: Value) -> Option<&Constant> {
+        if let Origin::Constant(constant) = self.origin(value) { Some(constant) } else { None }
+    }
+
+    /// The state that `value` reads, if it is one.
+    pub fn state(&self, value: Value) -> Option<&State> {
+        if let Origin::State(state) = self.origin(value) { Some(state) } else { None }
+    }
+
+    /// A new value, for the caller to make a node's result or a body's input.
+    pub fn add_value(&mut self, ty: impl Into<Type>) -> Value {
+        self.push_value(ty.into(), Origin::Computed)
+    }
+
+    /// A new constant.
+    pub fn add_constant(&mut self, constant: Constant) -> Value {
+        let ty = TensorType::new(constant.dtype(), constant.shape());
+        self.push_value(ty.into(), Origin::Constant(constant))
+    }
+
+    /// Makes `value` a constant, as folding does. The caller removes the node that defined it.
+    pub fn set_constant(&mut self, value: Value, constant: Constant) {
+        self.values[value.0].1 = Origin::Constant(constant);
+    }
+
+    /// A graph that shares this one's values and runs `body`, as a partition does.
+    pub fn with_body(&self, body: Body) -> Self {
+        Self {
+            body,
+            updates: Vec::new(),
+            values: self.values.clone(),
+            declared_sizes: self.declared_sizes,
+        }
+    }
+
+    fn push_value(&mut self, ty: Type, origin: Origin) -> Value {
+        self.values.push((ty, origin));
+        Value(self.values.len() - 1)
+    }
+
+    fn checked_type(&self, value: Value) -> Result<&Type, GraphError> {
+        self.values.get(value.0).map(|(ty, _)| ty).ok_or(GraphError::Undefined { value })
+    }
+
+    /// The type of an argument that is one tensor or one scalar.
+    fn arg_type(&self, arg: &Arg) -> Option<Type> {
+        match arg {
+            Arg::Value(value) => self.checked_type(*value).ok().cloned(),
+            Arg::Int(size) => Some(Type::Int(size.clone())),
+            Arg::Float(_) => Some(Type::Float),
+            Arg::Bool(_) => Some(Type::Bool),
+            _ => None,
+        }
+    }
+}

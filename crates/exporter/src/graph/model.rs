@@ -1,0 +1,87 @@
+//! Methods, and the state that they keep between calls.
+
+use std::collections::{HashMap, HashSet};
+
+use super::error::Result;
+use super::validate::{expect_count, expect_type};
+use super::{Graph, GraphError, Origin};
+use crate::Constant;
+
+/// A tensor that keeps its contents between calls, such as a cache or a counter.
+#[derive(Clone, Debug)]
+pub struct State {
+    /// Identifies the state among the methods of a model.
+    pub name: String,
+    /// The contents before the first call; zeros if there is none.
+    pub initial: Option<Constant>,
+}
+
+/// A graph that callers know by name.
+#[derive(Clone, Debug)]
+pub struct Method {
+    /// The method's name.
+    pub name: String,
+    /// What it computes.
+    pub graph: Graph,
+    /// One name for each input of the graph.
+    pub input_names: Vec<String>,
+    /// One name for each output of the graph.
+    pub output_names: Vec<String>,
+}
+
+impl Method {
+    /// Checks the graph, and that its inputs and outputs have distinct names.
+    pub fn validate(&self) -> Result<()> {
+        let body = &self.graph.body;
+        expect_count("the input names", body.inputs.len(), self.input_names.len())?;
+        expect_count("the output names", body.outputs.len(), self.output_names.len())?;
+        expect_distinct("inputs", &self.input_names)?;
+        expect_distinct("outputs", &self.output_names)?;
+        self.graph.validate()
+    }
+}
+
+/// The methods of one program.
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    /// The methods, in the order in which the program lists them.
+    pub methods: Vec<Method>,
+}
+
+impl Model {
+    /// Checks every method, and that state of one name has one type.
+    pub fn validate(&self) -> Result<()> {
+        expect_distinct("methods", self.methods.iter().map(|method| &method.name))?;
+        self.methods.iter().try_for_each(Method::validate)?;
+        let mut types = HashMap::new();
+        for (ty, origin) in self.methods.iter().flat_map(|method| &method.graph.values) {
+            if let Origin::State(State { name, .. }) = origin {
+                expect_type(&format!("the state {name:?}"), types.entry(name).or_insert(ty), ty)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Method> for Model {
+    fn from(method: Method) -> Self {
+        Self { methods: vec![method] }
+    }
+}
+
+impl FromIterator<Method> for Model {
+    fn from_iter<I: IntoIterator<Item = Method>>(methods: I) -> Self {
+        Self { methods: methods.into_iter().collect() }
+    }
+}
+
+pub(super) fn expect_distinct<'a>(
+    what: &'static str,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names.into_iter().find(|name| !seen.insert(*name)) {
+        Some(name) => Err(GraphError::DuplicateName { what, name: name.clone() }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,489 @@
+//! Integers that may be known only at run time, with bounds that are known now.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use super::Value;
+
+/// The most symbols and operations in one expression. Repeated squaring would otherwise let a
+/// small file take any amount of memory.
+const MAX_WEIGHT: usize = 400;
+
+/// An integer expression over a method's dynamic dimensions.
+///
+/// Expressions are kept as sums of products, so `2 * (n + 1) - n` equals `n + 2`. Equal
+/// expressions have equal values; unequal ones may too. Arithmetic never panics: after an overflow
+/// or a division by zero the size is invalid, and a builder refuses it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Size(Repr);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Repr {
+    Fixed(i64),
+    Sum(Arc<Sum>),
+    Invalid,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Sum {
+    terms: Terms,
+    bounds: Bounds,
+    weight: usize,
+}
+
+/// Sorted products of atoms, each with its coefficient. The empty product is the constant term.
+pub(super) type Terms = BTreeMap<Vec<Atom>, i64>;
+type Bounds = (i64, i64);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Atom {
+    Symbol(Symbol),
+    Apply(Function, Size, Size),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Function {
+    FloorDiv,
+    Mod,
+    Min,
+    Max,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Symbol {
+    pub(super) source: SymbolSource,
+    pub(super) bounds: Bounds,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum SymbolSource {
+    /// Set by the shapes of the method's inputs.
+    Declared(u32),
+    /// The contents of an integer value.
+    Integer(Value),
+    /// The dimension of a result that depends on the operator's data.
+    Extent(Value, usize),
+}
+
+impl Size {
+    pub(super) fn symbol(source: SymbolSource, min: i64, max: i64) -> Self {
+        Self::atom(Atom::Symbol(Symbol { source, bounds: (min, max) }))
+    }
+
+    pub(super) fn atom(atom: Atom) -> Self {
+        Self::from_terms(Terms::from([(vec![atom], 1)]))
+    }
+
+    pub(super) fn from_terms(mut terms: Terms) -> Self {
+        terms.retain(|_, coefficient| *coefficient != 0);
+        if terms.keys().all(Vec::is_empty) {
+            return Self(Repr::Fixed(terms.into_values().next().unwrap_or(0)));
+        }
+        let weight = terms.keys().flatten().map(Atom::weight).sum();
+        if weight > MAX_WEIGHT {
+            return Self(Repr::Invalid);
+        }
+        let bounds = terms.iter().fold((0_i64, 0_i64), |sum, (atoms, &coefficient)| {
+            let term = atoms.iter().map(Atom::bounds).fold((coefficient, coefficient), product);
+            (sum.0.saturating_add(term.0), sum.1.saturating_add(term.1))
+        });
+        Self(Repr::Sum(Arc::new(Sum { terms, bounds, weight })))
+    }
+
+    /// The terms of a valid size.
+    pub(super) fn terms(&self) -> Option<Terms> {
+        match &self.0 {
+            Repr::Fixed(0) => Some(Terms::new()),
+            Repr::Fixed(value) => Some(Terms::from([(Vec::new(), *value)])),
+            Repr::Sum(sum) => Some(sum.terms.clone()),
+            Repr::Invalid => None,
+        }
+    }
+
+    /// The value, if it is the same in every call.
+    pub fn fixed(&self) -> Option<i64> {
+        match self.0 {
+            Repr::Fixed(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The integer value that holds this size, if it is exactly one. After
+    /// [`Graph::compute_sizes`](super::Graph::compute_sizes), that is so for every argument that is
+    /// not [`fixed`](Self::fixed).
+    pub fn value(&self) -> Option<Value> {
+        match self.as_atom()? {
+            Atom::Symbol(Symbol { source: SymbolSource::Integer(value), .. }) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub(super) fn as_atom(&self) -> Option<&Atom> {
+        let Repr::Sum(sum) = &self.0 else { return None };
+        match sum.terms.first_key_value() {
+            Some((atoms, 1)) if sum.terms.len() == 1 && atoms.len() == 1 => atoms.first(),
+            _ => None,
+        }
+    }
+
+    /// A number that the size is never below.
+    pub fn lower(&self) -> i64 {
+        self.bounds().0
+    }
+
+    /// A number that the size is never above.
+    pub fn upper(&self) -> i64 {
+        self.bounds().1
+    }
+
+    fn bounds(&self) -> Bounds {
+        match &self.0 {
+            Repr::Fixed(value) => (*value, *value),
+            Repr::Sum(sum) => sum.bounds,
+            Repr::Invalid => (i64::MIN, i64::MAX),
+        }
+    }
+
+    /// Whether no step of the expression overflowed or divided by zero.
+    pub fn is_valid(&self) -> bool {
+        self.0 != Repr::Invalid
+    }
+
+    /// Whether the bounds prove that this is never above `other`.
+    pub fn is_at_most(&self, other: &Self) -> bool {
+        self.is_valid() && (self.upper() <= other.lower() || (other - self).lower() >= 0)
+    }
+
+    /// Whether the bounds prove that this never equals `other`.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let difference = self - other;
+        difference.lower() > 0 || difference.upper() < 0
+    }
+
+    /// The product of `sizes`, which is 1 for none.
+    pub fn product<'a>(sizes: impl IntoIterator<Item = &'a Self>) -> Self {
+        sizes.into_iter().fold(1.into(), |product, size| product * size)
+    }
+
+    /// The quotient, rounded down.
+    pub fn floor_div(&self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        self.simplified_quotient(&divisor)
+            .unwrap_or_else(|| self.apply(Function::FloorDiv, divisor))
+    }
+
+    /// The quotient by a positive divisor, rounded up.
+    pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        (self + &divisor - 1).floor_div(divisor)
+    }
+
+    /// The remainder, which has the sign of the divisor.
+    pub fn modulo(&self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        let remainder = self - self.floor_div(&divisor) * &divisor;
+        if remainder.fixed().is_some() || remainder == *self || divisor.lower() < 1 {
+            return remainder;
+        }
+        self.apply(Function::Mod, divisor)
+    }
+
+    /// The smaller of the two.
+    pub fn at_most(&self, other: impl Into<Self>) -> Self {
+        self.extreme(Function::Min, other.into())
+    }
+
+    /// The larger of the two.
+    pub fn at_least(&self, other: impl Into<Self>) -> Self {
+        self.extreme(Function::Max, other.into())
+    }
+
+    /// A position in a dimension of `length`, where negative ones count from the end.
+    pub fn wrapped(&self, length: &Self) -> Self {
+        if self.lower() >= 0 {
+            return self.clone();
+        }
+        let is_negative = if self.upper() < 0 { 1.into() } else { (-self).at_least(0).at_most(1) };
+        self + length * is_negative
+    }
+
+    /// The start and end of a Python slice of a dimension of this length, each within it.
+    pub(crate) fn clamp_range(&self, start: Option<&Self>, end: Option<&Self>) -> (Self, Self) {
+        let clamp = |position: &Self| position.wrapped(self).at_least(0).at_most(self);
+        (start.map_or(0.into(), clamp), end.map_or_else(|| self.clone(), clamp))
+    }
+
+    fn extreme(&self, function: Function, other: Self) -> Self {
+        let (smaller, larger) = if self.is_at_most(&other) {
+            (self, &other)
+        } else if other.is_at_most(self) {
+            (&other, self)
+        } else {
+            return self.min(&other).apply(function, self.max(&other).clone());
+        };
+        if function == Function::Min { smaller.clone() } else { larger.clone() }
+    }
+
+    fn apply(&self, function: Function, other: Self) -> Self {
+        if !self.is_valid() || !other.is_valid() {
+            return Self(Repr::Invalid);
+        }
+        let atom = Atom::Apply(function, self.clone(), other);
+        match atom.bounds() {
+            (low, high) if low == high => low.into(),
+            _ => Self::atom(atom),
+        }
+    }
+
+    fn simplified_quotient(&self, divisor: &Self) -> Option<Self> {
+        match (self.fixed(), divisor.fixed()) {
+            (_, Some(0)) => Some(Self(Repr::Invalid)),
+            (Some(a), Some(b)) => Some(floor_div(a, b).into()),
+            (_, Some(b)) if b < 0 => Some((-self).floor_div(b.checked_neg()?)),
+            (_, Some(b)) => self.quotient_by_positive(b),
+            _ => self.exact_quotient(divisor),
+        }
+    }
+
+    /// Takes whole multiples out, cancels common factors and merges nested divisions, so that a
+    /// chain of strided layers stays one short expression.
+    fn quotient_by_positive(&self, divisor: i64) -> Option<Self> {
+        let (mut whole, mut rest) = (Terms::new(), Terms::new());
+        for (atoms, coefficient) in self.terms()? {
+            if atoms.is_empty() || coefficient % divisor == 0 {
+                whole.insert(atoms.clone(), coefficient.div_euclid(divisor));
+                rest.insert(atoms, coefficient.rem_euclid(divisor));
+            } else {
+                rest.insert(atoms, coefficient);
+            }
+        }
+        let offset = rest.remove(&Vec::new()).unwrap_or(0);
+        let common = rest.values().fold(divisor, |common, &coefficient| gcd(common, coefficient));
+        rest.values_mut().for_each(|coefficient| *coefficient /= common);
+        let (rest, offset, divisor) = (Self::from_terms(rest), offset / common, divisor / common);
+        let fraction = match rest.as_atom() {
+            _ if rest.fixed().is_some() => 0.into(),
+            Some(Atom::Apply(Function::FloorDiv, inner, by)) if by.fixed() > Some(0) => {
+                (inner + by * offset).floor_div(by * divisor)
+            }
+            _ => (rest + offset).apply(Function::FloorDiv, divisor.into()),
+        };
+        Some(Self::from_terms(whole) + fraction)
+    }
+
+    /// Polynomial long division, if it leaves nothing over.
+    fn exact_quotient(&self, divisor: &Self) -> Option<Self> {
+        let leading = |size: &Self| {
+            size.terms()?.into_iter().max_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)))
+        };
+        let (factors, by) = leading(divisor)?;
+        let (mut quotient, mut rest) = (Self::from(0), self.clone());
+        for _ in 0..MAX_WEIGHT {
+            if rest == 0 {
+                return Some(quotient);
+            }
+            let (mut atoms, coefficient) = leading(&rest)?;
+            for factor in &factors {
+                atoms.remove(atoms.iter().position(|atom| atom == factor)?);
+            }
+            if coefficient.checked_rem(by)? != 0 {
+                return None;
+            }
+            let step = Self::from_terms(Terms::from([(atoms, coefficient / by)]));
+            rest = rest - &step * divisor;
+            quotient = quotient + step;
+        }
+        None
+    }
+
+    /// Calls `visit` with each symbol in the expression.
+    pub(super) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
+        let Repr::Sum(sum) = &self.0 else { return };
+        for atom in sum.terms.keys().flatten() {
+            match atom {
+                Atom::Symbol(symbol) => visit(*symbol),
+                Atom::Apply(_, a, b) => [a, b].iter().for_each(|size| size.for_each_symbol(visit)),
+            }
+        }
+    }
+
+    fn plus(&self, other: &Self) -> Option<Self> {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return a.checked_add(b).map(Self::from);
+        }
+        let mut terms = self.terms()?;
+        for (atoms, coefficient) in other.terms()? {
+            accumulate(&mut terms, atoms, coefficient)?;
+        }
+        Some(Self::from_terms(terms))
+    }
+
+    fn minus(&self, other: &Self) -> Option<Self> {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Self) -> Option<Self> {
+        if let (Some(a), Some(b)) = (self.fixed(), other.fixed()) {
+            return a.checked_mul(b).map(Self::from);
+        }
+        let (mut terms, right) = (Terms::new(), other.terms()?);
+        for (left_atoms, left) in self.terms()? {
+            for (right_atoms, right) in &right {
+                let mut atoms = [&left_atoms[..], right_atoms].concat();
+                atoms.sort();
+                accumulate(&mut terms, atoms, left.checked_mul(*right)?)?;
+            }
+        }
+        Some(Self::from_terms(terms))
+    }
+
+    fn weight(&self) -> usize {
+        if let Repr::Sum(sum) = &self.0 { sum.weight } else { 0 }
+    }
+}
+
+impl Atom {
+    fn weight(&self) -> usize {
+        match self {
+            Self::Symbol(_) => 1,
+            Self::Apply(_, a, b) => 1 + a.weight() + b.weight(),
+        }
+    }
+
+    fn bounds(&self) -> Bounds {
+        let (function, a, b) = match self {
+            Self::Symbol(symbol) => return symbol.bounds,
+            Self::Apply(function, a, b) => (function, a.bounds(), b.bounds()),
+        };
+        match function {
+            // A divisor of zero fails at run time, so it need not widen the bounds.
+            Function::FloorDiv if b.0 >= 0 => corners(a, (b.0.max(1), b.1.max(1)), floor_div),
+            Function::FloorDiv => product(a, (-1, 1)),
+            Function::Mod => (0, b.1.saturating_sub(1)),
+            Function::Min => (a.0.min(b.0), a.1.min(b.1)),
+            Function::Max => (a.0.max(b.0), a.1.max(b.1)),
+        }
+    }
+}
+
+fn accumulate(terms: &mut Terms, atoms: Vec<Atom>, coefficient: i64) -> Option<()> {
+    let total = terms.entry(atoms).or_insert(0);
+    *total = total.checked_add(coefficient)?;
+    Some(())
+}
+
+fn corners(a: Bounds, b: Bounds, function: fn(i64, i64) -> i64) -> Bounds {
+    let values = [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(a, b)| function(a, b));
+    values.iter().fold((i64::MAX, i64::MIN), |(low, high), &v| (low.min(v), high.max(v)))
+}
+
+fn product(a: Bounds, b: Bounds) -> Bounds {
+    corners(a, b, i64::saturating_mul)
+}
+
+fn floor_div(a: i64, b: i64) -> i64 {
+    a.saturating_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
+}
+
+/// The greatest common divisor of a positive `a` and any `b`.
+fn gcd(a: i64, b: i64) -> i64 {
+    match b.rem_euclid(a) {
+        0 => a,
+        rest => gcd(rest, a),
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident $checked:ident),*) => {$(
+        impl<T: Into<Size>> $trait<T> for &Size {
+            type Output = Size;
+            fn $method(self, other: T) -> Size {
+                self.$checked(&other.into()).unwrap_or(Size(Repr::Invalid))
+            }
+        }
+        impl<T: Into<Size>> $trait<T> for Size {
+            type Output = Size;
+            fn $method(self, other: T) -> Size {
+                (&self).$method(other)
+            }
+        }
+    )*};
+}
+arithmetic!(Add add plus, Sub sub minus, Mul mul times);
+
+impl Neg for &Size {
+    type Output = Size;
+    fn neg(self) -> Size {
+        self * -1
+    }
+}
+
+impl From<i64> for Size {
+    fn from(value: i64) -> Self {
+        Self(Repr::Fixed(value))
+    }
+}
+
+impl From<i32> for Size {
+    fn from(value: i32) -> Self {
+        i64::from(value).into()
+    }
+}
+
+impl From<usize> for Size {
+    fn from(value: usize) -> Self {
+        Self(i64::try_from(value).map_or(Repr::Invalid, Repr::Fixed))
+    }
+}
+
+impl<T: Clone + Into<Size>> From<&T> for Size {
+    fn from(value: &T) -> Self {
+        value.clone().into()
+    }
+}
+
+impl PartialEq<i64> for Size {
+    fn eq(&self, other: &i64) -> bool {
+        self.fixed() == Some(*other)
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sum = match &self.0 {
+            Repr::Fixed(value) => return write!(f, "{value}"),
+            Repr::Invalid => return f.write_str("an overflowed size"),
+            Repr::Sum(sum) => sum,
+        };
+        let terms = sum.terms.iter().rev().map(|(atoms, &coefficient)| {
+            let number = (coefficient != 1 || atoms.is_empty()).then(|| coefficient.to_string());
+            number
+                .into_iter()
+                .chain(atoms.iter().map(Atom::to_string))
+                .collect::<Vec<_>>()
+                .join("*")
+        });
+        f.write_str(&terms.collect::<Vec<_>>().join(" + "))
+    }
+}
+
+impl fmt::Debug for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Atom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Symbol(symbol) => match symbol.source {
+                SymbolSource::Declared(index) => write!(f, "s{index}"),
+                SymbolSource::Integer(value) => write!(f, "{value}"),
+                SymbolSource::Extent(value, dim) => write!(f, "size({value}, {dim})"),
+            },
+            Self::Apply(function, a, b) => write!(f, "{function:?}({a}, {b})"),
+        }
+    }
+}
