@@ -240,7 +240,20 @@ impl Simd for Avx2 {
         [self.zero(); LANES]
     }
 
+    #[inline(always)]
+    fn prefetch<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
     intrinsics! {
+        fn sums(self, vectors: [F32x8; 4]) -> [f32; 4] {
+            let [a, b, c, d] = vectors;
+            let halves = _mm256_hadd_ps(_mm256_hadd_ps(a.0, b.0), _mm256_hadd_ps(c.0, d.0));
+            let high = _mm256_extractf128_ps::<1>(halves);
+            bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(halves), high))
+        }
+
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
         fn splat_i32(self, value: i32) -> I32x8 { I32x8(_mm256_set1_epi32(value)) }
         fn first_lanes(self, count: usize) -> Mask8 {

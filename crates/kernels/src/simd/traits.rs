@@ -64,6 +64,16 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     /// Lane `j` of vector `i` becomes lane `i` of vector `j`.
     fn transpose(self, rows: Self::Square) -> Self::Square;
 
+    /// The sum of the lanes of each vector.
+    #[inline(always)]
+    fn sums(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {
+        [a.sum(), b.sum(), c.sum(), d.sum()]
+    }
+
+    /// Hints that the cache line at `address`, which need not be valid, will soon be read.
+    #[inline(always)]
+    fn prefetch<T>(self, _address: *const T) {}
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero(self) -> Self::F32 {
