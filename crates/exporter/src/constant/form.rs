@@ -1,0 +1,154 @@
+//! How a constant follows from its parameters, in a form that a program can carry.
+
+use serde::{Deserialize, Serialize};
+use unladen_tensor::ScalarType;
+
+use super::{BatchNorm, Constant, Recipe};
+use crate::{Error, Result};
+
+/// The closed set of derivations that can be repeated on another checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Form {
+    Parameter(String),
+    Reshape { of: Box<Form>, shape: Vec<usize> },
+    Permute { of: Box<Form>, axes: Vec<usize> },
+    Cast { of: Box<Form>, dtype: String },
+    BatchNormFilter { of: Box<Form>, norm: Box<NormForm>, channels: Vec<usize> },
+    BatchNormBias { of: Option<Box<Form>>, norm: Box<NormForm> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NormForm {
+    weight: Option<Form>,
+    bias: Option<Form>,
+    mean: Form,
+    variance: Form,
+    /// As text, which JSON libraries cannot round.
+    epsilon: String,
+}
+
+impl Constant {
+    /// Its form, unless a literal or an arbitrary computation went into it.
+    pub(crate) fn form(&self) -> Option<Form> {
+        let of = |source: &Constant| source.form().map(Box::new);
+        Some(match &self.0.recipe {
+            Recipe::Stored(stored) => Form::Parameter(stored.parameter.as_ref()?.name().to_owned()),
+            Recipe::Reshape(source) => {
+                Form::Reshape { of: of(source)?, shape: self.shape().into() }
+            }
+            Recipe::Permute(source, axes) => Form::Permute { of: of(source)?, axes: axes.clone() },
+            Recipe::Cast(source) => Form::Cast { of: of(source)?, dtype: self.dtype().to_string() },
+            Recipe::NormalizedFilter { filter, norm, channels } => Form::BatchNormFilter {
+                of: of(filter)?,
+                norm: NormForm::of(norm)?,
+                channels: channels.clone(),
+            },
+            Recipe::NormalizedBias { bias, norm } => Form::BatchNormBias {
+                of: optional_form(bias.as_ref())?.map(Box::new),
+                norm: NormForm::of(norm)?,
+            },
+            Recipe::Slice { .. } | Recipe::Computed(_) => return None,
+        })
+    }
+
+    /// Whether `refit` can make it again: it is a literal, or made from parameters alone by
+    /// reshaping, permuting, casting and folding batch norms.
+    pub fn is_swappable(&self) -> bool {
+        self.is_literal() || self.form().is_some()
+    }
+
+    /// `NAME` for a parameter, `NAME#FORM` for what derives from one, and `None` for a literal.
+    pub(crate) fn label(&self) -> Option<String> {
+        let name = self.parameters().first()?.name();
+        if self.as_parameter().is_some() {
+            return Some(name.to_owned());
+        }
+        let steps = self.steps();
+        Some(format!("{name}#{}", if steps.is_empty() { "view".into() } else { steps.join(".") }))
+    }
+
+    fn steps(&self) -> Vec<String> {
+        let (source, step) = match &self.0.recipe {
+            Recipe::Stored(_) => return Vec::new(),
+            Recipe::Reshape(source) => return source.steps(),
+            Recipe::NormalizedBias { .. } => return vec!["bn".to_owned()],
+            Recipe::Computed(_) => return vec!["folded".to_owned()],
+            Recipe::NormalizedFilter { filter, .. } => (filter, "bn".to_owned()),
+            Recipe::Cast(source) => (source, self.dtype().to_string()),
+            Recipe::Slice { source, .. } => (source, "slice".to_owned()),
+            Recipe::Permute(source, axes) => (source, permutation_name(axes)),
+        };
+        let mut steps = source.steps();
+        steps.push(step);
+        steps
+    }
+}
+
+/// Four axes are spelled as those of a convolution's filter, so `[0, 2, 3, 1]` is `ohwi`.
+fn permutation_name(axes: &[usize]) -> String {
+    match axes.len() {
+        2 => "t".to_owned(),
+        4 => axes.iter().map(|&axis| ['o', 'i', 'h', 'w'][axis]).collect(),
+        _ => axes.iter().fold("p".to_owned(), |name, axis| format!("{name}{axis:x}")),
+    }
+}
+
+/// The outer `None` means that the constant is present and has no form.
+fn optional_form(constant: Option<&Constant>) -> Option<Option<Form>> {
+    constant.map_or(Some(None), |constant| constant.form().map(Some))
+}
+
+/// Gives the parameter of a name.
+type Lookup<'a> = &'a dyn Fn(&str) -> Result<Constant>;
+
+impl Form {
+    /// Makes the constant from the parameters that `lookup` gives.
+    pub(crate) fn apply(&self, lookup: Lookup<'_>) -> Result<Constant> {
+        match self {
+            Self::Parameter(name) => lookup(name),
+            Self::Reshape { of, shape } => of.apply(lookup)?.reshape(shape),
+            Self::Permute { of, axes } => of.apply(lookup)?.permute(axes),
+            Self::Cast { of, dtype } => of.apply(lookup)?.cast(parse_dtype(dtype)?),
+            Self::BatchNormFilter { of, norm, channels } => {
+                norm.apply(lookup)?.fold_filter(&of.apply(lookup)?, channels)
+            }
+            Self::BatchNormBias { of, norm } => {
+                let bias = of.as_ref().map(|bias| bias.apply(lookup)).transpose()?;
+                norm.apply(lookup)?.fold_bias(bias.as_ref())
+            }
+        }
+    }
+}
+
+impl NormForm {
+    fn of(norm: &BatchNorm) -> Option<Box<Self>> {
+        Some(Box::new(Self {
+            weight: optional_form(norm.weight.as_ref())?,
+            bias: optional_form(norm.bias.as_ref())?,
+            mean: norm.mean.form()?,
+            variance: norm.variance.form()?,
+            epsilon: format!("{:e}", norm.epsilon),
+        }))
+    }
+
+    fn apply(&self, lookup: Lookup<'_>) -> Result<BatchNorm> {
+        let optional = |form: &Option<Form>| form.as_ref().map(|it| it.apply(lookup)).transpose();
+        let epsilon = self.epsilon.parse().map_err(|_| {
+            Error::Constant(format!("the epsilon {:?} is not a number", self.epsilon))
+        })?;
+        Ok(BatchNorm {
+            weight: optional(&self.weight)?,
+            bias: optional(&self.bias)?,
+            mean: self.mean.apply(lookup)?,
+            variance: self.variance.apply(lookup)?,
+            epsilon,
+        })
+    }
+}
+
+fn parse_dtype(name: &str) -> Result<ScalarType> {
+    let floats = [ScalarType::F16, ScalarType::BF16, ScalarType::F32, ScalarType::F64];
+    let dtype = floats.into_iter().find(|dtype| dtype.to_string() == name);
+    dtype.ok_or_else(|| Error::Constant(format!("{name:?} is not a floating-point type")))
+}

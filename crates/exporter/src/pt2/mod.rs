@@ -1,0 +1,1 @@
+//! Import of the archives that `torch.export.save` writes.
