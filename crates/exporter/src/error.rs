@@ -15,6 +15,14 @@ pub enum Error {
     /// A constant's bytes, shape or derivation do not fit together.
     #[error("{0}")]
     Constant(String),
+    /// A backend could not lower a partition that it had accepted.
+    #[error("{backend} cannot lower a partition: {problem}")]
+    Lowering {
+        /// The backend's id.
+        backend: String,
+        /// What went wrong.
+        problem: String,
+    },
     /// A constant had to be held whole, and there was no room for it.
     #[error("cannot allocate {bytes} bytes to evaluate a constant")]
     OutOfMemory {

@@ -5,6 +5,7 @@
 mod constant;
 mod error;
 pub mod graph;
+pub mod lowering;
 pub mod pt2;
 
 pub use constant::{BatchNorm, Constant, Parameter};
