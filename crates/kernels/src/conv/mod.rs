@@ -1,1 +1,176 @@
-//! The conv kernels.
+//! Two-dimensional convolutions that read their filters in place.
+//!
+//! ```
+//! use unladen_kernels::conv::{Conv, Geometry, Kind, Operands};
+//! use unladen_kernels::simd::Isa;
+//! use unladen_threads::Threads;
+//!
+//! let geometry = Geometry { input: [1, 3], output: [1, 2], kernel: [1, 2], ..Geometry::default() };
+//! let (conv, threads) = (Conv::new(geometry, Kind::Nhwc), Threads::serial());
+//! let mut scratch = vec![0.0; conv.scratch_len(threads.count())];
+//! let mut output = [0.0; 2];
+//! let operands = Operands::new(&[1.0, 4.0, 9.0], &[-1.0, 1.0]);
+//! conv.run(Isa::best(), &threads, operands, &mut output, &mut scratch);
+//! assert_eq!(output, [3.0, 5.0]);
+//! ```
+//!
+//! No method keeps a rearranged copy of the filter, or builds the whole matrix of patches.
+
+mod depthwise;
+mod geometry;
+mod patches;
+mod planar;
+#[cfg(test)]
+mod tests;
+mod transposed;
+mod winograd;
+
+pub use geometry::Geometry;
+use unladen_threads::Threads;
+use winograd::Winograd;
+
+use crate::gemm::{Bias, Epilogue};
+use crate::simd::Isa;
+
+/// The operation and its layouts, for `G` groups of `I` input and `O` output channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Channels last, with a `[G * O, KH, KW, I]` filter.
+    Nhwc,
+    /// Channels last and `I` = 1, with a `[KH, KW, G * O]` filter.
+    NhwcDepthwise,
+    /// Transposed and channels last, with a `[G * O, KH, KW, I]` filter.
+    NhwcTransposed,
+    /// Channels first, with a `[G * O, I, KH, KW]` filter.
+    Nchw,
+    /// Transposed and channels first, with a `[G * I, O, KH, KW]` filter.
+    NchwTransposed,
+}
+
+/// What a convolution reads. The output is `clamp(convolution + bias + residual, min, max)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Operands<'a> {
+    /// The images.
+    pub input: &'a [f32],
+    /// The filter, laid out as [`Kind`] says.
+    pub filter: &'a [f32],
+    /// One value for each output channel.
+    pub bias: Option<&'a [f32]>,
+    /// One value for each element of the output.
+    pub residual: Option<&'a [f32]>,
+    /// The lower bound.
+    pub min: f32,
+    /// The upper bound.
+    pub max: f32,
+}
+
+impl<'a> Operands<'a> {
+    /// Operands with no bias, residual or bounds.
+    pub fn new(input: &'a [f32], filter: &'a [f32]) -> Self {
+        let (min, max) = (f32::NEG_INFINITY, f32::INFINITY);
+        Self { input, filter, bias: None, residual: None, min, max }
+    }
+
+    /// The epilogue of an output matrix along which `per_channel` runs the channels.
+    fn epilogue(&self, per_channel: fn(&'a [f32]) -> Bias<'a>) -> Epilogue<'a> {
+        let Self { residual, min, max, .. } = *self;
+        let bias = self.bias.map_or(Bias::None, per_channel);
+        Epilogue { bias, residual, min, max, ..Epilogue::default() }
+    }
+}
+
+/// The plan of one convolution. Making one is cheap and allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Conv {
+    geometry: Geometry,
+    method: Method,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Method {
+    /// The output is empty.
+    Nothing,
+    Patches,
+    Winograd(Winograd),
+    Depthwise,
+    Transposed,
+    PlanarPatches,
+    PlanarWinograd(Winograd),
+    PlanarDepthwise,
+    PlanarTransposed,
+}
+
+impl Conv {
+    /// Chooses a method by the sizes alone, so that results do not depend on the thread count.
+    pub fn new(geometry: Geometry, kind: Kind) -> Self {
+        let geometry = geometry.with_long_rows();
+        let winograd = || Winograd::plan(&geometry);
+        let method = match kind {
+            _ if geometry.output_is_empty() => Method::Nothing,
+            Kind::Nhwc => winograd().map_or(Method::Patches, Method::Winograd),
+            Kind::NhwcDepthwise => Method::Depthwise,
+            Kind::NhwcTransposed => Method::Transposed,
+            Kind::Nchw if planar::is_depthwise(&geometry) => Method::PlanarDepthwise,
+            Kind::Nchw => winograd().map_or(Method::PlanarPatches, Method::PlanarWinograd),
+            Kind::NchwTransposed => Method::PlanarTransposed,
+        };
+        Self { geometry, method }
+    }
+
+    /// Floats of scratch that [`run`](Self::run) needs on this many threads. Saturates.
+    pub fn scratch_len(&self, threads: usize) -> usize {
+        let geometry = &self.geometry;
+        match &self.method {
+            Method::Nothing | Method::Patches | Method::Depthwise | Method::PlanarPatches => 0,
+            Method::Winograd(plan) => plan.scratch_len(threads),
+            Method::PlanarWinograd(plan) => {
+                planar::images_len(geometry).saturating_add(plan.scratch_len(threads))
+            }
+            Method::PlanarDepthwise => planar::depthwise_len(geometry).saturating_mul(threads),
+            Method::Transposed => transposed::nhwc_len(geometry).saturating_mul(threads),
+            Method::PlanarTransposed => transposed::nchw_len(geometry).saturating_mul(threads),
+        }
+    }
+
+    /// Writes every element of `output`. What `scratch` holds does not matter.
+    ///
+    /// # Panics
+    /// If a slice is shorter than the geometry needs.
+    pub fn run(
+        &self,
+        isa: Isa,
+        threads: &Threads,
+        operands: Operands<'_>,
+        output: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let call = &Call { isa, threads, geometry: &self.geometry, operands };
+        let scratch = &mut scratch[..self.scratch_len(threads.count())];
+        match &self.method {
+            Method::Nothing => {}
+            Method::Patches => patches::run(call, output),
+            Method::Winograd(plan) => plan.run(call, winograd::Filter::Ohwi, output, scratch),
+            Method::Depthwise => depthwise::run(call, output),
+            Method::Transposed => transposed::nhwc(call, output, scratch),
+            Method::PlanarWinograd(plan) if operands.residual.is_none() => {
+                planar::winograd(call, plan, output, scratch);
+            }
+            Method::PlanarDepthwise if operands.residual.is_none() => {
+                planar::depthwise(call, output, scratch);
+            }
+            Method::PlanarPatches | Method::PlanarWinograd(_) | Method::PlanarDepthwise => {
+                planar::patches(call, output);
+            }
+            Method::PlanarTransposed => transposed::nchw(call, output, scratch),
+        }
+    }
+}
+
+/// What every method is given.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    isa: Isa,
+    threads: &'a Threads,
+    geometry: &'a Geometry,
+    operands: Operands<'a>,
+}

@@ -40,7 +40,7 @@ pub(super) fn tail<T>(values: &[T], count: usize) -> &[T] {
 }
 
 /// A float that widens to `f32` as it is loaded.
-pub(super) trait Element: Copy + Into<f32> {
+pub(crate) trait Element: Copy + Into<f32> {
     /// Loads up to a whole vector, with zeros past the end of `from`.
     fn load<S: Simd>(simd: S, from: &[Self]) -> S::F32;
 }

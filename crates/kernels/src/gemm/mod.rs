@@ -29,7 +29,7 @@ mod output;
 pub(crate) mod pack;
 pub(crate) mod prefetch;
 pub(crate) mod split;
-mod stack;
+pub(crate) mod stack;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;

@@ -69,7 +69,7 @@ fn pack<S: Simd, T: Element>(simd: S, block: &Matrix<&[T]>, panels: &mut [f32]) 
 /// Turns `count` runs of `len` values, `stride` apart, into `len` vectors that are `width` apart.
 /// Lanes from `count` on repeat the last run.
 #[inline(always)]
-pub(super) fn transpose<S: Simd, T: Element>(
+pub(crate) fn transpose<S: Simd, T: Element>(
     simd: S,
     from: &[T],
     stride: usize,

@@ -2,6 +2,7 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 
 use super::*;
+use crate::testing::setups;
 
 /// Small integers, which every float type holds and whose sums are exact in any order.
 fn integers(random: &mut fastrand::Rng, len: usize) -> Vec<f32> {
@@ -77,18 +78,10 @@ fn check([m, n, k]: [usize; 3], count: usize, seed: u64) {
         b: Matrix::strided(widths[random.usize(0..4)], k, n, b_down, b_across),
         epilogue,
     };
-    for isa in Isa::available() {
-        for threads in [1, 3].map(Threads::new) {
-            let mut output = before.clone();
-            batched(
-                isa,
-                &threads,
-                &product,
-                &[axis],
-                MatrixMut::strided(&mut output, m, n, c_down),
-            );
-            assert!(output == expected, "{isa:?}, {threads:?}, {m}x{n}x{k}, {axis:?}, seed {seed}");
-        }
+    for (isa, threads) in setups() {
+        let mut output = before.clone();
+        batched(isa, threads, &product, &[axis], MatrixMut::strided(&mut output, m, n, c_down));
+        assert!(output == expected, "{isa:?}, {threads:?}, {m}x{n}x{k}, {axis:?}, seed {seed}");
     }
 }
 

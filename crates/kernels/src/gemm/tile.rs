@@ -6,13 +6,16 @@
 
 use super::prefetch::Prefetch;
 use super::{Bias, Epilogue, MatrixMut};
-use crate::simd::{Floats, Isa, Simd, dispatch};
+use crate::simd::{Floats, Isa, MAX_LANES, Simd, dispatch};
 
 /// The most rows in a tile.
 pub(crate) const ROWS: usize = 6;
 
 /// The most vectors in a row of a tile.
-const MAX_VECTORS: usize = 4;
+pub(crate) const MAX_VECTORS: usize = 4;
+
+/// The most columns in a panel.
+pub(crate) const MAX_WIDTH: usize = MAX_VECTORS * MAX_LANES;
 
 /// Steps of the sum between prefetches.
 const UNROLL: usize = 4;
@@ -179,7 +182,7 @@ fn finish<S: Simd, const R: usize, const V: usize>(
     }
     let columns = column..column + V * S::LANES;
     if columns.end > c.columns() {
-        let mut sums = [[0.0; MAX_VECTORS * crate::simd::MAX_LANES]; R];
+        let mut sums = [[0.0; MAX_WIDTH]; R];
         each!(|value, row, lane| simd.store(*value, &mut sums[row][lane..]));
         return finish_ragged(simd, &sums, epilogue, column, c);
     }
@@ -214,7 +217,7 @@ fn finish<S: Simd, const R: usize, const V: usize>(
 #[inline(always)]
 fn finish_ragged<S: Simd>(
     simd: S,
-    sums: &[[f32; MAX_VECTORS * crate::simd::MAX_LANES]],
+    sums: &[[f32; MAX_WIDTH]],
     epilogue: &Epilogue<'_>,
     column: usize,
     c: &mut MatrixMut<'_, f32>,

@@ -1,0 +1,104 @@
+//! The sizes of a convolution.
+
+/// The sizes of a convolution, with pairs as `[height, width]`. The default is all ones, unpadded.
+///
+/// Output position `o` and tap `k` meet input position `o * stride + k * dilation - padding`, and
+/// positions outside the input hold zero. In a transposed convolution, input and output exchange
+/// these roles. The far padding is therefore implied by the sizes. Strides and dilations must not
+/// be zero, and the length of each tensor must fit in `usize`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// The number of images.
+    pub batch: usize,
+    /// The size of an input image.
+    pub input: [usize; 2],
+    /// The size of an output image.
+    pub output: [usize; 2],
+    /// The size of the filter.
+    pub kernel: [usize; 2],
+    /// The distance between windows.
+    pub stride: [usize; 2],
+    /// The distance between taps.
+    pub dilation: [usize; 2],
+    /// The padding at the top and on the left.
+    pub padding: [usize; 2],
+    /// The number of groups.
+    pub groups: usize,
+    /// Input channels in each group.
+    pub group_inputs: usize,
+    /// Output channels in each group.
+    pub group_outputs: usize,
+}
+
+impl Default for Geometry {
+    fn default() -> Self {
+        Self {
+            batch: 1,
+            input: [1; 2],
+            output: [1; 2],
+            kernel: [1; 2],
+            stride: [1; 2],
+            dilation: [1; 2],
+            padding: [0; 2],
+            groups: 1,
+            group_inputs: 1,
+            group_outputs: 1,
+        }
+    }
+}
+
+impl Geometry {
+    pub(super) fn input_channels(&self) -> usize {
+        self.groups * self.group_inputs
+    }
+
+    pub(super) fn output_channels(&self) -> usize {
+        self.groups * self.group_outputs
+    }
+
+    pub(super) fn input_pixels(&self) -> usize {
+        self.input[0].saturating_mul(self.input[1])
+    }
+
+    pub(super) fn output_pixels(&self) -> usize {
+        self.output[0].saturating_mul(self.output[1])
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        self.kernel[0].saturating_mul(self.kernel[1])
+    }
+
+    /// The terms of each output's sum.
+    pub(super) fn depth(&self) -> usize {
+        self.taps().saturating_mul(self.group_inputs)
+    }
+
+    pub(super) fn output_is_empty(&self) -> bool {
+        [self.batch, self.output_pixels(), self.groups, self.group_outputs].contains(&0)
+    }
+
+    /// Whether each output pixel depends on the input pixel at its own position only.
+    pub(super) fn is_pointwise(&self) -> bool {
+        (self.kernel, self.stride, self.padding, self.input)
+            == ([1; 2], [1; 2], [0; 2], self.output)
+    }
+
+    /// The position that a window and a tap meet on one axis. Those in the near padding wrap around
+    /// to huge values, so one comparison with the size rules out both paddings.
+    #[inline(always)]
+    pub(super) fn position(&self, axis: usize, window: usize, tap: usize) -> usize {
+        let start = window.wrapping_mul(self.stride[axis]).wrapping_sub(self.padding[axis]);
+        start.wrapping_add(tap.wrapping_mul(self.dilation[axis]))
+    }
+
+    /// Turns a convolution of one column into one of one row, which has the same memory layout.
+    pub(super) fn with_long_rows(mut self) -> Self {
+        if (self.input[1], self.output[1], self.kernel[1], self.padding[1]) == (1, 1, 1, 0) {
+            let Self { input, output, kernel, stride, dilation, padding, .. } = &mut self;
+            for pair in [input, output, kernel, stride, dilation, padding] {
+                pair.reverse();
+            }
+        }
+        self
+    }
+}

@@ -1,0 +1,190 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::testing::setups;
+
+const KINDS: [Kind; 5] =
+    [Kind::Nhwc, Kind::NhwcDepthwise, Kind::NhwcTransposed, Kind::Nchw, Kind::NchwTransposed];
+
+fn is_transposed(kind: Kind) -> bool {
+    matches!(kind, Kind::NhwcTransposed | Kind::NchwTransposed)
+}
+
+/// The definition, in double precision.
+fn plain(g: &Geometry, kind: Kind, operands: &Operands<'_>) -> Vec<f32> {
+    let (inputs, outputs, taps) = (g.group_inputs, g.group_outputs, g.taps());
+    let element =
+        |image: usize, pixel: usize, pixels: usize, channel: usize, channels: usize| match kind {
+            Kind::Nchw | Kind::NchwTransposed => (image * channels + channel) * pixels + pixel,
+            _ => (image * pixels + pixel) * channels + channel,
+        };
+    let source = |axis: usize, at: usize, tap: usize| {
+        let (reach, stride) = (tap * g.dilation[axis], g.stride[axis]);
+        let found = if is_transposed(kind) {
+            (at + g.padding[axis])
+                .checked_sub(reach)
+                .filter(|n| n % stride == 0)
+                .map(|n| n / stride)
+        } else {
+            (at * stride + reach).checked_sub(g.padding[axis])
+        };
+        found.filter(|&found| found < g.input[axis])
+    };
+    let (pixels, channels) = (g.output_pixels(), g.output_channels());
+    let mut output = vec![0.0; g.batch * pixels * channels];
+    for index in 0..output.len() {
+        let (image, pixel, channel) =
+            (index / channels / pixels, index / channels % pixels, index % channels);
+        let at = element(image, pixel, pixels, channel, channels);
+        let mut sum = f64::from(operands.bias.map_or(0.0, |bias| bias[channel]));
+        sum += f64::from(operands.residual.map_or(0.0, |residual| residual[at]));
+        for tap in 0..taps {
+            let Some(y) = source(0, pixel / g.output[1], tap / g.kernel[1]) else { continue };
+            let Some(x) = source(1, pixel % g.output[1], tap % g.kernel[1]) else { continue };
+            for i in 0..inputs {
+                let from = channel / outputs * inputs + i;
+                let weight = match kind {
+                    Kind::Nhwc | Kind::NhwcTransposed => (channel * taps + tap) * inputs + i,
+                    Kind::NhwcDepthwise => tap * channels + channel,
+                    Kind::Nchw => (channel * inputs + i) * taps + tap,
+                    Kind::NchwTransposed => (from * outputs + channel % outputs) * taps + tap,
+                };
+                let from =
+                    element(image, y * g.input[1] + x, g.input_pixels(), from, g.input_channels());
+                sum += f64::from(operands.input[from]) * f64::from(operands.filter[weight]);
+            }
+        }
+        output[at] = (sum as f32).clamp(operands.min, operands.max);
+    }
+    output
+}
+
+/// Runs a convolution whose outputs are of order one, and holds it to 2e-5.
+fn check(g: Geometry, kind: Kind, seed: u64) {
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let (has_bias, has_residual, clamped) = (random.bool(), random.u8(0..3) == 0, random.bool());
+    let mut values = |len, scale: f32| -> Vec<f32> {
+        (0..len).map(|_| (random.f32() * 2.0 - 1.0) * scale).collect()
+    };
+    let input = values(g.batch * g.input_pixels() * g.input_channels(), 1.0);
+    let filter = values(g.output_channels() * g.depth(), 3.0 / (g.depth() as f32).sqrt());
+    let bias = values(g.output_channels(), 1.0);
+    let residual = values(g.batch * g.output_pixels() * g.output_channels(), 1.0);
+    let mut operands = Operands::new(&input, &filter);
+    (operands.bias, operands.residual) =
+        (has_bias.then_some(&bias[..]), has_residual.then_some(&residual[..]));
+    if clamped {
+        (operands.min, operands.max) = (-0.5, 1.0);
+    }
+    let (conv, expected) = (Conv::new(g, kind), plain(&g, kind, &operands));
+    for (isa, threads) in setups() {
+        let mut scratch = vec![f32::NAN; conv.scratch_len(threads.count())];
+        let mut output = vec![f32::NAN; expected.len()];
+        conv.run(isa, threads, operands, &mut output, &mut scratch);
+        for (at, (got, expected)) in output.iter().zip(&expected).enumerate() {
+            assert!(
+                (got - expected).abs() < 2e-5,
+                "{got} for {expected} at {at}: {isa:?}, {threads:?}, {conv:?}"
+            );
+        }
+    }
+}
+
+/// A geometry with "same" padding.
+fn square(
+    batch: usize,
+    input: [usize; 2],
+    kernel: usize,
+    stride: usize,
+    channels: [usize; 3],
+) -> Geometry {
+    let [groups, group_inputs, group_outputs] = channels;
+    let output = input.map(|size| size.div_ceil(stride));
+    let (kernel, stride, padding) = ([kernel; 2], [stride; 2], [kernel / 2; 2]);
+    Geometry {
+        batch,
+        input,
+        output,
+        kernel,
+        stride,
+        dilation: [1; 2],
+        padding,
+        groups,
+        group_inputs,
+        group_outputs,
+    }
+}
+
+prop_compose! {
+    /// Any sizes, whether or not windows stay near the input.
+    fn geometry()(
+        batch in 0..3_usize,
+        input in [0..7_usize, 0..12_usize],
+        output in [1..5_usize, 1..12_usize],
+        kernel in [1..4_usize, 1..6_usize],
+        stride in [1..4_usize, 1..4_usize],
+        dilation in [1..3_usize, 1..3_usize],
+        padding in [0..3_usize, 0..4_usize],
+        [groups, group_inputs, group_outputs] in prop_oneof![
+            [1..3_usize, 0..20_usize, 0..20_usize],
+            [1..20_usize, 1..2_usize, 1..2_usize],
+            [1..6_usize, 1..4_usize, 1..4_usize],
+        ],
+    ) -> Geometry {
+        Geometry { batch, input, output, kernel, stride, dilation, padding, groups, group_inputs, group_outputs }
+    }
+}
+
+proptest! {
+    #[test]
+    fn every_kind_matches_its_definition(g in geometry(), seed: u64) {
+        for kind in KINDS {
+            let group_inputs = if kind == Kind::NhwcDepthwise { 1 } else { g.group_inputs };
+            check(Geometry { group_inputs, ..g }, kind, seed);
+        }
+    }
+}
+
+#[test]
+fn common_shapes_match_their_definition() {
+    let shapes = [
+        square(2, [9, 11], 1, 1, [1, 24, 20]),
+        square(1, [9, 11], 1, 1, [3, 5, 17]),
+        square(1, [21, 20], 7, 2, [1, 3, 16]),
+        square(1, [6, 5], 7, 2, [1, 13, 5]),
+        square(1, [7, 7], 3, 2, [1, 70, 33]),
+        square(2, [15, 14], 3, 1, [4, 4, 4]),
+        Geometry { kernel: [3, 1], padding: [1, 0], ..square(2, [40, 1], 1, 1, [2, 3, 9]) },
+    ];
+    for (g, seed) in shapes.into_iter().zip(0..) {
+        for kind in KINDS.into_iter().filter(|&kind| kind != Kind::NhwcDepthwise) {
+            check(g, kind, seed);
+        }
+    }
+}
+
+#[test]
+fn every_depthwise_width_and_stride_matches_its_definition() {
+    for (seed, [kernel, stride]) in (0..).zip([[3, 1], [3, 2], [5, 1], [5, 2], [7, 1]]) {
+        for kind in [Kind::NhwcDepthwise, Kind::Nchw] {
+            check(square(2, [13, 21], kernel, stride, [35, 1, 1]), kind, seed);
+        }
+    }
+}
+
+#[test]
+fn winograd_matches_the_definition_across_slices_bands_and_passes() {
+    let shapes = [
+        square(1, [7, 7], 3, 1, [1, 150, 70]),
+        square(9, [11, 10], 3, 1, [1, 33, 35]),
+        square(2, [38, 31], 3, 1, [1, 16, 17]),
+        square(1, [4, 298], 3, 1, [1, 17, 16]),
+        Geometry { output: [12, 16], padding: [0, 2], ..square(1, [14, 14], 3, 1, [1, 24, 24]) },
+        square(1, [28, 72], 3, 1, [1, 136, 7]),
+    ];
+    for (g, seed) in shapes.into_iter().zip(0..) {
+        assert!(Winograd::plan(&g).is_some(), "{g:?}");
+        check(g, Kind::Nhwc, seed);
+        check(g, Kind::Nchw, seed + 10);
+    }
+}
