@@ -83,7 +83,7 @@ impl<'a> RunContext<'a> {
         if len > self.scratch.arena.len() {
             *self.scratch = Scratch::default();
             // Room to spare keeps the pages that were touched when a later step asks for more.
-            let spare = len.min(32 << 20).max(4 << 20);
+            let spare = len.clamp(4 << 20, 32 << 20);
             self.scratch.arena = Arena::new(len.saturating_add(spare))?;
         }
         self.scratch.arena.expect_use(len);
