@@ -29,7 +29,7 @@ pub(super) use with_values;
 
 impl Values<'_> {
     /// All but the first `count` values.
-    pub(super) fn skip(self, count: usize) -> Self {
+    pub(crate) fn skip(self, count: usize) -> Self {
         with_values!(self, |values| tail(values, count).into())
     }
 }
