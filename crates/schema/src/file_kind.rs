@@ -1,0 +1,164 @@
+use std::fmt;
+
+use crate::FormatError;
+
+/// What a file is, judged by its first bytes and never by its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// A `.pte`.
+    Program,
+    /// A `.ptd`.
+    Data,
+    /// A safetensors file.
+    Safetensors,
+    /// A `.pte` or `.ptd` whose identifier, given here, is of another generation.
+    OtherGeneration([u8; 4]),
+    /// A `.bpte`: a program wrapped together with test inputs.
+    BundledProgram,
+    /// A zip archive, which is what `.pt2`, `.pt` and `.npz` files are.
+    Zip,
+    /// A Python pickle, as old versions of `torch.save` wrote.
+    Pickle,
+    /// A NumPy array.
+    Npy,
+    /// A llama.cpp model.
+    Gguf,
+    /// A TensorFlow Lite model.
+    TfLite,
+    /// A gzip, zstd, xz or bzip2 stream.
+    Compressed,
+    /// The stand-in that Git leaves where a large file was not fetched.
+    GitLfsPointer,
+    /// A web page, such as a failed download leaves.
+    Html,
+    /// Any other text.
+    Text,
+    /// No bytes at all.
+    Empty,
+    /// None of the others.
+    Unknown,
+}
+
+impl FileKind {
+    /// Recognises `file`, reading no more than its first 256 bytes.
+    pub fn of(file: &[u8]) -> Self {
+        let start = &file[..file.len().min(256)];
+        match *start {
+            [] => Self::Empty,
+            [_, _, _, _, b'E', b'T', b'1', b'2', ..] => Self::Program,
+            [_, _, _, _, b'F', b'T', b'0', b'1', ..] => Self::Data,
+            [_, _, _, _, a @ (b'E' | b'F'), b'T', b @ b'0'..=b'9', c @ b'0'..=b'9', ..] => {
+                Self::OtherGeneration([a, b'T', b, c])
+            }
+            [_, _, _, _, b'B', b'P', b'0'..=b'9', b'0'..=b'9', ..] => Self::BundledProgram,
+            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Self::TfLite,
+            // A 64-bit length, then JSON. The length's low bytes can look like any magic below.
+            [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Self::Safetensors,
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Self::Npy,
+            [b'G', b'G', b'U', b'F', ..] => Self::Gguf,
+            [0x80, 2..=5, ..] => Self::Pickle,
+            [0x1f, 0x8b, ..]
+            | [0x28, 0xb5, 0x2f, 0xfd, ..]
+            | [0xfd, b'7', b'z', b'X', b'Z', ..]
+            | [b'B', b'Z', b'h', ..] => Self::Compressed,
+            _ => Self::of_text(start),
+        }
+    }
+
+    fn of_text(start: &[u8]) -> Self {
+        let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+        let begins = |prefix: &str| {
+            text.get(..prefix.len()).is_some_and(|s| s.eq_ignore_ascii_case(prefix.as_bytes()))
+        };
+        if begins("version https://git-lfs") {
+            Self::GitLfsPointer
+        } else if begins("<!doctype html") || begins("<html") {
+            Self::Html
+        } else if text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
+            Self::Text
+        } else {
+            Self::Unknown
+        }
+    }
+
+    /// Fails unless `file` is of this kind.
+    pub fn require(self, file: &[u8]) -> Result<(), FormatError> {
+        match Self::of(file) {
+            found if found == self => Ok(()),
+            found => Err(FormatError::WrongKind { expected: self, found }),
+        }
+    }
+
+    /// What to do with such a file where another was expected, ready to follow a sentence.
+    pub(crate) fn advice(self) -> &'static str {
+        match self {
+            Self::Program => "; give it as the program, and its weights as data",
+            Self::Data | Self::Safetensors => "; give it as data, beside the program that uses it",
+            Self::OtherGeneration(_) => "; only ET12 and FT01 can be read",
+            Self::BundledProgram => "; use the .pte that was bundled",
+            Self::Zip => "; `unladen export` turns a .pt2 into a program and its weights",
+            Self::Compressed => "; unpack it first",
+            Self::GitLfsPointer => "; fetch the real file with `git lfs pull`",
+            Self::Html => "; download the file itself, not the page about it",
+            _ => "",
+        }
+    }
+}
+
+impl fmt::Display for FileKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Program => "a program (.pte)",
+            Self::Data => "a data file (.ptd)",
+            Self::Safetensors => "a safetensors file",
+            Self::OtherGeneration(identifier) => {
+                return write!(f, "an ExecuTorch file of format {}", identifier.escape_ascii());
+            }
+            Self::BundledProgram => "a bundled program (.bpte)",
+            Self::Zip => "a zip archive, such as a .pt2 or a PyTorch checkpoint",
+            Self::Pickle => "a Python pickle",
+            Self::Npy => "a NumPy array (.npy)",
+            Self::Gguf => "a GGUF model",
+            Self::TfLite => "a TensorFlow Lite model",
+            Self::Compressed => "a compressed file",
+            Self::GitLfsPointer => "a Git LFS pointer",
+            Self::Html => "a web page",
+            Self::Text => "a text file",
+            Self::Empty => "an empty file",
+            Self::Unknown => "a file of no known format",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_known_by_their_first_bytes() {
+        let cases: &[(&[u8], FileKind)] = &[
+            (b"", FileKind::Empty),
+            (b"\x1c\0\0\0ET12", FileKind::Program),
+            (b"\x44\0\0\0FT01FH01", FileKind::Data),
+            (b"\x1c\0\0\0ET13", FileKind::OtherGeneration(*b"ET13")),
+            (b"\x1c\0\0\0BP08", FileKind::BundledProgram),
+            (b"\x1c\0\0\0TFL3", FileKind::TfLite),
+            (b"\x02\0\0\0\0\0\0\0{}", FileKind::Safetensors),
+            (b"\x80\x02\0\0\0\0\0\0{\"a\"", FileKind::Safetensors),
+            (b"\x80\x02\x8a\x0a", FileKind::Pickle),
+            (b"PK\x03\x04\0\0\x08\x08", FileKind::Zip),
+            (b"\x93NUMPY\x01\0", FileKind::Npy),
+            (b"GGUF\x03\0\0\0", FileKind::Gguf),
+            (b"\x1f\x8b\x08\0", FileKind::Compressed),
+            (b"version https://git-lfs.github.com/spec/v1\n", FileKind::GitLfsPointer),
+            (b"\xef\xbb\xbf\n<!DOCTYPE html>", FileKind::Html),
+            (b"Entry not found", FileKind::Text),
+            (b"\0\0\0\0\0\0\0\0\0", FileKind::Unknown),
+        ];
+        for &(bytes, kind) in cases {
+            assert_eq!(FileKind::of(bytes), kind, "{}", bytes.escape_ascii());
+        }
+    }
+}
