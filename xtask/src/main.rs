@@ -1,3 +1,90 @@
-//! Repository tasks.
+//! Repository tasks, run as `cargo xtask TASK`.
 
-fn main() {}
+mod codegen;
+mod layering;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  codegen          regenerate the flatbuffer bindings from schema/
+  codegen --check  fail if the committed bindings differ from what schema/ gives
+  layering         check which crates depend on which
+  e2e              run the end-to-end separation tests
+  ci               rustfmt, clippy, rustdoc, cargo-deny, codegen --check and layering";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let result = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["codegen"] => codegen::write(),
+        ["codegen", "--check"] => codegen::check(),
+        ["layering"] => layering::check(),
+        ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
+        ["ci"] => ci(),
+        ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// Every static check, the quickest first.
+fn ci() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    codegen::check()?;
+    layering::check()?;
+    // `advisories` is left out: it needs a network, and its verdict changes without a commit.
+    run(&mut cargo("deny --workspace check licenses bans sources"))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
+    // A workspace build turns every feature on, which would hide a broken run-only build.
+    run(&mut cargo("clippy --locked -p unladen --no-default-features -- -D warnings"))?;
+    run(cargo("doc --locked --workspace --lib --no-deps --all-features")
+        .env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// A Cargo command in the workspace's root. `args` is split at spaces.
+fn cargo(args: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(root()).args(args.split(' '));
+    command
+}
+
+fn describe(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+/// Runs `command` with its output on ours.
+fn run(command: &mut Command) -> Result<()> {
+    let line = describe(command);
+    eprintln!("$ {line}");
+    let status = command.status().with_context(|| format!("cannot start `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}
+
+/// Runs `command` and returns what it printed.
+fn capture(command: &mut Command) -> Result<String> {
+    let line = describe(command);
+    let output = command.output().with_context(|| format!("cannot start `{line}`"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|s| String::from_utf8_lossy(s));
+    ensure!(output.status.success(), "`{line}` failed ({}):\n{stdout}{stderr}", output.status);
+    Ok(stdout.into_owned())
+}
