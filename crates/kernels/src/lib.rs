@@ -13,7 +13,7 @@ pub mod pool;
 pub mod quantized;
 pub mod rows;
 pub mod simd;
-mod split;
+pub mod split;
 pub mod strided;
 #[cfg(test)]
 mod testing;

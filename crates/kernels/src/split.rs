@@ -17,7 +17,7 @@ pub(crate) fn per_task(threads: &Threads, items: usize, worth: usize) -> usize {
 }
 
 /// How many rows each task takes, when one row costs as much as `row_cost` additions in memory.
-pub(crate) fn rows_per_task(threads: &Threads, rows: usize, row_cost: usize) -> usize {
+pub fn rows_per_task(threads: &Threads, rows: usize, row_cost: usize) -> usize {
     /// About two microseconds of work, which repays a fork and a join.
     const TASK_COST: usize = 12 * 1024;
     per_task(threads, rows, rows.saturating_mul(row_cost) / TASK_COST)

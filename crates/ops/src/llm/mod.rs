@@ -1,0 +1,5 @@
+//! The `llama::*` operators.
+
+use crate::table::Row;
+
+pub(crate) const OPERATORS: &[Row] = &[];

@@ -1,0 +1,115 @@
+//! The list of all operators.
+
+use unladen_backend_api::{
+    Args, InitContext, Kernel, Operator, OperatorCall, Parameters, Registry, Result, RunContext,
+};
+
+use crate::support::Call;
+use crate::{elementwise, factory, index, llm, prim, quantized, reduce, shape};
+
+/// Every table of operators, under its heading in the documentation.
+const FAMILIES: &[(&str, &[Row])] = &[
+    ("Functions of one element", elementwise::unary::OPERATORS),
+    ("Activations", elementwise::activation::OPERATORS),
+    ("Arithmetic", elementwise::arithmetic::OPERATORS),
+    ("Comparison and selection", elementwise::compare::OPERATORS),
+    ("Logic and bits", elementwise::logic::OPERATORS),
+    ("Sums and moments", reduce::sum::OPERATORS),
+    ("Extrema and searches", reduce::order::OPERATORS),
+    ("Softmax", reduce::softmax::OPERATORS),
+    ("Copies and casts", shape::copy::OPERATORS),
+    ("Copies of views", shape::views::OPERATORS),
+    ("Joining and splitting", shape::join::OPERATORS),
+    ("Padding and rearranging", shape::rearrange::OPERATORS),
+    ("Gathering and scattering", index::gather::OPERATORS),
+    ("Advanced indexing", index::advanced::OPERATORS),
+    ("Masks and counts", index::mask::OPERATORS),
+    ("New tensors", factory::OPERATORS),
+    ("Sizes, numbers and loops", prim::OPERATORS),
+    ("Language models", llm::OPERATORS),
+    ("Quantization", quantized::OPERATORS),
+];
+
+/// Adds every stock operator to `registry`.
+pub fn register(registry: &mut Registry) {
+    for row in rows() {
+        registry.add_operator(row.name, Stock(row));
+    }
+}
+
+pub(crate) fn rows() -> impl Iterator<Item = &'static Row> {
+    FAMILIES.iter().flat_map(|family| family.1)
+}
+
+#[derive(Clone, Copy)]
+enum Body {
+    Staged(fn(&Call<'_>) -> Result<()>),
+    Plain(fn(&Args<'_>, &mut RunContext<'_>) -> Result<()>),
+}
+
+/// One operator.
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) parameters: Parameters,
+    /// Whether the one output is a list of tensors.
+    pub(crate) writes_list: bool,
+    body: Body,
+}
+
+impl Row {
+    pub(crate) const fn new(
+        name: &'static str,
+        parameters: Parameters,
+        run: fn(&Call<'_>) -> Result<()>,
+    ) -> Self {
+        Self { name, parameters, writes_list: false, body: Body::Staged(run) }
+    }
+
+    /// The usual form: `inputs` parameters that are read, and then one output.
+    pub(crate) const fn out(
+        name: &'static str,
+        inputs: usize,
+        run: fn(&Call<'_>) -> Result<()>,
+    ) -> Self {
+        Self::new(name, Parameters::out(inputs), run)
+    }
+
+    /// An operator that needs none of a [`Call`]'s conversions.
+    pub(crate) const fn plain(
+        name: &'static str,
+        parameters: Parameters,
+        run: fn(&Args<'_>, &mut RunContext<'_>) -> Result<()>,
+    ) -> Self {
+        Self { name, parameters, writes_list: false, body: Body::Plain(run) }
+    }
+
+    pub(crate) const fn writing_list(self) -> Self {
+        Self { writes_list: true, ..self }
+    }
+
+    pub(crate) fn run(&self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+        match self.body {
+            Body::Staged(run) => Call::run(args, context, run),
+            Body::Plain(run) => run(args, context),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Stock(&'static Row);
+
+impl Operator for Stock {
+    fn parameters(&self) -> Parameters {
+        self.0.parameters
+    }
+
+    fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
+        Ok(Box::new(*self))
+    }
+}
+
+impl Kernel for Stock {
+    fn run(&self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+        self.0.run(args, context)
+    }
+}
