@@ -24,9 +24,9 @@ pub enum Binary {
 
 /// A row-major tensor that broadcasts to the result as in NumPy.
 #[derive(Clone, Copy, Debug)]
-pub struct Operand<'a> {
+pub struct Operand<'a, T = f32> {
     /// The elements.
-    pub data: &'a [f32],
+    pub data: &'a [T],
     /// The sizes, aligned with the result's last ones; each is 1 or equal to the result's.
     pub shape: &'a [usize],
 }
@@ -35,8 +35,8 @@ pub struct Operand<'a> {
 ///
 /// The innermost dimensions form rows, along which the operand is either dense or constant. The
 /// next ones form planes, in which it does the opposite. Only a new plane costs divisions.
-pub(super) struct Cursor<'a> {
-    operand: Operand<'a>,
+pub(crate) struct Cursor<'a, T = f32> {
+    operand: Operand<'a, T>,
     shape: &'a [usize],
     constant_rows: bool,
     row_len: usize,
@@ -49,9 +49,14 @@ pub(super) struct Cursor<'a> {
     offset: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a, T: Copy> Cursor<'a, T> {
     /// Starts at element `index` of a result that has `shape` and `len` elements.
-    pub(super) fn new(operand: Operand<'a>, shape: &'a [usize], len: usize, index: usize) -> Self {
+    pub(crate) fn new(
+        operand: Operand<'a, T>,
+        shape: &'a [usize],
+        len: usize,
+        index: usize,
+    ) -> Self {
         let dense = operand.data.len() == len;
         let mut cursor = Self {
             operand,
@@ -93,7 +98,7 @@ impl<'a> Cursor<'a> {
 
     /// Moves past `len` elements of the current row, and returns them: one, if the row is constant.
     #[inline(always)]
-    fn take(&mut self, len: usize) -> &'a [f32] {
+    fn take(&mut self, len: usize) -> &'a [T] {
         let step = if self.constant_rows { 0 } else { len };
         let taken = &self.operand.data[self.offset..self.offset + step.max(1)];
         self.offset += step;
@@ -118,7 +123,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next `target.len()` elements if they lie side by side; otherwise copies them there.
-    pub(super) fn dense_or_copy(mut self, mut target: &mut [f32]) -> Option<&'a [f32]> {
+    pub(crate) fn dense_or_copy(mut self, mut target: &mut [T]) -> Option<&'a [T]> {
         if !self.constant_rows && self.available() >= target.len() {
             return Some(self.take(target.len()));
         }
@@ -135,7 +140,10 @@ impl<'a> Cursor<'a> {
 }
 
 /// The result's sizes from the innermost out, each with whether the operand repeats along it.
-fn axes<'a>(operand: Operand<'a>, shape: &'a [usize]) -> impl Iterator<Item = (usize, bool)> + 'a {
+fn axes<'a, T>(
+    operand: Operand<'a, T>,
+    shape: &'a [usize],
+) -> impl Iterator<Item = (usize, bool)> + 'a {
     let own = operand.shape.iter().rev().chain(std::iter::repeat(&1));
     shape.iter().rev().zip(own).map(|(&len, &own)| (len, own == 1))
 }

@@ -9,6 +9,7 @@ mod unary;
 
 use unladen_threads::{Chunks, Threads};
 
+pub(crate) use binary::Cursor;
 pub use binary::{Binary, Operand};
 pub use convert::{Half, narrow, widen};
 pub use unary::Unary;
@@ -99,7 +100,7 @@ pub fn chain(
     threads.for_each(Chunks::new(target, per_task), |task, part| {
         for (index, block) in part.chunks_mut(block_len).enumerate() {
             let start = task * per_task + index * block_len;
-            let cursor = |operand| binary::Cursor::new(operand, shape, len, start);
+            let cursor = |operand| Cursor::new(operand, shape, len, start);
             let mut source = first.map(cursor);
             for stage in stages {
                 match *stage {

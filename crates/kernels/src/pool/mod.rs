@@ -31,13 +31,13 @@ pub struct Images {
 
 impl Images {
     /// Calls `row` with the source image, the index and the elements of each row of the result.
-    fn for_each_row(
+    pub(crate) fn for_each_row<T: Send + Sync>(
         &self,
         threads: &Threads,
         element_cost: usize,
-        source: &[f32],
-        target: &mut [f32],
-        row: impl Fn(&[f32], usize, &mut [f32]) + Sync,
+        source: &[T],
+        target: &mut [T],
+        row: impl Fn(&[T], usize, &mut [T]) + Sync,
     ) {
         if target.is_empty() {
             return;
@@ -51,7 +51,7 @@ impl Images {
         });
     }
 
-    fn image<'a>(&self, source: &'a [f32], index: usize) -> &'a [f32] {
+    fn image<'a, T>(&self, source: &'a [T], index: usize) -> &'a [T] {
         let len = self.input[0] * self.input[1] * self.channels;
         &source[index * len..][..len]
     }

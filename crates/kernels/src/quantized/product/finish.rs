@@ -1,0 +1,234 @@
+//! Turns sums into results, while they are still in registers.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+
+use super::band::Pixel;
+use super::panel::Panel;
+use super::tile::Sums;
+use super::{Operands, Output, Scales};
+use crate::gemm::MatrixMut;
+use crate::quantized::Encoding;
+use crate::quantized::packed::{Encoder, Packed};
+use crate::simd::{Floats, Ints};
+
+/// A task's rectangle of the output.
+pub(super) struct Block<'a> {
+    bytes: MatrixMut<'a, u8>,
+
+    pub(super) pixels: Range<usize>,
+    pub(super) columns: Range<usize>,
+}
+
+impl<'a> Block<'a> {
+    /// Wraps `bytes`, which starts at this `pixel` and at this `byte` of it.
+    pub(super) fn new(bytes: MatrixMut<'a, u8>, pixel: usize, byte: usize, size: usize) -> Self {
+        let pixels = pixel..pixel + bytes.rows();
+        let columns = byte / size..(byte + bytes.columns()) / size;
+        Self { bytes, pixels, columns }
+    }
+
+    /// A copy on the stack, whose fields a loop can keep in registers.
+    #[inline(always)]
+    pub(super) fn reborrow(&mut self) -> Block<'_> {
+        let bytes = self.bytes.block(0..self.bytes.rows(), 0..self.bytes.columns());
+        Block { bytes, pixels: self.pixels.clone(), columns: self.columns.clone() }
+    }
+
+    /// The bytes of `len` results of `size` bytes in one of the block's rows, from a `column` of
+    /// the whole output on.
+    #[inline(always)]
+    fn at(&mut self, row: usize, column: usize, len: usize, size: usize) -> &mut [u8] {
+        let start = (column - self.columns.start) * size;
+        &mut self.bytes.row(row)[start..][..len * size]
+    }
+}
+
+/// The row of a pixel that is computed but lies outside the output.
+pub(super) const OUTSIDE: usize = usize::MAX;
+
+#[derive(Clone, Copy)]
+enum Format {
+    Int8 { input_scale: f32, encoding: Encoding },
+    Float { min: f32, max: f32 },
+}
+
+/// Everything that is done to a product's sums.
+pub(super) struct Finish<'a> {
+    format: Format,
+    scales: Scales<'a>,
+    /// The bits of an integer bias, or a real one.
+    bias: Option<&'a [f32]>,
+}
+
+/// What a vector of output channels adds to its sums and multiplies them by.
+#[derive(Clone, Copy)]
+pub(super) struct Channels<S: Packed> {
+    pub(super) bias: [S::F32; 2],
+    pub(super) scale: [S::F32; 2],
+}
+
+impl<'a> Finish<'a> {
+    /// Also returns the output's bytes.
+    pub(super) fn new<'o: 'a>(operands: &Operands<'a>, output: Output<'o>) -> (Self, &'o mut [u8]) {
+        let scales = operands.scales;
+        match output {
+            Output::Int8 { values, bias, encoding } => {
+                assert!(operands.affines.len() == 1 && !matches!(scales, Scales::Groups(_)));
+                let format = Format::Int8 { input_scale: operands.affines[0].scale, encoding };
+                let bias = bias.map(bytemuck::cast_slice);
+                (Self { format, scales, bias }, cast_slice_mut(values))
+            }
+            Output::Float { values, bias, bounds } => {
+                let format = Format::Float { min: *bounds.start(), max: *bounds.end() };
+                (Self { format, scales, bias }, cast_slice_mut(values))
+            }
+        }
+    }
+
+    pub(super) fn element_size(&self) -> usize {
+        match self.format {
+            Format::Int8 { .. } => size_of::<i8>(),
+            Format::Float { .. } => size_of::<f32>(),
+        }
+    }
+
+    /// The output channels from `first` on.
+    #[inline(always)]
+    pub(super) fn channels<S: Packed>(&self, simd: S, first: usize) -> Channels<S> {
+        let bias = match self.bias {
+            Some(bias) => simd.load_two(&bias[first..]),
+            None => [simd.zero(); 2],
+        };
+        let mut scale = match self.scales {
+            Scales::Tensor(scale) => [simd.splat(scale); 2],
+            Scales::Channels(scales) => simd.load_two(&scales[first..]),
+            Scales::Groups(_) => [simd.splat(1.0); 2],
+        };
+        if let Format::Int8 { input_scale, encoding } = self.format {
+            for scale in &mut scale {
+                *scale = simd.splat(input_scale) * *scale / simd.splat(encoding.affine.scale);
+            }
+        }
+        Channels { bias, scale }
+    }
+
+    #[inline(always)]
+    pub(super) fn writer<S: Packed>(&self, simd: S) -> Writer<'_, S> {
+        let encoder = match self.format {
+            Format::Int8 { encoding, .. } => Some(Encoder::new(simd, encoding)),
+            Format::Float { .. } => None,
+        };
+        Writer { simd, finish: self, encoder }
+    }
+
+    /// Stores the results of one pixel, for as many of two vectors of channels as fit. The sums
+    /// are integers, or the bits of floats where groups have scales.
+    #[inline(always)]
+    pub(super) fn store<S: Packed>(
+        &self,
+        simd: S,
+        sums: [S::I32; 2],
+        input_scale: f32,
+        channels: &Channels<S>,
+        to: &mut [u8],
+    ) {
+        match self.format {
+            Format::Int8 { encoding, .. } => {
+                Encoder::new(simd, encoding).store(channels.steps(sums), cast_slice_mut(to));
+            }
+            Format::Float { min, max } => {
+                let mut results = channels.bias;
+                for (half, result) in results.iter_mut().enumerate() {
+                    let sum = match self.scales {
+                        Scales::Groups(_) => sums[half].bits_to_float(),
+                        _ => sums[half].to_float(),
+                    };
+                    let real =
+                        (sum * simd.splat(input_scale)).mul_add(channels.scale[half], *result);
+                    *result = real.clamp(simd.splat(min), simd.splat(max));
+                }
+                simd.store_two(results, cast_slice_mut(to));
+            }
+        }
+    }
+}
+
+impl<S: Packed> Channels<S> {
+    /// Int8 results before rounding.
+    #[inline(always)]
+    fn steps(&self, [low, high]: [S::I32; 2]) -> [S::F32; 2] {
+        let (low, high) = (low + self.bias[0].to_bits(), high + self.bias[1].to_bits());
+        [low.to_float() * self.scale[0], high.to_float() * self.scale[1]]
+    }
+}
+
+/// Stores the results of tiles.
+#[derive(Clone, Copy)]
+pub(super) struct Writer<'a, S: Packed> {
+    simd: S,
+    finish: &'a Finish<'a>,
+    encoder: Option<Encoder<S>>,
+}
+
+impl<S: Packed> Writer<'_, S> {
+    #[inline(always)]
+    pub(super) fn store_tile<const R: usize>(
+        &self,
+        sums: Sums<S, R>,
+        pixels: &[Pixel; R],
+        panel: Panel<'_>,
+        block: &mut Block<'_>,
+        columns: Range<usize>,
+    ) {
+        match self.encoder {
+            // Static convolutions can have sums so short that this is half of their work.
+            Some(encoder) if columns.len() == S::HALVES => {
+                let channels = panel.channels(self.simd);
+                for (sums, pixel) in sums.into_iter().zip(pixels) {
+                    if pixel.row != OUTSIDE {
+                        let to = block.at(pixel.row, columns.start, S::HALVES, size_of::<i8>());
+                        encoder.store(channels.steps(sums), cast_slice_mut(to));
+                    }
+                }
+            }
+            _ => {
+                let spilled = sums;
+                store_any(
+                    self.simd,
+                    self.finish,
+                    &spilled,
+                    pixels,
+                    panel,
+                    block.reborrow(),
+                    columns,
+                );
+            }
+        }
+    }
+}
+
+/// Out of line, so that the calls it makes do not cost a tile its registers.
+#[inline(never)]
+fn store_any<S: Packed>(
+    simd: S,
+    finish: &Finish<'_>,
+    sums: &[[S::I32; 2]],
+    pixels: &[Pixel],
+    panel: Panel<'_>,
+    mut block: Block<'_>,
+    columns: Range<usize>,
+) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let channels = panel.channels(simd);
+            for (&sums, pixel) in sums.iter().zip(pixels).filter(|(_, pixel)| pixel.row != OUTSIDE)
+            {
+                let to = block.at(pixel.row, columns.start, columns.len(), finish.element_size());
+                finish.store(simd, sums, pixel.scale, &channels, to);
+            }
+        },
+    );
+}

@@ -1,0 +1,260 @@
+//! How a product is computed, cut into tasks, and laid out in scratch memory.
+
+use std::cmp::Reverse;
+
+use super::axis::Axis;
+use super::band::{Pixel, Run};
+use super::{GROUP_UNIT, Kind, Product, Storage, panel, winograd};
+use crate::conv::Geometry;
+use crate::quantized::packed::MAX_BYTES;
+
+/// The size of a staged band, which should stay in the second-level cache beside a panel.
+const BAND_BYTES: usize = 128 << 10;
+/// Bands outgrow that size to have this many pixels, or packing would outweigh multiplying.
+const BAND_PIXELS: usize = 64;
+/// Panels are packed together up to this size, which stays in the first-level cache.
+const PANELS_BYTES: usize = 12 << 10;
+/// Packing a panel takes as long as multiplying this many pixels by it.
+const PACKING_COST: usize = 4;
+/// Handing tasks to other threads takes as long as multiplying this many lines of a panel.
+const FORK_COST: usize = 4000;
+const CACHE_LINE: usize = 64;
+
+/// What the lanes of a panel and of a band hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Two `i16`. Inputs have their zero point taken off.
+    Pairs,
+    /// Pairs in which every output channel has an input channel of its own.
+    Depthwise,
+    /// Pairs, transformed so that a 3x3 convolution takes fewer products.
+    Winograd,
+    /// Four bytes. Inputs are moved up by 128, and their zero point is taken off the sums.
+    Quads,
+    /// Quads whose sums are scaled every [`GROUP_UNIT`] weights.
+    ScaledQuads,
+}
+
+impl Form {
+    /// The bytes of a staged input or a packed weight.
+    pub(super) fn element_size(self) -> usize {
+        match self {
+            Self::Pairs | Self::Depthwise | Self::Winograd => 2,
+            Self::Quads | Self::ScaledQuads => 1,
+        }
+    }
+
+    /// The lines of a panel that `weights` weights of each column take.
+    pub(super) fn lines(self, weights: usize) -> usize {
+        weights.saturating_mul(self.element_size()).div_ceil(4)
+    }
+}
+
+/// An equivalent geometry that has more rows to share between tasks, where there is one.
+pub(super) fn tallest(mut geometry: Geometry) -> Geometry {
+    let untouched = |axis: usize| {
+        let Geometry { input, output, kernel, stride, padding, .. } = geometry;
+        (kernel[axis], stride[axis], padding[axis], output[axis]) == (1, 1, 0, input[axis])
+    };
+    if untouched(0) && untouched(1) {
+        geometry.input = [geometry.input[0].saturating_mul(geometry.input[1]), 1];
+        geometry.output = geometry.input;
+    } else if untouched(0) && geometry.input[0] == 1 {
+        let Geometry { input, output, kernel, stride, dilation, padding, .. } = &mut geometry;
+        for pair in [input, output, kernel, stride, dilation, padding] {
+            pair.reverse();
+        }
+    }
+    geometry
+}
+
+/// One thread's scratch memory.
+pub(super) struct Buffers<'a> {
+    pub(super) band: &'a mut [u8],
+    pub(super) pixels: &'a mut [Pixel],
+    pub(super) runs: &'a mut [Run],
+    pub(super) panels: &'a mut [u8],
+    pub(super) transforms: &'a mut [u8],
+}
+
+#[derive(Debug)]
+pub(super) struct Plan<'a> {
+    pub(super) product: &'a Product,
+    pub(super) form: Form,
+    pub(super) axes: [Axis; 2],
+    /// The columns of a panel.
+    pub(super) width: usize,
+    /// The most output rows in a band.
+    band_rows: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(product: &'a Product) -> Self {
+        let Geometry { batch, output: [height, width], groups, group_inputs, .. } =
+            product.geometry;
+        let form = match (product.storage, product.kind) {
+            (Storage::NibbleGroups, _) => Form::ScaledQuads,
+            (Storage::Nibbles, _) => Form::Quads,
+            (Storage::Columns, _) if groups > 1 && group_inputs == 1 => Form::Depthwise,
+            _ if product.engine.full_range() => Form::Quads,
+            (Storage::Rows, Kind::Forward) if winograd::suits(&product.geometry) => Form::Winograd,
+            _ => Form::Pairs,
+        };
+        let least_rows = BAND_PIXELS.div_ceil(width);
+        let axes = [Axis::new(product, 0, height), Axis::new(product, 1, width)];
+        let mut plan = Self { product, form, axes, width: product.engine.halves(), band_rows: 1 };
+        let step = axes[0].staged_steps()[0];
+        let row = plan.staged_row_len().saturating_mul(step);
+        plan.band_rows = match form {
+            Form::Winograd => winograd::band_rows(&product.geometry),
+            _ => BAND_BYTES / row.saturating_add(width.saturating_mul(size_of::<Pixel>())),
+        };
+        plan.band_rows = plan.band_rows.max(least_rows).min(batch.saturating_mul(height));
+        plan.band_rows = plan.band_rows.saturating_add(plan.band_rows % plan.row_unit());
+        if axes[0].most_staged(plan.band_rows, 1) / 2 > plan.band_rows.saturating_mul(step) {
+            // The band is mostly overlap, as with a large dilation, so gathering may be shorter.
+            plan.axes[0] = Axis::new(product, 0, plan.band_rows.min(height));
+        }
+        plan
+    }
+
+    /// Bands hold a multiple of this many rows.
+    fn row_unit(&self) -> usize {
+        if self.form == Form::Winograd { 2 } else { 1 }
+    }
+
+    /// The channels that are staged together.
+    fn staged_channels(&self) -> usize {
+        match self.form {
+            Form::Depthwise => self.product.channels(),
+            _ => self.product.geometry.group_inputs,
+        }
+    }
+
+    /// The outputs that are staged along a row. Winograd's tiles are two wide.
+    pub(super) fn staged_outputs(&self, outputs: usize) -> usize {
+        outputs.saturating_add(outputs % self.row_unit())
+    }
+
+    fn staged_row_len(&self) -> usize {
+        let outputs = self.product.geometry.output[1].div_ceil(self.axes[1].phases());
+        let pixel = self.staged_channels().saturating_mul(self.form.element_size());
+        self.axes[1].staged(self.staged_outputs(outputs)).saturating_mul(pixel)
+    }
+
+    /// The most runs of a pixel, and the length of each.
+    pub(super) fn runs(&self) -> [usize; 2] {
+        let [down, across] = self.axes.map(|axis| axis.most_taps());
+        let inputs = self.product.geometry.group_inputs;
+        if self.runs_are_kernel_rows() {
+            [down, across.saturating_mul(inputs)]
+        } else {
+            [down.saturating_mul(across), inputs]
+        }
+    }
+
+    pub(super) fn runs_are_kernel_rows(&self) -> bool {
+        self.axes[1].taps_adjoin() && !matches!(self.form, Form::Depthwise | Form::Winograd)
+    }
+
+    /// The lines of weights in a panel for `runs` runs.
+    pub(super) fn weight_lines(&self, runs: usize) -> usize {
+        match self.form {
+            Form::Depthwise => runs.div_ceil(2),
+            _ => runs.saturating_mul(self.form.lines(self.runs()[1])),
+        }
+    }
+
+    /// The lines of scales in a panel.
+    pub(super) fn scale_lines(&self) -> usize {
+        let grouped = self.form == Form::ScaledQuads;
+        if grouped { self.product.geometry.group_inputs / GROUP_UNIT } else { 0 }
+    }
+
+    pub(super) fn panel_len(&self, runs: usize) -> usize {
+        let lines = self.weight_lines(runs).saturating_add(self.scale_lines());
+        lines.saturating_add(panel::HEADER_LINES).saturating_mul(4 * self.width)
+    }
+
+    /// The bytes of each of the [`Buffers`].
+    fn buffer_lens(&self) -> [usize; 5] {
+        let Geometry { batch, output: [height, width], .. } = self.product.geometry;
+        let images = (self.band_rows / height).saturating_add(2).min(batch);
+        let rows = self.band_rows.saturating_add((self.row_unit() - 1) * images);
+        let band = self.axes[0].most_staged(rows, images).saturating_mul(self.staged_row_len());
+        let runs = self.runs()[0];
+        let transforms = match self.form {
+            Form::Winograd => winograd::scratch_len(self, rows),
+            _ => 0,
+        };
+        let lens = [
+            // Whole vectors are read and written, also where a row ends inside one.
+            band.saturating_add(MAX_BYTES),
+            rows.saturating_mul(self.staged_outputs(width)).saturating_mul(size_of::<Pixel>()),
+            runs.saturating_mul(size_of::<Run>()),
+            self.panel_len(runs).max(PANELS_BYTES),
+            transforms,
+        ];
+        lens.map(|len| len.checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX))
+    }
+
+    /// The bytes that each thread needs.
+    pub(super) fn scratch_len(&self) -> usize {
+        self.buffer_lens().into_iter().fold(0, usize::saturating_add)
+    }
+
+    pub(super) fn buffers<'s>(&self, mut scratch: &'s mut [u8]) -> Buffers<'s> {
+        let [band, pixels, runs, panels, transforms] = self.buffer_lens().map(|len| {
+            let (buffer, rest) = std::mem::take(&mut scratch).split_at_mut(len);
+            scratch = rest;
+            buffer
+        });
+        Buffers { band, pixels: table(pixels), runs: table(runs), panels, transforms }
+    }
+
+    /// The output rows and columns of a task. Each task packs its columns and stages its rows, so
+    /// cutting either way repeats the other's work.
+    pub(super) fn task_size(&self, threads: usize) -> [usize; 2] {
+        let Geometry { batch, output: [height, width], groups, group_outputs, .. } =
+            self.product.geometry;
+        let (rows, channels) = (batch * height, self.product.channels());
+        let whole_groups = groups > 1 && self.form != Form::Depthwise;
+        let column_unit = if whole_groups { group_outputs } else { self.width };
+        let lines = self.weight_lines(self.runs()[0]) + panel::HEADER_LINES;
+        let packing = PACKING_COST * self.axes[0].phases() * self.axes[1].phases().min(width);
+        let staged_row = self.staged_row_len() / (2 * self.width);
+
+        let candidate = |tasks: usize, across: usize| {
+            let bands = rows.div_ceil(self.band_rows).next_multiple_of(tasks / across);
+            let band_rows = rows.div_ceil(bands).next_multiple_of(self.row_unit());
+            let columns = channels.div_ceil(across).next_multiple_of(column_unit);
+            let staging = self.axes[0].most_staged(band_rows, 1) * staged_row;
+            let staging = match self.form {
+                Form::Depthwise => staging * columns / channels,
+                Form::Winograd => staging * winograd::STAGING_COST,
+                _ => staging * columns.div_ceil(group_outputs),
+            };
+            let multiplying = (band_rows * width).next_multiple_of(4) + packing;
+            let task = multiplying * lines * columns.div_ceil(self.width) + staging;
+            let count = rows.div_ceil(band_rows) * channels.div_ceil(columns);
+            let cost = match count {
+                _ if threads == 1 || count == 1 => task * count,
+                // Threads differ in speed, and wait for a share of the slowest one's last task.
+                _ => task * count.div_ceil(threads) + task / 16 + FORK_COST,
+            };
+            (cost, Reverse(band_rows), columns)
+        };
+        let mut best = candidate(1, 1);
+        for tasks in [threads, 2 * threads, 4 * threads] {
+            for across in (1..=tasks).filter(|&across| threads > 1 && tasks % across == 0) {
+                best = best.min(candidate(tasks, across));
+            }
+        }
+        [best.1.0, best.2]
+    }
+}
+
+fn table<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
+    let len = bytes.len() - bytes.len() % size_of::<T>();
+    bytemuck::cast_slice_mut(&mut bytes[..len])
+}
