@@ -40,6 +40,12 @@ impl<'a> RunContext<'a> {
         self.threads
     }
 
+    /// The caller's limits.
+    #[inline]
+    pub fn limits(&self) -> &'a Limits {
+        self.limits
+    }
+
     /// Where to record the time of each step, if the caller wants that.
     #[inline]
     pub fn profile(&self) -> Option<&'a Profile> {
