@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use unladen_data_map::DataError;
 use unladen_tensor::{SourceError, TensorError};
 
 use crate::Missing;
@@ -131,6 +132,22 @@ impl From<TensorError> for Error {
 impl From<SourceError> for Error {
     fn from(error: SourceError) -> Self {
         Self::new(ErrorKind::Io, error)
+    }
+}
+
+impl From<DataError> for Error {
+    fn from(error: DataError) -> Self {
+        let kind = match error {
+            DataError::Open(_) => ErrorKind::Io,
+            DataError::Unsupported { .. } => ErrorKind::Unsupported,
+            DataError::MissingKey { .. } => ErrorKind::Missing,
+            DataError::WrongLayout { .. }
+            | DataError::WrongLength { .. }
+            | DataError::Conflict { .. } => ErrorKind::DataMismatch,
+            DataError::OutOfMemory { .. } => ErrorKind::Limit,
+            _ => ErrorKind::Malformed,
+        };
+        Self::new(kind, error)
     }
 }
 

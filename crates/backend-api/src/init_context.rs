@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
+use unladen_data_map::{Entry, NamedDataMap};
 use unladen_tensor::{Bytes, Derived};
 
 use crate::{Error, ErrorKind, OptionValue, Result, Settings};
@@ -23,6 +24,7 @@ struct Claims {
 #[derive(Clone, Copy)]
 pub struct InitContext<'a> {
     settings: &'a Settings,
+    data: &'a dyn NamedDataMap,
     budget: &'a Budget,
     method: &'a str,
     depth: usize,
@@ -30,8 +32,31 @@ pub struct InitContext<'a> {
 
 impl<'a> InitContext<'a> {
     #[doc(hidden)]
-    pub fn new(settings: &'a Settings, budget: &'a Budget, method: &'a str) -> Self {
-        Self { settings, budget, method, depth: 0 }
+    pub fn new(
+        settings: &'a Settings,
+        data: &'a dyn NamedDataMap,
+        budget: &'a Budget,
+        method: &'a str,
+    ) -> Self {
+        Self { settings, data, budget, method, depth: 0 }
+    }
+
+    /// The caller's data files, laid over the program's own named data.
+    pub fn data(&self) -> &'a dyn NamedDataMap {
+        self.data
+    }
+
+    /// The entry under `key`, or an error that names the files searched.
+    pub fn require(&self, key: &str) -> Result<Entry> {
+        Ok(self.data.require(key)?)
+    }
+
+    /// The same context over other data, such as these weights plus a nested program's own.
+    pub fn with_data<'b>(&self, data: &'b dyn NamedDataMap) -> InitContext<'b>
+    where
+        'a: 'b,
+    {
+        InitContext { data, ..*self }
     }
 
     /// The name of the method that the caller asked for.

@@ -42,5 +42,6 @@ pub use registry::Registry;
 pub use requirements::{Missing, RequiredKey, Requirements};
 pub use run_context::{RunContext, Scratch};
 pub use settings::{OptionValue, Settings};
+pub use unladen_data_map::{Entry, NamedDataMap};
 pub use unladen_tensor::{Access, Args};
 pub use unladen_threads::Threads;

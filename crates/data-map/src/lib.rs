@@ -1,1 +1,29 @@
-//! Named weights from .ptd files, safetensors files and memory.
+//! Named weights from `.ptd` files, safetensors files and memory.
+//!
+//! Everything that needs weights gets them through [`NamedDataMap`]. This crate knows nothing of
+//! programs.
+//!
+//! ```
+//! use unladen_data_map::{MemoryMap, NamedDataMap};
+//! use unladen_tensor::{Bytes, Layout, ScalarType};
+//!
+//! let layout = Layout::new(ScalarType::F32, [2])?;
+//! let mut map = MemoryMap::new("my weights");
+//! map.insert("fc.bias", Bytes::from_vec(vec![0.5_f32, 1.5]), Some(layout));
+//!
+//! let bytes = map.require("fc.bias")?.require_layout("fc.bias", &layout)?;
+//! assert_eq!(bytes[..4], 0.5_f32.to_le_bytes());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod combined;
+mod entry;
+mod error;
+mod map;
+mod memory;
+
+pub use combined::{LayeredMap, MergedMap};
+pub use entry::Entry;
+pub use error::DataError;
+pub use map::NamedDataMap;
+pub use memory::MemoryMap;

@@ -1,0 +1,56 @@
+//! The one seam through which weights arrive.
+
+use std::sync::Arc;
+
+use crate::{DataError, Entry};
+
+/// An immutable set of byte strings, each found by its key.
+pub trait NamedDataMap: Send + Sync {
+    /// The entry under `key`. This reads none of its bytes.
+    fn get(&self, key: &str) -> Option<Entry>;
+
+    /// Every key, once, in an order that is the same each time.
+    fn keys(&self) -> Vec<&str>;
+
+    /// The names of the files behind this map, for errors to say where a key was looked for.
+    fn sources(&self) -> Vec<&str>;
+
+    /// The entry under `key`, or an error that names the files searched.
+    fn require(&self, key: &str) -> Result<Entry, DataError> {
+        self.get(key).ok_or_else(|| DataError::MissingKey {
+            key: key.into(),
+            searched: self.sources().into_iter().map(String::from).collect(),
+        })
+    }
+
+    /// Every key with its entry, in the order of [`keys`](Self::keys).
+    fn entries(&self) -> Vec<(&str, Entry)> {
+        self.keys().into_iter().filter_map(|key| Some((key, self.get(key)?))).collect()
+    }
+}
+
+macro_rules! forward_through {
+    ($($pointer:ty),*) => {$(
+        impl<T: NamedDataMap + ?Sized> NamedDataMap for $pointer {
+            fn get(&self, key: &str) -> Option<Entry> {
+                (**self).get(key)
+            }
+
+            fn keys(&self) -> Vec<&str> {
+                (**self).keys()
+            }
+
+            fn sources(&self) -> Vec<&str> {
+                (**self).sources()
+            }
+        }
+    )*};
+}
+
+forward_through!(&T, Box<T>, Arc<T>);
+
+impl std::fmt::Debug for dyn NamedDataMap + '_ {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("NamedDataMap").field(&self.sources()).finish()
+    }
+}
