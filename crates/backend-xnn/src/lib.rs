@@ -1,1 +1,73 @@
 //! Runs XNNPACK-format graphs with the weights read in place.
+//!
+//! A blob is verified into a graph once, and shared. Each instance infers shapes and plans its
+//! steps when its inputs' shapes change, and keeps intermediates in the scratch memory that it is
+//! lent. This crate knows nothing of the interpreter, and contains no code of XNNPACK's.
+//!
+//! ```
+//! use unladen_backend_api::{Registry, Settings};
+//! use unladen_backend_xnn::XnnBackend;
+//!
+//! let mut registry = Registry::default();
+//! registry.add_backend(XnnBackend::ID, XnnBackend::default());
+//! let mut settings = Settings::new(registry);
+//! settings.set_option(XnnBackend::ID, "isa", "portable");
+//! ```
+
+mod blob;
+mod delegate;
+mod float;
+mod graph;
+mod instance;
+mod kernel;
+mod options;
+mod plan;
+mod profile;
+mod quantized;
+mod rewrite;
+mod run;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use std::sync::Arc;
+
+use unladen_backend_api::{Backend, Blob, Delegate, InitContext, Requirements, Result};
+
+use crate::delegate::XnnDelegate;
+use crate::graph::Constant;
+
+/// The backend for what ExecuTorch lowers to XNNPACK.
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `isa` | The fastest that the CPU runs | An instruction set by name, such as `portable` or `avx2` |
+/// | `fusion` | `true` | With `false`, each node makes its own pass over memory |
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct XnnBackend;
+
+impl XnnBackend {
+    /// The id under which programs ask for this backend.
+    pub const ID: &str = "XnnpackBackend";
+}
+
+impl Backend for XnnBackend {
+    fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
+        Ok(Arc::new(XnnDelegate::new(blob::read(blob.bytes())?, context)?))
+    }
+
+    fn requirements(
+        &self,
+        blob: Blob<'_>,
+        _: &InitContext<'_>,
+        requirements: &mut Requirements,
+    ) -> Result<()> {
+        for constant in blob::read(blob.bytes())?.constants {
+            if let Constant::Named { key, len } = constant {
+                requirements.add_key(&key, len);
+            }
+        }
+        Ok(())
+    }
+}

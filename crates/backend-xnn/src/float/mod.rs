@@ -1,0 +1,35 @@
+//! The kernels of float nodes. All compute in `f32`.
+
+mod convolution;
+mod product;
+mod reduction;
+
+use unladen_kernels::pool::Pooling;
+use unladen_kernels::simd::Isa;
+
+use self::reduction::{Reduce, Reduction};
+use crate::graph::Op;
+use crate::kernel::Kernel;
+
+/// The kernel of a node, unless the plan handles it without one.
+pub(crate) fn prepare(op: &Op, isa: Isa) -> Option<Box<dyn Kernel>> {
+    let reduction = match *op {
+        Op::FullyConnected { transposed } => {
+            return Some(Box::new(product::FullyConnected { isa, transposed }));
+        }
+        Op::BatchMatMul { transposed } => {
+            return Some(Box::new(product::BatchMatMul { isa, transposed }));
+        }
+        Op::Convolution(convolution) => {
+            return Some(Box::new(convolution::Convolve { isa, convolution }));
+        }
+        Op::Softmax => Reduction::Softmax,
+        Op::MaxPool(ref window) => Reduction::Pool(Pooling::Max, window.into()),
+        Op::AveragePool(ref window) => Reduction::Pool(Pooling::Average, window.into()),
+        Op::GlobalAveragePool { .. } => Reduction::GlobalAverage,
+        Op::ArgMaxPool { ref window, .. } => Reduction::ArgMax(window.into()),
+        Op::ResizeBilinear { align_corners, .. } => Reduction::Resize { align_corners },
+        _ => return None,
+    };
+    Some(Box::new(Reduce { isa, reduction }))
+}

@@ -1,0 +1,100 @@
+//! Matrix products, which read weights of any float type in place.
+
+use bytemuck::cast_slice_mut;
+use unladen_backend_api::Result;
+use unladen_kernels::gemm::{self, BatchAxis, Bias, Epilogue, Matrix, MatrixMut, Product, Values};
+use unladen_kernels::simd::Isa;
+
+use crate::graph::{Datatype, MAX_RANK};
+use crate::kernel::{Call, Form, Input, Kernel};
+
+const RIGHT_OPERAND: Form = Form { strided: true, half: true };
+
+pub(super) struct FullyConnected {
+    pub(super) isa: Isa,
+    pub(super) transposed: bool,
+}
+
+impl Kernel for FullyConnected {
+    fn form(&self, position: usize) -> Form {
+        if position == 1 { RIGHT_OPERAND } else { Form::DENSE }
+    }
+
+    fn adds_residual(&self) -> bool {
+        true
+    }
+
+    fn run(&self, call: Call<'_>) -> Result<()> {
+        let (input, rows) = (&call.inputs[0], call.dims.rows());
+        let product = Product {
+            a: Matrix::new(input.elements(), rows, input.dims.width()),
+            b: right_operand(&call.inputs[1], !self.transposed),
+            epilogue: epilogue(&call),
+        };
+        let output = MatrixMut::new(cast_slice_mut(call.output), rows, call.dims.width());
+        gemm::gemm(self.isa, call.threads, &product, output);
+        Ok(())
+    }
+}
+
+pub(super) struct BatchMatMul {
+    pub(super) isa: Isa,
+    pub(super) transposed: bool,
+}
+
+impl Kernel for BatchMatMul {
+    fn form(&self, position: usize) -> Form {
+        Form { half: position == 1, ..RIGHT_OPERAND }
+    }
+
+    fn adds_residual(&self) -> bool {
+        true
+    }
+
+    fn run(&self, call: Call<'_>) -> Result<()> {
+        let (left, right, dims) = (&call.inputs[0], &call.inputs[1], call.dims);
+        let (rank, strides) = (dims.len(), dims.dense_strides());
+        let mut axes = [BatchAxis::default(); MAX_RANK];
+        for (axis, batch) in axes[..rank - 2].iter_mut().enumerate() {
+            let stride = |input: &Input<'_>| match input.dims.aligned(rank, axis) {
+                1 => 0,
+                _ => input.strides.aligned(rank, axis),
+            };
+            *batch =
+                BatchAxis { len: dims[axis], a: stride(left), b: stride(right), c: strides[axis] };
+        }
+        let first = Product {
+            a: matrix(left.elements(), left),
+            b: right_operand(right, self.transposed),
+            epilogue: epilogue(&call),
+        };
+        let output = MatrixMut::new(cast_slice_mut(call.output), dims[rank - 2], dims[rank - 1]);
+        gemm::batched(self.isa, call.threads, &first, &axes[..rank - 2], output);
+        Ok(())
+    }
+}
+
+/// The first matrix in the last two dimensions of `input`.
+fn matrix<D>(data: D, input: &Input<'_>) -> Matrix<D> {
+    let (Input { dims, strides, .. }, row) = (input, input.dims.len() - 2);
+    Matrix::strided(data, dims[row], dims[row + 1], strides[row], strides[row + 1])
+}
+
+fn right_operand<'a>(input: &Input<'a>, transpose: bool) -> Matrix<Values<'a>> {
+    let values = match input.datatype {
+        Datatype::F16 => Values::F16(input.elements()),
+        Datatype::Bf16 => Values::Bf16(input.elements()),
+        _ => Values::F32(input.elements()),
+    };
+    if transpose { matrix(values, input).transposed() } else { matrix(values, input) }
+}
+
+fn epilogue<'a>(call: &Call<'a>) -> Epilogue<'a> {
+    Epilogue {
+        bias: call.inputs.get(2).map_or(Bias::None, |bias| Bias::PerColumn(bias.elements())),
+        residual: call.residual,
+        min: call.clamp.min,
+        max: call.clamp.max,
+        ..Epilogue::default()
+    }
+}

@@ -1,0 +1,146 @@
+//! The tensors of a graph, and the constants behind some of them.
+
+use unladen_tensor::{Bytes, ScalarType};
+
+use super::Dims;
+
+/// An index into [`Graph::values`](super::Graph::values).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ValueId(pub(crate) usize);
+
+/// An index into [`Graph::constants`](super::Graph::constants).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ConstantId(pub(crate) usize);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Value {
+    pub(crate) datatype: Datatype,
+    /// Exact for a constant. Of the others, only the element count matters, as an upper bound.
+    pub(crate) dims: Dims,
+    pub(crate) role: Role,
+    /// Present exactly if the datatype is quantized.
+    pub(crate) quantization: Option<Quantization>,
+}
+
+/// Where a value comes from or goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Internal,
+    /// The delegate call's argument at this position.
+    Input(usize),
+    /// Likewise. Later nodes may read it too.
+    Output(usize),
+    Constant(ConstantId),
+}
+
+/// In the quantized types, `c` is per channel, `b` per block and `d` dynamic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Datatype {
+    F32,
+    F16,
+    Bf16,
+    Int32,
+    Qint8,
+    Quint8,
+    Qint32,
+    Qcint8,
+    Qcint32,
+    Qcint4,
+    Qdint8,
+    Qbint4,
+}
+
+impl Datatype {
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+    }
+
+    pub(crate) fn is_quantized(self) -> bool {
+        !self.is_float() && self != Self::Int32
+    }
+
+    /// The type of the elements, or of the bytes that hold two each.
+    pub(crate) fn storage(self) -> ScalarType {
+        match self {
+            Self::F32 => ScalarType::F32,
+            Self::F16 => ScalarType::F16,
+            Self::Bf16 => ScalarType::BF16,
+            Self::Int32 | Self::Qint32 | Self::Qcint32 => ScalarType::I32,
+            Self::Qint8 | Self::Qcint8 | Self::Qdint8 => ScalarType::I8,
+            Self::Quint8 | Self::Qcint4 | Self::Qbint4 => ScalarType::U8,
+        }
+    }
+
+    /// Whether an element means the same wherever it is moved.
+    pub(crate) fn is_movable(self) -> bool {
+        self.is_float() || matches!(self, Self::Int32 | Self::Qint8 | Self::Quint8 | Self::Qint32)
+    }
+
+    pub(crate) fn is_packed(self) -> bool {
+        matches!(self, Self::Qcint4 | Self::Qbint4)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Quantization {
+    PerTensor {
+        scale: f32,
+        zero_point: i32,
+    },
+    /// Stored scales are `f32`.
+    PerChannel {
+        axis: usize,
+        scales: Scales,
+    },
+    /// Stored scales are `bf16`.
+    PerGroup {
+        axis: usize,
+        group_size: usize,
+        scales: Scales,
+    },
+    /// Found at run time. The last `token_dims` dimensions share a scale and a zero point.
+    PerToken {
+        token_dims: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Scales {
+    Inline(Vec<f32>),
+    Stored { constant: ConstantId, count: usize },
+}
+
+impl Value {
+    /// The bytes that this value takes when it has `dims`.
+    ///
+    /// Rows of 4-bit elements are padded to whole bytes. Dynamically quantized elements are padded
+    /// to a multiple of eight bytes, and followed by eight bytes of parameters for each token.
+    pub(crate) fn byte_len(&self, dims: &Dims) -> usize {
+        match self.quantization {
+            _ if self.datatype.is_packed() => dims.rows() * dims.width().div_ceil(2),
+            Some(Quantization::PerToken { token_dims }) => {
+                let tokens: usize = dims.iter().rev().skip(token_dims).product();
+                dims.numel().next_multiple_of(8) + 8 * tokens
+            }
+            _ => dims.numel() * self.datatype.storage().size(),
+        }
+    }
+}
+
+/// The bytes of a weight or of its scales.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Constant {
+    /// In the named data.
+    Named { key: String, len: usize },
+    /// In the blob.
+    Inline(Bytes),
+}
+
+impl Constant {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Named { len, .. } => *len,
+            Self::Inline(bytes) => bytes.len(),
+        }
+    }
+}

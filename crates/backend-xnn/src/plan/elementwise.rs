@@ -1,0 +1,107 @@
+//! Plans float elementwise nodes, joining each to the step before it where that is possible.
+//!
+//! Whether an operand broadcasts depends on the shapes of the call, so this is decided here and
+//! not when the graph is prepared.
+
+use unladen_kernels::elementwise::{Binary, Clamp, Unary};
+
+use super::builder::Builder;
+use super::{Action, Function, Link, MAX_LINKS, Step, View};
+use crate::graph::{Datatype, Dims, Node};
+use crate::kernel::Form;
+
+impl Builder<'_> {
+    pub(super) fn unary(&mut self, node: &Node, function: Unary) -> View {
+        let input = self.input(node.inputs[0], Form::DENSE);
+        self.link(input, input.dims, |_| Function::Unary(function))
+    }
+
+    pub(super) fn clamp(&mut self, node: &Node) -> View {
+        let input = self.input(node.inputs[0], Form::DENSE);
+        if let Some((_, clamp)) = self.open_epilogue(&input, &input.dims) {
+            *clamp = node.clamp;
+            return input;
+        }
+        self.link(input, input.dims, |_| Function::Unary(Unary::Clamp(node.clamp)))
+    }
+
+    pub(super) fn binary(&mut self, node: &Node, function: Binary, dims: Dims) -> View {
+        let [left, right] = [0, 1].map(|side| self.input(node.inputs[side], Form::DENSE));
+        let merit = |view| (self.is_fresh(view, &dims), self.can_overwrite(view, &dims));
+        let swapped = merit(&right) > merit(&left);
+        let (running, other) = if swapped { (right, left) } else { (left, right) };
+
+        let operand = self.plan.operands.len();
+        if function == Binary::Add
+            && other.len == running.len
+            && let Some((residual @ None, clamp)) = self.open_epilogue(&running, &dims)
+        {
+            (*residual, *clamp) = (Some(operand), node.clamp);
+            self.read(other);
+            return relabelled(running, dims);
+        }
+        self.link(running, dims, |builder| Function::Binary {
+            function,
+            operand: builder.read(other),
+            swapped,
+            clamp: node.clamp,
+        })
+    }
+
+    /// Whether a result of `dims` may take the place of `view`.
+    fn can_overwrite(&self, view: &View, dims: &Dims) -> bool {
+        view.exclusive && self.covers_intermediate(view) && view.dims.numel() == dims.numel()
+    }
+
+    /// Whether the last step also wrote all of it, and has room for a link of this shape.
+    fn is_fresh(&self, view: &View, dims: &Dims) -> bool {
+        let wrote = |Step { output, links, link_dims, .. }: &Step| {
+            (output.buffer == view.buffer && self.covers_intermediate(output))
+                && (links.is_empty() || link_dims == dims && links.len() < MAX_LINKS)
+        };
+        self.can_overwrite(view, dims) && self.plan.steps.last().is_some_and(wrote)
+    }
+
+    /// The residual and the clamp of the kernel that just wrote `view`, if nothing follows them yet.
+    fn open_epilogue(
+        &mut self,
+        view: &View,
+        dims: &Dims,
+    ) -> Option<(&mut Option<usize>, &mut Clamp)> {
+        let fresh = self.is_fresh(view, dims);
+        let step = self.plan.steps.last_mut().filter(|step| fresh && step.links.is_empty())?;
+        let Action::Kernel { residual, clamp } = &mut step.action else { return None };
+        let kernel = self.delegate.kernels[step.node].as_ref()?;
+        (kernel.adds_residual() && *clamp == Clamp::NONE).then_some((residual, clamp))
+    }
+
+    /// Applies a function to `running`: in the last step, else in place, else into a new buffer.
+    fn link(
+        &mut self,
+        running: View,
+        dims: Dims,
+        function: impl FnOnce(&mut Self) -> Function,
+    ) -> View {
+        if dims.contains(&0) {
+            return self.intermediate(Datatype::F32, dims);
+        }
+        let mut output = relabelled(running, dims);
+        if !self.can_overwrite(&running, &dims) {
+            output = self.intermediate(Datatype::F32, dims);
+            self.emit(Action::Links, &[running], output);
+        } else if !self.is_fresh(&running, &dims) {
+            self.emit(Action::Links, &[], output);
+        }
+        let link = Link { node: self.node, function: function(self) };
+        self.plan.links.push(link);
+        if let Some(step) = self.plan.steps.last_mut() {
+            (step.links.end, step.link_dims) = (step.links.end + 1, dims);
+        }
+        output
+    }
+}
+
+/// A dense view under a shape that differs only by dimensions of size one.
+fn relabelled(view: View, dims: Dims) -> View {
+    View { dims, strides: dims.dense_strides(), ..view }
+}

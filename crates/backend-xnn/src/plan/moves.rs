@@ -1,0 +1,81 @@
+//! Plans the nodes that only rearrange elements, of whatever size.
+
+use half::{bf16, f16};
+
+use super::builder::Builder;
+use super::{Action, View};
+use crate::graph::{Datatype, Dims, Node, Op, Quantization, Value};
+
+impl Builder<'_> {
+    /// The result of a move, or of a conversion between floats, which `define` then makes.
+    pub(super) fn movement(&mut self, node: &Node, dims: Dims) -> View {
+        let input = self.view(node.inputs[0]);
+        match node.op {
+            Op::Transpose { permutation } => input.transposed(&permutation),
+            Op::Slice { offsets, .. } => input.sliced(&offsets, dims),
+            Op::Reshape { .. } => input.reshaped(dims).unwrap_or_else(|| View {
+                dims,
+                strides: dims.dense_strides(),
+                ..self.copy(input)
+            }),
+            Op::Pad { before, value, .. } => self.pad(node, &before, value, dims),
+            Op::Concat { axis } => self.concat(node, axis, dims),
+            _ => input,
+        }
+    }
+
+    fn pad(&mut self, node: &Node, before: &Dims, padding: f32, dims: Dims) -> View {
+        let value = &self.delegate.graph[node.output];
+        let input = self.cast(self.view(node.inputs[0]), value.datatype);
+        let output = self.intermediate(value.datatype, dims);
+        let fill = Action::Fill(encode(padding, value));
+        // Each axis in turn fills two slabs of what the earlier ones left.
+        let mut inside = output;
+        for axis in 0..dims.len() {
+            let end = before[axis] + input.dims[axis];
+            self.emit(fill, &[], span(inside, axis, 0, before[axis]));
+            self.emit(fill, &[], span(inside, axis, end, dims[axis] - end));
+            inside = span(inside, axis, before[axis], input.dims[axis]);
+        }
+        self.emit(Action::Copy, &[input], inside);
+        output
+    }
+
+    fn concat(&mut self, node: &Node, axis: usize, dims: Dims) -> View {
+        let datatype = self.delegate.graph[node.output].datatype;
+        let output = self.intermediate(datatype, dims);
+        let mut start = 0;
+        for &id in &node.inputs {
+            let input = self.cast(self.view(id), datatype);
+            self.emit(Action::Copy, &[input], span(output, axis, start, input.dims[axis]));
+            start += input.dims[axis];
+        }
+        output
+    }
+}
+
+/// The part of `view` that is `len` long from `start` on along one axis.
+fn span(view: View, axis: usize, start: usize, len: usize) -> View {
+    let (mut offsets, mut dims) = (Dims::from_fn(view.dims.len(), |_| 0), view.dims);
+    (offsets[axis], dims[axis]) = (start, len);
+    view.sliced(&offsets, dims)
+}
+
+/// One element of `value` that stands for `real`, in the first bytes of the result.
+fn encode(real: f32, value: &Value) -> [u8; 4] {
+    let integer = match value.quantization {
+        Some(Quantization::PerTensor { scale, zero_point }) => {
+            (real / scale).round_ties_even() + zero_point as f32
+        }
+        _ => real,
+    };
+    let widened = |[first, second]: [u8; 2]| [first, second, 0, 0];
+    match value.datatype {
+        Datatype::F32 => real.to_ne_bytes(),
+        Datatype::F16 => widened(f16::from_f32(real).to_ne_bytes()),
+        Datatype::Bf16 => widened(bf16::from_f32(real).to_ne_bytes()),
+        Datatype::Qint8 => [(integer as i8).cast_unsigned(); 4],
+        Datatype::Quint8 => [integer as u8; 4],
+        _ => (integer as i32).to_ne_bytes(),
+    }
+}

@@ -1,0 +1,91 @@
+//! A tensor as a window on a buffer, so that most moves need no copy.
+
+use crate::graph::{Datatype, Dims};
+
+/// An index into [`Plan::buffers`](super::Plan::buffers).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BufferId(pub(crate) usize);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct View {
+    pub(crate) buffer: BufferId,
+    /// In bytes, as is `len`.
+    pub(crate) offset: usize,
+    /// From the first element to the end of the last.
+    pub(crate) len: usize,
+    pub(crate) datatype: Datatype,
+    pub(crate) dims: Dims,
+    /// In elements.
+    pub(crate) strides: Dims,
+    /// Whether its one reader is the only one that the buffer has left, and so may overwrite it.
+    pub(super) exclusive: bool,
+}
+
+impl View {
+    /// All `len` bytes of a buffer, in row-major order.
+    pub(super) fn whole(buffer: BufferId, len: usize, datatype: Datatype, dims: Dims) -> Self {
+        let strides = dims.dense_strides();
+        Self { buffer, offset: 0, len, datatype, dims, strides, exclusive: false }
+    }
+
+    pub(crate) fn element_size(&self) -> usize {
+        self.datatype.storage().size()
+    }
+
+    /// The size and stride of each dimension that has more than one element, innermost first.
+    fn long_axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.dims.iter().copied().zip(self.strides.iter().copied()).rev().filter(|axis| axis.0 != 1)
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub(super) fn is_dense(&self) -> bool {
+        let next = |expected, (size, stride)| (stride == expected).then_some(size * stride);
+        self.len == 0 || self.long_axes().try_fold(1, next).is_some()
+    }
+
+    /// Whether the matrices in the last two dimensions have dense rows or dense columns.
+    pub(super) fn has_dense_lines(&self) -> bool {
+        self.len != 0 && self.strides.iter().rev().take(2).any(|&stride| stride == 1)
+    }
+
+    pub(super) fn transposed(self, permutation: &Dims) -> Self {
+        let (dims, strides) = (self.dims.permuted(permutation), self.strides.permuted(permutation));
+        Self { dims, strides, ..self }
+    }
+
+    /// The box of `dims` that starts at `offsets`.
+    pub(super) fn sliced(self, offsets: &Dims, dims: Dims) -> Self {
+        if dims.contains(&0) {
+            return Self { offset: 0, len: 0, dims, ..self };
+        }
+        let (mut first, mut span) = (0, 1);
+        for (axis, stride) in self.strides.iter().enumerate() {
+            first += offsets[axis] * stride;
+            span += (dims[axis] - 1) * stride;
+        }
+        let size = self.element_size();
+        Self { offset: self.offset + first * size, len: span * size, dims, ..self }
+    }
+
+    /// The same elements under `dims`, unless that merges dimensions whose strides do not follow on.
+    pub(super) fn reshaped(self, dims: Dims) -> Option<Self> {
+        let mut strides = dims.dense_strides();
+        if !self.is_dense() {
+            // A run of evenly spaced elements that is not yet shared out: its length and stride.
+            let (mut run, mut step) = (1, 1);
+            let mut axes = self.long_axes();
+            for (&size, stride) in dims.iter().zip(strides.iter_mut()).rev() {
+                while run % size != 0 {
+                    match axes.next()? {
+                        axis if run == 1 => (run, step) = axis,
+                        (len, spacing) if spacing == run * step => run *= len,
+                        _ => return None,
+                    }
+                }
+                *stride = step;
+                (run, step) = (run / size, step * size);
+            }
+        }
+        Some(Self { dims, strides, ..self })
+    }
+}

@@ -1,0 +1,114 @@
+//! Rewrites of a checked graph that hold for inputs of any shape.
+//!
+//! What depends on shapes is left to the plan: joining elementwise nodes to each other and to
+//! products, and turning moves into strides.
+
+use unladen_kernels::elementwise::{Binary, Clamp, Unary};
+
+use crate::graph::{ConvolutionKind, Datatype, Graph, Node, Op, Role, ValueId};
+
+/// Gives every node one result: a max pool takes over an argmax's values, and leaves the indices.
+pub(crate) fn split_argmax(graph: &mut Graph) {
+    if !graph.nodes.iter().any(|node| matches!(node.op, Op::ArgMaxPool { .. })) {
+        return;
+    }
+    for mut node in std::mem::take(&mut graph.nodes) {
+        if let Op::ArgMaxPool { window, indices } = node.op {
+            graph.nodes.push(Node { op: Op::MaxPool(window), ..node.clone() });
+            node.output = indices;
+        }
+        graph.nodes.push(node);
+    }
+}
+
+/// Replaces patterns of nodes with cheaper ones.
+pub(crate) fn fuse(graph: &mut Graph) {
+    if graph.nodes.len() < 2 {
+        return;
+    }
+    let mut facts = vec![Facts::default(); graph.values.len()];
+    for index in 0..graph.nodes.len() {
+        for input in &mut graph.nodes[index].inputs {
+            *input = facts[input.0].same_as.unwrap_or(*input);
+        }
+        let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts });
+        let output = node.output;
+        if let Some(simpler) = known.silu(node).or_else(|| known.padded_convolution(node)) {
+            graph.nodes[index] = simpler;
+        } else if node.op == Op::Convert && graph[output].role == Role::Internal {
+            // Each dynamically quantized layer comes with its own conversion of a shared input.
+            let first = *facts[node.inputs[0].0].converted.get_or_insert(output);
+            facts[output.0].same_as = (graph[first] == graph[output]).then_some(first);
+        }
+        facts[output.0].producer = Some(index);
+    }
+    remove_dead_nodes(graph);
+}
+
+/// What is known of a value from the nodes so far.
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    producer: Option<usize>,
+    /// The result of the first conversion of this value.
+    converted: Option<ValueId>,
+    /// An earlier value with the same contents.
+    same_as: Option<ValueId>,
+}
+
+struct Known<'a> {
+    graph: &'a Graph,
+    facts: &'a [Facts],
+}
+
+impl Known<'_> {
+    fn producer(&self, value: ValueId) -> Option<&Node> {
+        self.facts[value.0].producer.map(|index| &self.graph.nodes[index])
+    }
+
+    /// `x * sigmoid(x)`, in either order.
+    fn silu(&self, node: &Node) -> Option<Node> {
+        let (Op::Binary(Binary::Multiply), &[left, right]) = (node.op, &node.inputs[..]) else {
+            return None;
+        };
+        let is_single = |id: ValueId| self.graph[id].datatype == Datatype::F32;
+        if node.clamp != Clamp::NONE || ![left, right, node.output].into_iter().all(is_single) {
+            return None;
+        }
+        let (x, _) = [(left, right), (right, left)].into_iter().find(|&(x, gate)| {
+            self.producer(gate)
+                .is_some_and(|gate| gate.op == Op::Unary(Unary::Sigmoid) && gate.inputs == [x])
+        })?;
+        Some(Node { op: Op::Unary(Unary::Silu), inputs: vec![x], ..*node })
+    }
+
+    /// A convolution of an image that was just padded with zeros.
+    fn padded_convolution(&self, node: &Node) -> Option<Node> {
+        let Op::Convolution(mut convolution) = node.op else { return None };
+        let pad = self.producer(node.inputs[0])?;
+        let Op::Pad { before, after, value: 0.0 } = pad.op else { return None };
+        let (&[0, top, left, 0], &[0, bottom, right, 0]) = (&*before, &*after) else { return None };
+        let rounds = self.graph[pad.inputs[0]].datatype != self.graph[pad.output].datatype;
+        if rounds || matches!(convolution.kind, ConvolutionKind::ConvTranspose2d { .. }) {
+            return None;
+        }
+        let add = |[y, x]: [usize; 2], dy: usize, dx: usize| {
+            Some([y.checked_add(dy)?, x.checked_add(dx)?])
+        };
+        let window = &mut convolution.window;
+        (window.before, window.after) =
+            (add(window.before, top, left)?, add(window.after, bottom, right)?);
+        let mut fused = Node { op: Op::Convolution(convolution), ..node.clone() };
+        fused.inputs[0] = pad.inputs[0];
+        Some(fused)
+    }
+}
+
+fn remove_dead_nodes(graph: &mut Graph) {
+    let mut uses = graph.count_uses();
+    for node in graph.nodes.iter().rev() {
+        if uses[node.output.0] == 0 {
+            node.inputs.iter().for_each(|input| uses[input.0] -= 1);
+        }
+    }
+    graph.nodes.retain(|node| uses[node.output.0] > 0);
+}

@@ -1,0 +1,176 @@
+//! Carries out the steps of a plan.
+
+use std::time::Instant;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+use unladen_backend_api::{Result, RunContext};
+use unladen_kernels::elementwise::{self, Operand, Stage, Unary};
+use unladen_kernels::strided::{self, Strided};
+use unladen_threads::Threads;
+
+use crate::delegate::XnnDelegate;
+use crate::graph::{Datatype, MAX_RANK};
+use crate::kernel::{Call, Input};
+use crate::plan::{Action, Function, Home, MAX_INPUTS, MAX_LINKS, Plan, Step, View};
+use crate::profile;
+
+/// The bytes of one of the delegate's arguments.
+pub(crate) enum Slot<'a> {
+    Input(&'a [u8]),
+    /// Empty while a step writes it.
+    Output(&'a mut [u8]),
+}
+
+pub(crate) fn run(
+    delegate: &XnnDelegate,
+    plan: &Plan,
+    slots: &mut [Slot<'_>],
+    context: &mut RunContext<'_>,
+) -> Result<()> {
+    let (threads, profile) = (context.threads(), context.profile());
+    let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
+    for step in &plan.steps {
+        let start = profile.map(|_| Instant::now());
+        let View { buffer, offset, len, .. } = step.output;
+        match plan.buffers[buffer.0].home {
+            Home::Arena(home) => {
+                let (before, rest) = arena.split_at_mut(home + offset);
+                let (output, after) = rest.split_at_mut(len);
+                let after = (home + offset + len, &*after);
+                Frame { delegate, plan, threads, slots, before, after }
+                    .run(step, output, scratch)?;
+            }
+            Home::Argument(slot) => {
+                let Slot::Output(whole) = &mut slots[slot] else {
+                    unreachable!("inputs are not written")
+                };
+                let whole = std::mem::take(whole);
+                let frame = Frame {
+                    delegate,
+                    plan,
+                    threads,
+                    slots,
+                    before: arena,
+                    after: (usize::MAX, &[]),
+                };
+                frame.run(step, &mut whole[offset..offset + len], scratch)?;
+                slots[slot] = Slot::Output(whole);
+            }
+            Home::Constant(_) => unreachable!("constants are not written"),
+        }
+        if let Some((profile, start)) = profile.zip(start) {
+            profile::record(profile, start, delegate, plan, step);
+        }
+    }
+    Ok(())
+}
+
+/// All that one step may read.
+struct Frame<'a, 'slots> {
+    delegate: &'a XnnDelegate,
+    plan: &'a Plan,
+    threads: &'a Threads,
+    slots: &'a [Slot<'slots>],
+    /// The arena up to the step's output.
+    before: &'a [u8],
+    /// The rest of the arena, and where it starts.
+    after: (usize, &'a [u8]),
+}
+
+impl<'a> Frame<'a, '_> {
+    fn input(&self, view: &'a View) -> Input<'a> {
+        let (home, start): (&[u8], _) = match self.plan.buffers[view.buffer.0].home {
+            _ if view.len == 0 => (cast_slice::<u64, u8>(&[]), 0),
+            Home::Arena(home) => match (home + view.offset).checked_sub(self.after.0) {
+                Some(start) => (self.after.1, start),
+                None => (self.before, home + view.offset),
+            },
+            Home::Argument(slot) => match &self.slots[slot] {
+                Slot::Input(bytes) => (bytes, view.offset),
+                Slot::Output(bytes) => (bytes, view.offset),
+            },
+            Home::Constant(constant) => (&self.delegate.constants[constant.0], view.offset),
+        };
+        let View { datatype, dims, strides, .. } = view;
+        Input { bytes: &home[start..start + view.len], datatype: *datatype, dims, strides }
+    }
+
+    fn floats(&self, view: &'a View) -> Operand<'a> {
+        Operand { data: self.input(view).elements(), shape: &view.dims }
+    }
+
+    fn run(&self, step: &'a Step, output: &mut [u8], scratch: &mut [u8]) -> Result<()> {
+        let views = &self.plan.operands[step.inputs.clone()];
+        let mut first = None;
+        match step.action {
+            Action::Copy => self.copy(self.input(&views[0]).bytes, &views[0].strides, step, output),
+            Action::Fill(element) => {
+                self.copy(&element, &[0; MAX_RANK][..step.output.dims.len()], step, output);
+            }
+            Action::Cast => self.cast(self.input(&views[0]), step.output.datatype, output),
+            Action::Kernel { residual, clamp } => {
+                let mut inputs = [self.input(&views[0]); MAX_INPUTS];
+                inputs[1..]
+                    .iter_mut()
+                    .zip(&views[1..])
+                    .for_each(|(input, view)| *input = self.input(view));
+                let kernel = self.delegate.kernels[step.node].as_ref();
+                kernel.expect("the step was planned for this kernel").run(Call {
+                    inputs: &inputs[..views.len()],
+                    output,
+                    dims: &step.output.dims,
+                    residual: residual.map(|at| self.floats(&self.plan.operands[at]).data),
+                    clamp,
+                    scratch,
+                    threads: self.threads,
+                })?;
+            }
+            Action::Links => first = views.first().map(|view| self.floats(view)),
+        }
+        if !step.links.is_empty() {
+            self.links(first, step, cast_slice_mut(output));
+        }
+        Ok(())
+    }
+
+    fn copy(&self, data: &[u8], strides: &[usize], step: &Step, output: &mut [u8]) {
+        let view = &step.output;
+        let (source, target) =
+            (Strided { data, strides }, Strided { data: output, strides: &view.strides });
+        strided::copy(self.threads, view.element_size(), &view.dims, source, target);
+    }
+
+    fn cast(&self, input: Input<'_>, to: Datatype, output: &mut [u8]) {
+        use elementwise::{narrow, widen};
+        let (isa, threads) = (self.delegate.options.isa, self.threads);
+        match (input.datatype, to) {
+            (Datatype::F16, _) => {
+                widen::<f16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            (Datatype::Bf16, _) => {
+                widen::<bf16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            (_, Datatype::F16) => {
+                narrow::<f16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            _ => narrow::<bf16>(isa, threads, input.elements(), cast_slice_mut(output)),
+        }
+    }
+
+    fn links(&self, first: Option<Operand<'_>>, step: &Step, output: &mut [f32]) {
+        let links = &self.plan.links[step.links.clone()];
+        let mut stages = [Stage::Unary(Unary::Abs); MAX_LINKS];
+        for (stage, link) in stages.iter_mut().zip(links) {
+            *stage = match link.function {
+                Function::Unary(function) => Stage::Unary(function),
+                Function::Binary { function, operand, swapped, clamp } => {
+                    let operand = self.floats(&self.plan.operands[operand]);
+                    Stage::Binary { function, operand, swapped, clamp }
+                }
+            };
+        }
+        let (isa, stages) = (self.delegate.options.isa, &stages[..links.len()]);
+        elementwise::chain(isa, self.threads, first, stages, &step.link_dims, output);
+    }
+}

@@ -1,0 +1,7 @@
+//! Graphs written as blobs and run through the backend's public interface.
+
+mod blobs;
+mod fusion;
+pub(crate) mod harness;
+mod nodes;
+mod plain;
