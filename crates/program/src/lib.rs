@@ -1,1 +1,67 @@
-//! A verified ExecuTorch program.
+//! A verified ExecuTorch program (`.pte`).
+//!
+//! Opening checks the whole file and turns its tables into owned values, while constants and blobs
+//! stay where they are. This crate knows nothing of how anything runs.
+//!
+//! ```
+//! use unladen_program::Program;
+//! use unladen_tensor::Source;
+//!
+//! let error = Program::open(Source::memory(b"\x08\0\0\0FT01").named("weights.ptd")).unwrap_err();
+//! assert!(error.to_string().starts_with("weights.ptd: expected a program"));
+//! ```
+
+mod error;
+#[doc(hidden)]
+pub mod model;
+mod read;
+
+use std::collections::BTreeMap;
+
+pub use error::{Fault, ProgramError};
+use unladen_tensor::{Bytes, Source};
+
+use crate::model::Method;
+
+/// The methods of a `.pte` file, and the named data that it carries for its backends.
+#[derive(Clone, Debug)]
+pub struct Program {
+    name: String,
+    file_len: usize,
+    methods: Vec<Method>,
+    named_data: BTreeMap<String, Bytes>,
+}
+
+impl Program {
+    /// Opens and verifies a program. No constant or blob is read.
+    pub fn open(source: impl Into<Source>) -> Result<Self, ProgramError> {
+        let source = source.into().open()?;
+        let _span = tracing::debug_span!("open", program = source.name).entered();
+        read::program(&source).map_err(|fault| ProgramError::Refused { file: source.name, fault })
+    }
+
+    /// What errors call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The length of the file in bytes.
+    pub fn file_len(&self) -> usize {
+        self.file_len
+    }
+
+    /// The names of the methods, in the file's order.
+    pub fn method_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.methods.iter().map(|method| method.name.as_str())
+    }
+
+    #[doc(hidden)]
+    pub fn methods(&self) -> &[Method] {
+        &self.methods
+    }
+
+    /// The entries that the program carries itself. Only backends can read them.
+    pub fn named_data(&self) -> &BTreeMap<String, Bytes> {
+        &self.named_data
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns untrusted bytes into a [`Program`].
+
+mod method;
+mod storage;
+mod value;
+
+use std::collections::{BTreeMap, HashSet};
+
+use flatbuffers::{Follow, Vector};
+use unladen_schema::{FORMAT_VERSION, ProgramHeader, program as wire};
+use unladen_tensor::OpenSource;
+
+use crate::{Fault, Program};
+use storage::Storage;
+
+type Result<T> = std::result::Result<T, Fault>;
+
+pub(crate) fn program(source: &OpenSource) -> Result<Program> {
+    let file = &source.bytes;
+    let header = ProgramHeader::parse(file).map_err(Fault::of_format)?;
+    let root = unladen_schema::verify::<wire::Program>(&file[..header.flatbuffer_end]).map_err(
+        |error| match (Fault::of_format(error), header.segment_base) {
+            // Without a header nothing records the length, so a cut looks like any other damage.
+            (Fault::Damaged(fault), None) => {
+                Fault::Damaged(format!("{fault} It has {} bytes; is it truncated?", file.len()))
+            }
+            (fault, _) => fault,
+        },
+    )?;
+    if root.version() > FORMAT_VERSION {
+        return Err(Fault::NewerVersion { version: root.version() });
+    }
+    let storage = Storage::new(file, root, header.segment_base)?;
+
+    let mut names = HashSet::new();
+    let methods = try_map(root.methods(), |_, table| {
+        let name = table.name().unwrap_or_default();
+        if !names.insert(name) {
+            return Err(Fault::Damaged(format!("two methods are named {name:?}")));
+        }
+        method::read(table, &storage).map_err(|fault| fault.within(format_args!("method {name:?}")))
+    })?;
+
+    let mut named_data = BTreeMap::new();
+    for entry in root.named_data().iter().flatten() {
+        // The first of equal keys counts, as in ExecuTorch.
+        let key = entry.key().unwrap_or_default().to_owned();
+        named_data.entry(key).or_insert(storage.segment(entry.segment())?.clone());
+    }
+    Ok(Program { name: source.name.clone(), file_len: file.len(), methods, named_data })
+}
+
+/// Converts each item of a vector, which counts as empty if it is absent.
+fn try_map<'a, T: Follow<'a> + 'a, U>(
+    vector: Option<Vector<'a, T>>,
+    mut convert: impl FnMut(usize, T::Inner) -> Result<U>,
+) -> Result<Vec<U>> {
+    let mut items = Vec::with_capacity(vector.as_ref().map_or(0, Vector::len));
+    for (position, item) in vector.iter().flatten().enumerate() {
+        items.push(convert(position, item)?);
+    }
+    Ok(items)
+}
+
+/// Checks that `number` names one of `count` things of the kind `noun`.
+#[inline]
+fn index(noun: &str, number: impl Into<i64>, count: usize) -> Result<usize> {
+    let number = number.into();
+    let index = usize::try_from(number).ok().filter(|&index| index < count);
+    index.ok_or_else(|| Fault::Damaged(format!("it names {noun} {number}, but there are {count}")))
+}
