@@ -17,7 +17,7 @@ use crate::simd::{Isa, dispatch};
 pub(crate) const MAX_DEPTH: usize = 512;
 
 /// Floats in a packed block, which stays in the second-level cache.
-const BLOCK_LEN: usize = 16 * 1024;
+const BLOCK_LEN: usize = MAX_DEPTH * tile::MAX_WIDTH;
 
 /// The most rows in a task, so that they stay in cache from one block to the next.
 const MAX_ROWS: usize = 384;

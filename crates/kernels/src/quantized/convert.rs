@@ -4,7 +4,8 @@ use unladen_threads::{Chunks, Threads};
 
 use super::packed::{Encoder, Packed};
 use super::{Affine, Encoding};
-use crate::simd::{Floats, Isa, dispatch};
+use crate::quantized::packed::dispatch;
+use crate::simd::{Floats, Isa};
 use crate::split::rows_per_task;
 
 /// Calls `task` on parts of `target` that start on cache lines, each with the index of its start.

@@ -6,7 +6,8 @@ use super::convert::for_each_part;
 use super::packed::{Encoder, Packed};
 use super::{Affine, Encoding};
 use crate::elementwise::{Cursor, Operand};
-use crate::simd::{Floats, Isa, dispatch};
+use crate::quantized::packed::dispatch;
+use crate::simd::{Floats, Isa};
 
 /// The elements of a broadcast operand that are written out at a time.
 const BLOCK: usize = 2048;

@@ -5,7 +5,8 @@ use unladen_threads::{Chunks, Threads};
 use super::packed::{Encoder, Packed};
 use super::{Affine, Encoding};
 use crate::pool::{Images, Taps, Window};
-use crate::simd::{Isa, dispatch};
+use crate::quantized::packed::dispatch;
+use crate::simd::Isa;
 use crate::split::rows_per_task;
 
 /// Takes the largest value of each window, limited to the bounds of `encoding`, which source and

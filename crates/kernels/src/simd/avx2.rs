@@ -6,6 +6,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
 use half::{bf16, f16};
 
+use super::wrap::{intrinsics, operators};
 use super::{Floats, Ints, Mask, Simd};
 
 const LANES: usize = 8;
@@ -62,33 +63,6 @@ impl From<I32x8> for __m256i {
     fn from(vector: I32x8) -> Self {
         vector.0
     }
-}
-
-/// Defines safe methods whose bodies call intrinsics.
-macro_rules! intrinsics {
-    ($(fn $method:ident($this:ident $(, $name:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        fn $method($this $(, $name: $type)*) $(-> $result)? {
-            // SAFETY: the receiver is a token, or a vector made from one, so the CPU has the
-            // features. Each pointer comes from a slice that was cut to the length accessed, or
-            // is masked to it.
-            unsafe { $body }
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($vector:ident: $($name:ident $method:ident $intrinsic:ident;)*) => {$(
-        impl $name for $vector {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                // SAFETY: vectors are made only from a token, so the CPU has the features.
-                Self(unsafe { $intrinsic(self.0, other.0) })
-            }
-        }
-    )*};
 }
 
 operators! { F32x8:

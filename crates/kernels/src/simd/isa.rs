@@ -1,8 +1,10 @@
 //! Choosing an instruction set at run time.
 
+use std::sync::LazyLock;
+
 #[cfg(target_arch = "x86_64")]
-use super::Avx2;
-use super::Portable;
+use super::{Avx2, Avx512};
+use super::{Portable, Simd};
 
 /// An instruction set that this CPU runs. Each variant holds the token that proves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +14,9 @@ pub enum Isa {
     /// AVX2 with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
+    /// AVX-512 F, BW, DQ and VL.
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
 }
 
 impl Isa {
@@ -22,6 +27,8 @@ impl Isa {
     pub fn available() -> impl Iterator<Item = Self> {
         [
             #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
             Avx2::detect().map(Self::Avx2),
             Some(Self::PORTABLE),
         ]
@@ -29,9 +36,14 @@ impl Isa {
         .flatten()
     }
 
-    /// The fastest instruction set that this CPU runs.
+    /// The fastest instruction set that this CPU runs, unless the environment variable
+    /// `UNLADEN_ISA` [names](Self::name) another that it runs.
     pub fn best() -> Self {
-        Self::available().next().unwrap_or(Self::PORTABLE)
+        static BEST: LazyLock<Isa> = LazyLock::new(|| {
+            let named = std::env::var("UNLADEN_ISA").ok().and_then(|name| Isa::by_name(&name));
+            named.or_else(|| Isa::available().next()).unwrap_or(Isa::PORTABLE)
+        });
+        *BEST
     }
 
     /// The instruction set with this [`name`](Self::name), if this CPU runs it.
@@ -45,6 +57,31 @@ impl Isa {
             Self::Portable(_) => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+        }
+    }
+
+    /// Elements in a vector.
+    pub fn lanes(self) -> usize {
+        self.shape()[0]
+    }
+
+    /// Vector registers.
+    pub fn registers(self) -> usize {
+        self.shape()[1]
+    }
+
+    fn shape(self) -> [usize; 2] {
+        fn of<S: Simd>(_: S) -> [usize; 2] {
+            [S::LANES, S::REGISTERS]
+        }
+        match self {
+            Self::Portable(simd) => of(simd),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) => of(simd),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => of(simd),
         }
     }
 }
@@ -68,6 +105,12 @@ macro_rules! dispatch {
             ),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2($simd) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512($simd) => $crate::simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,

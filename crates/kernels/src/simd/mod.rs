@@ -24,14 +24,20 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod isa;
 mod portable;
 #[cfg(test)]
 mod tests;
 mod traits;
+#[cfg(target_arch = "x86_64")]
+mod wrap;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub use avx512::Avx512;
 pub use isa::Isa;
 pub use portable::Portable;
 pub use traits::{Bits, Floats, Ints, Mask, Simd};

@@ -74,6 +74,10 @@ enum Choice {
 
 impl From<Isa> for Engine {
     fn from(isa: Isa) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Isa::Avx512(avx512) = isa {
+            return Isa::Avx2(avx512.avx2()).into();
+        }
         Self(Choice::Plain(isa))
     }
 }
@@ -85,6 +89,8 @@ impl Engine {
             Isa::Portable(_) => None,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(avx2) => Vnni::detect(avx2).map(|vnni| Self(Choice::Vnni(vnni))),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(avx512) => Self::with_vnni(Isa::Avx2(avx512.avx2())),
         }
     }
 
@@ -121,7 +127,7 @@ impl Engine {
         fn of<S: Packed>(_: S) -> usize {
             S::HALVES
         }
-        crate::dispatch!(self.isa(), |simd| of(simd))
+        super::dispatch!(self.isa(), |simd| of(simd))
     }
 
     pub(in crate::quantized) fn run(self, work: impl WithMultiplier) {
@@ -129,6 +135,8 @@ impl Engine {
             Choice::Plain(Isa::Portable(simd)) => work.run(simd),
             #[cfg(target_arch = "x86_64")]
             Choice::Plain(Isa::Avx2(simd)) => work.run(simd),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Plain(Isa::Avx512(simd)) => work.run(simd.avx2()),
             #[cfg(target_arch = "x86_64")]
             Choice::Vnni(vnni) => vnni.run(work),
         }

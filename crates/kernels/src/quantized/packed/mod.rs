@@ -18,6 +18,24 @@ pub(super) use engine::{Multiplier, WithMultiplier};
 use super::Encoding;
 use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 
+/// Like [`crate::dispatch`], with the widest token that is [`Packed`].
+macro_rules! dispatch {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa {
+            $crate::simd::Isa::Portable(simd) => $crate::quantized::packed::dispatch!(@ simd, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2(simd) => $crate::quantized::packed::dispatch!(@ simd, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512(simd) => $crate::quantized::packed::dispatch!(@ simd.avx2(), $simd, $body),
+        }
+    };
+    (@ $token:expr, $simd:ident, $body:expr) => {{
+        let $simd = $token;
+        $crate::simd::Simd::vectorize($simd, #[inline(always)] || $body)
+    }};
+}
+pub(super) use dispatch;
+
 /// The most bytes in a vector.
 pub(super) const MAX_BYTES: usize = 4 * MAX_LANES;
 

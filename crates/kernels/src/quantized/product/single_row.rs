@@ -7,7 +7,7 @@ use unladen_threads::{Chunks, Threads};
 use super::finish::Finish;
 use super::{GROUP_UNIT, Kind, Operands, Product, Scales, Storage};
 use crate::conv::Geometry;
-use crate::dispatch;
+use crate::quantized::packed::dispatch;
 use crate::quantized::packed::{MAX_BYTES, Packed};
 use crate::simd::{Floats, Ints, MAX_LANES};
 use crate::split::per_task;

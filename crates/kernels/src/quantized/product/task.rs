@@ -7,8 +7,8 @@ use super::finish::{Block, Finish};
 use super::plan::{Buffers, Form, Plan};
 use super::tile::Sweep;
 use super::{Operands, panel, winograd};
-use crate::dispatch;
 use crate::quantized::Affine;
+use crate::quantized::packed::dispatch;
 
 /// The most panels that one sweep uses.
 const MOST_PANELS: usize = 32;

@@ -12,7 +12,7 @@ use super::panel::{Panel, firsts, store_line};
 use super::plan::{Buffers, Plan};
 use super::tile::{TILE, add_pairs};
 use crate::conv::Geometry;
-use crate::dispatch;
+use crate::quantized::packed::dispatch;
 use crate::quantized::packed::{MAX_BYTES, Packed};
 use crate::simd::Ints;
 
