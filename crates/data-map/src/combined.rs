@@ -32,13 +32,7 @@ impl MergedMap {
 }
 
 fn require_agreement(key: &str, first: &Entry, second: &Entry) -> Result<(), DataError> {
-    let difference = if first.layout() != second.layout() {
-        "layouts"
-    } else if first.bytes() != second.bytes() {
-        "bytes"
-    } else {
-        return Ok(());
-    };
+    let Some(difference) = first.difference(second) else { return Ok(()) };
     let (first, second) = (first.source().into(), second.source().into());
     Err(DataError::Conflict { key: key.into(), first, second, difference })
 }

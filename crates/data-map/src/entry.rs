@@ -37,6 +37,15 @@ impl Entry {
         &self.source
     }
 
+    /// What sets two entries apart, if anything does.
+    pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
+        if self.layout != other.layout {
+            Some("layouts")
+        } else {
+            (self.bytes != other.bytes).then_some("bytes")
+        }
+    }
+
     /// Exactly `len` bytes, at any alignment. `key` is only for the error.
     ///
     /// An entry with a layout must have that length. One without may be longer, because

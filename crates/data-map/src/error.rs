@@ -1,3 +1,4 @@
+use unladen_schema::FormatError;
 use unladen_tensor::{Layout, SourceError};
 
 /// Why weights could not be opened, found or used.
@@ -44,6 +45,27 @@ pub enum DataError {
     /// There was no room for a copy of misaligned bytes.
     #[error("out of memory for an aligned copy of `{key}`, which has {len} bytes")]
     OutOfMemory { key: String, len: usize },
+}
+
+impl DataError {
+    pub(crate) fn format(file: &str, error: FormatError) -> Self {
+        let file = file.into();
+        match error {
+            FormatError::Truncated { needed, available } => {
+                Self::Truncated { file, needed, available }
+            }
+            FormatError::Damaged(reason) => Self::Damaged { file, reason },
+            other => Self::WrongKind { file, reason: other.to_string() },
+        }
+    }
+
+    pub(crate) fn damaged(file: &str, reason: impl ToString) -> Self {
+        Self::Damaged { file: file.into(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn unsupported(file: &str, reason: String) -> Self {
+        Self::Unsupported { file: file.into(), reason }
+    }
 }
 
 fn searched_in(files: &[String]) -> String {

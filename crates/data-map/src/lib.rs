@@ -1,7 +1,7 @@
 //! Named weights from `.ptd` files, safetensors files and memory.
 //!
-//! Everything that needs weights gets them through [`NamedDataMap`]. This crate knows nothing of
-//! programs.
+//! Everything that needs weights gets them through [`NamedDataMap`]. [`open`] maps a file as one,
+//! and [`MergedMap`] and [`LayeredMap`] combine several. This crate knows nothing of programs.
 //!
 //! ```
 //! use unladen_data_map::{MemoryMap, NamedDataMap};
@@ -19,11 +19,19 @@
 mod combined;
 mod entry;
 mod error;
+mod manifest;
 mod map;
 mod memory;
+mod open;
+mod ptd;
+mod safetensors;
 
+pub use self::safetensors::SafetensorsMap;
 pub use combined::{LayeredMap, MergedMap};
 pub use entry::Entry;
 pub use error::DataError;
+pub use manifest::{Manifest, ManifestEntry};
 pub use map::NamedDataMap;
 pub use memory::MemoryMap;
+pub use open::open;
+pub use ptd::PtdMap;

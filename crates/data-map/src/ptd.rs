@@ -1,0 +1,207 @@
+//! Reading `.ptd` files, in the layout of ExecuTorch 0.6 and in that of every later release.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry as Slot;
+use unladen_schema::{DataHeader, FORMAT_VERSION, data, legacy_data, verify};
+use unladen_tensor::{Bytes, DimOrder, Layout, ScalarType, Shape, Source, TensorError};
+
+use crate::{DataError, Entry, Manifest, NamedDataMap};
+
+/// The entries of a `.ptd` file, listed in the file's order.
+///
+/// A [`Manifest`] describes the entries and is not one of them.
+#[derive(Clone, Debug)]
+pub struct PtdMap {
+    name: Arc<str>,
+    entries: IndexMap<Box<str>, Entry>,
+    manifests: Vec<(Box<str>, Entry)>,
+}
+
+impl PtdMap {
+    /// Verifies the file's index, and reads no weight.
+    pub fn open(source: impl Into<Source>) -> Result<Self, DataError> {
+        let file = source.into().open()?;
+        let _span = tracing::debug_span!("open_ptd", file = file.name).entered();
+        let format_error = |error| DataError::format(&file.name, error);
+        let header = DataHeader::parse(&file.bytes).map_err(format_error)?;
+        let tables = &file.bytes[..header.flatbuffer_end];
+        let name = file.name.as_str().into();
+        let map = Self { name, entries: IndexMap::new(), manifests: Vec::new() };
+        let mut reader = Reader { map, file: &file.bytes, header, segments: Vec::new() };
+        // The layouts share an identifier and a version. Only the old one has a fourth field.
+        match verify::<legacy_data::DataFile>(tables) {
+            Ok(root) if root.segments().is_some() => reader.read_legacy(root)?,
+            _ => reader.read(verify::<data::DataFile>(tables).map_err(format_error)?)?,
+        }
+        Ok(reader.map)
+    }
+
+    /// The file's manifest with its key, unless another tool wrote the file.
+    pub fn manifest(&self) -> Result<Option<(&str, Manifest)>, DataError> {
+        match &self.manifests[..] {
+            [] => Ok(None),
+            [(key, entry)] => Ok(Some((key, Manifest::parse(entry)?))),
+            all => Err(DataError::damaged(&self.name, format!("it has {} manifests", all.len()))),
+        }
+    }
+}
+
+impl NamedDataMap for PtdMap {
+    fn get(&self, key: &str) -> Option<Entry> {
+        self.entries.get(key).cloned()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.entries.keys().map(AsRef::as_ref).collect()
+    }
+
+    fn sources(&self) -> Vec<&str> {
+        vec![&self.name]
+    }
+}
+
+struct Reader<'a> {
+    map: PtdMap,
+    file: &'a Bytes,
+    header: DataHeader,
+    segments: Vec<Bytes>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, root: data::DataFile<'_>) -> Result<(), DataError> {
+        self.require_version(root.version())?;
+        let (Some(segments), Some(entries)) = (root.segments(), root.entries()) else {
+            return Err(self.damaged("it lacks the list of segments or of entries"));
+        };
+        for segment in segments {
+            self.add_segment(segment.offset(), segment.size())?;
+        }
+        self.map.entries.reserve(entries.len());
+        for entry in entries {
+            let key = self.key(entry.key())?;
+            let layout = entry.layout().map(|layout| {
+                let (sizes, dim_order) = (layout.sizes(), layout.dim_order().map(|v| v.bytes()));
+                self.layout(key, layout.scalar_type(), sizes.into_iter().flatten(), dim_order)
+            });
+            self.add_entry(key, entry.segment(), 0, layout.transpose()?)?;
+        }
+        Ok(())
+    }
+
+    fn read_legacy(&mut self, root: legacy_data::DataFile<'_>) -> Result<(), DataError> {
+        self.require_version(root.version())?;
+        for segment in root.segments().into_iter().flatten() {
+            self.add_segment(segment.offset(), segment.size())?;
+        }
+        for tensor in root.tensors().into_iter().flatten() {
+            let key = self.key(tensor.key())?;
+            let (sizes, dim_order) = (tensor.sizes(), tensor.dim_order().map(|v| v.bytes()));
+            let sizes = sizes.into_iter().flatten();
+            let layout = self.layout(key, tensor.scalar_type(), sizes, dim_order)?;
+            self.add_entry(key, tensor.segment(), tensor.offset(), Some(layout))?;
+        }
+        for blob in root.blobs().into_iter().flatten() {
+            self.add_entry(self.key(blob.key())?, blob.segment(), 0, None)?;
+        }
+        Ok(())
+    }
+
+    fn require_version(&self, version: u32) -> Result<(), DataError> {
+        if version > FORMAT_VERSION {
+            let reason = format!(
+                "its format version is {version}, which is newer than the supported version \
+                 {FORMAT_VERSION}; update unladen"
+            );
+            return Err(DataError::unsupported(&self.map.name, reason));
+        }
+        Ok(())
+    }
+
+    fn add_segment(&mut self, offset: u64, len: u64) -> Result<(), DataError> {
+        // An empty segment may lie past the end, since the last padding is not written.
+        let start = if len == 0 { 0 } else { self.header.segment_base.saturating_add(offset) };
+        let index = self.segments.len();
+        if len > 0 && start < self.header.flatbuffer_end as u64 {
+            return Err(self.damaged(format!("segment {index} overlaps the file's index")));
+        }
+        let bytes = slice(self.file, start, len).ok_or_else(|| DataError::Truncated {
+            file: self.map.name.to_string(),
+            needed: start.saturating_add(len),
+            available: self.file.len() as u64,
+        })?;
+        self.segments.push(bytes);
+        Ok(())
+    }
+
+    fn key<'k>(&self, key: Option<&'k str>) -> Result<&'k str, DataError> {
+        key.ok_or_else(|| self.damaged("an entry has no key"))
+    }
+
+    fn layout(
+        &self,
+        key: &str,
+        code: i8,
+        sizes: impl Iterator<Item = i32>,
+        dim_order: Option<&[u8]>,
+    ) -> Result<Layout, DataError> {
+        let dtype = ScalarType::from_code(code.into()).ok_or_else(|| {
+            let reason = format!("`{key}` has the unknown scalar type {code}");
+            DataError::unsupported(&self.map.name, reason)
+        })?;
+        let layout = || -> Result<Layout, TensorError> {
+            let layout = Layout::new(dtype, Shape::from_sizes(sizes)?)?;
+            match dim_order {
+                Some(order) => layout.with_dim_order(DimOrder::new(order)?),
+                None => Ok(layout),
+            }
+        };
+        layout().map_err(|error| self.damaged(format!("the layout of `{key}` is invalid: {error}")))
+    }
+
+    fn add_entry(
+        &mut self,
+        key: &str,
+        segment: u32,
+        offset: u64,
+        layout: Option<Layout>,
+    ) -> Result<(), DataError> {
+        let whole = self.segments.get(segment as usize).ok_or_else(|| {
+            let count = self.segments.len();
+            self.damaged(format!("`{key}` is in segment {segment}, but there are only {count}"))
+        })?;
+        let bytes = match &layout {
+            None => whole.clone(),
+            Some(layout) => slice(whole, offset, layout.byte_len() as u64).ok_or_else(|| {
+                let (needed, found) =
+                    (layout.byte_len(), (whole.len() as u64).saturating_sub(offset));
+                self.damaged(format!(
+                    "the segment of `{key}` is shorter than its tensor: \
+                     {layout} needs {needed} bytes, but there are {found}"
+                ))
+            })?,
+        };
+        let entry = Entry::new(Arc::clone(&self.map.name), bytes, layout);
+        if key.starts_with(Manifest::KEY_PREFIX) {
+            self.map.manifests.push((key.into(), entry));
+            return Ok(());
+        }
+        match self.map.entries.entry(key.into()) {
+            Slot::Vacant(slot) => drop(slot.insert(entry)),
+            Slot::Occupied(first) if first.get().difference(&entry).is_none() => {}
+            Slot::Occupied(_) => {
+                return Err(self.damaged(format!("it has two different entries named `{key}`")));
+            }
+        }
+        Ok(())
+    }
+
+    fn damaged(&self, reason: impl ToString) -> DataError {
+        DataError::damaged(&self.map.name, reason)
+    }
+}
+
+fn slice(bytes: &Bytes, start: u64, len: u64) -> Option<Bytes> {
+    bytes.slice(start.try_into().ok()?, len.try_into().ok()?)
+}
