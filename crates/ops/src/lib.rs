@@ -25,11 +25,15 @@
 
 #![forbid(unsafe_code)]
 
+mod convolution;
 mod elementwise;
 mod evaluate;
 mod factory;
+mod image;
 mod index;
+mod linear;
 mod llm;
+mod norm;
 mod prim;
 mod quantized;
 mod reduce;

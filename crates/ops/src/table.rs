@@ -5,7 +5,10 @@ use unladen_backend_api::{
 };
 
 use crate::support::Call;
-use crate::{elementwise, factory, index, llm, prim, quantized, reduce, shape};
+use crate::{
+    convolution, elementwise, factory, image, index, linear, llm, norm, prim, quantized, reduce,
+    shape,
+};
 
 /// Every table of operators, under its heading in the documentation.
 const FAMILIES: &[(&str, &[Row])] = &[
@@ -17,6 +20,14 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("Sums and moments", reduce::sum::OPERATORS),
     ("Extrema and searches", reduce::order::OPERATORS),
     ("Softmax", reduce::softmax::OPERATORS),
+    ("Normalisation", norm::OPERATORS),
+    ("Matrix products", linear::product::OPERATORS),
+    ("Distances", linear::distance::OPERATORS),
+    ("Fourier transforms", linear::fourier::OPERATORS),
+    ("Convolution", convolution::OPERATORS),
+    ("Pooling", image::pool::OPERATORS),
+    ("Resizing", image::resize::OPERATORS),
+    ("Sampling", image::sample::OPERATORS),
     ("Copies and casts", shape::copy::OPERATORS),
     ("Copies of views", shape::views::OPERATORS),
     ("Joining and splitting", shape::join::OPERATORS),

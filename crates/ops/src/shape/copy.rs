@@ -17,7 +17,7 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::fill.Scalar_out", 2, fill_like),
     Row::out("aten::fill.Tensor_out", 2, fill_like),
     Row::out("aten::full_like.out", 3, fill_like),
-    Row::new("aten::copy_", Parameters::new().update(1).read(2), overwrite),
+    Row::new("aten::copy_", Parameters::new().write(1).read(2), overwrite),
 ];
 
 fn duplicate(call: &Call<'_>) -> Result<()> {

@@ -35,13 +35,13 @@ impl<'a> Call<'a> {
         operator: fn(&Call<'_>) -> Result<()>,
     ) -> Result<()> {
         let (threads, limits, available) =
-            (context.threads(), unladen_backend_api::Limits::default(), context.scratch_len());
+            (context.threads(), context.limits(), context.scratch_len());
         let needed = {
             let mut overflow = Overflow::default();
             let scratch = Pieces::new(context.scratch(available)?, &mut overflow, limits);
             let call = Call { args, threads, isa: Isa::best(), scratch };
             operator(&call)?;
-            call.scratch.total()
+            call.scratch.peak()
         };
         if needed > available {
             context.scratch::<u8>(needed)?;
@@ -52,6 +52,14 @@ impl<'a> Call<'a> {
     /// Working memory with arbitrary contents, which lasts until the operator returns.
     pub(crate) fn take<T: Pod>(&self, len: usize) -> Result<&'a mut [T]> {
         Ok(bytemuck::cast_slice_mut(self.scratch.take(len.saturating_mul(size_of::<T>()))?))
+    }
+
+    /// Runs one step of a loop. The working memory that it takes is free again afterwards.
+    pub(crate) fn scoped(&self, step: impl FnOnce(&Call<'_>) -> Result<()>) -> Result<()> {
+        self.scratch.lend(self, |&Call { args, threads, isa, .. }, scratch| {
+            let call = Call { args, threads, isa, scratch };
+            step(&call).map(|()| call.scratch.peak())
+        })
     }
 
     /// Working memory in which element `i` is `value(i)`.

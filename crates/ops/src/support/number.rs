@@ -222,10 +222,6 @@ pub(crate) trait Number: Element + Num + AddAssign + Neg<Output = Self> {
     fn as_f32(values: &[Self]) -> Option<&[f32]> {
         (Self::TYPE == ScalarType::F32).then(|| bytemuck::cast_slice(values))
     }
-
-    fn as_f32_mut(values: &mut [Self]) -> Option<&mut [f32]> {
-        (Self::TYPE == ScalarType::F32).then(|| bytemuck::cast_slice_mut(values))
-    }
 }
 
 impl Number for Int {}
