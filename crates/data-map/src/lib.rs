@@ -25,6 +25,8 @@ mod memory;
 mod open;
 mod ptd;
 mod safetensors;
+#[cfg(feature = "write")]
+pub mod write;
 
 pub use self::safetensors::SafetensorsMap;
 pub use combined::{LayeredMap, MergedMap};

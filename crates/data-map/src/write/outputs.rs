@@ -1,0 +1,136 @@
+//! Files that appear together or not at all.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::WriteError;
+
+/// The files that one command writes.
+///
+/// Each is written under a temporary name beside its path, and renamed by [`commit`](Self::commit).
+/// Dropping this instead leaves nothing behind. A process that has mapped a replaced file goes on
+/// seeing the old one.
+#[derive(Debug, Default)]
+pub struct Outputs {
+    protected: Vec<PathBuf>,
+    pending: Vec<Pending>,
+}
+
+#[derive(Debug)]
+struct Pending {
+    /// As the caller spelled it.
+    path: PathBuf,
+    resolved: PathBuf,
+    temporary: TempPath,
+}
+
+impl Outputs {
+    /// Outputs that may replace none of `protected`, by whatever path they reach it.
+    pub fn new(protected: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let protected = protected.into_iter().filter_map(|path| path.as_ref().canonicalize().ok());
+        Self { protected: protected.collect(), pending: Vec::new() }
+    }
+
+    /// An empty file that will become `path`.
+    ///
+    /// Files are renamed in the order of their creation, so create a program after its data.
+    pub fn create(&mut self, path: impl AsRef<Path>) -> Result<File, WriteError> {
+        let path = path.as_ref().to_path_buf();
+        let failed = |cause| WriteError::Output { path: path.clone(), cause };
+        let (folder, resolved) = resolve(&path).map_err(failed)?;
+        if resolved.canonicalize().is_ok_and(|target| self.protected.contains(&target)) {
+            return Err(WriteError::OverwritesInput { path });
+        }
+        if self.pending.iter().any(|other| other.resolved == resolved) {
+            return Err(WriteError::DuplicateOutput { path });
+        }
+        // Unlike the default, `create_new` gives the permissions of any other new file.
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(".unladen-")
+            .suffix(".tmp")
+            .make_in(folder, |path| File::create_new(path))
+            .map_err(failed)?
+            .into_parts();
+        self.pending.push(Pending { path, resolved, temporary });
+        Ok(file)
+    }
+
+    /// Puts every file in place. All must be complete and flushed.
+    pub fn commit(self) -> Result<(), WriteError> {
+        self.pending.into_iter().try_for_each(|Pending { path, resolved, temporary }| {
+            let renamed = temporary.persist(resolved);
+            renamed.map_err(|failure| WriteError::Output { path, cause: failure.error })
+        })
+    }
+}
+
+/// The canonical folder of `path`, and `path` within it. Fails where renaming later would.
+fn resolve(path: &Path) -> io::Result<(PathBuf, PathBuf)> {
+    let existing = path.metadata().ok();
+    let names_folder = path.to_string_lossy().ends_with(std::path::is_separator)
+        || existing.as_ref().is_some_and(|metadata| metadata.is_dir());
+    let Some(name) = path.file_name().filter(|_| !names_folder) else {
+        return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder, not a file"));
+    };
+    if existing.is_some_and(|metadata| !metadata.is_file()) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder =
+        folder.unwrap_or(Path::new(".")).canonicalize().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
+            _ => error,
+        })?;
+    let resolved = folder.join(name);
+    Ok((folder, resolved))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn files_appear_only_on_commit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.ptd");
+        fs::write(&path, "old").unwrap();
+        for (commit, expected) in [(false, "old"), (true, "new")] {
+            let mut outputs = Outputs::default();
+            outputs.create(&path).unwrap().write_all(b"new").unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+            if commit {
+                outputs.commit().unwrap()
+            } else {
+                drop(outputs)
+            }
+            assert_eq!(fs::read_to_string(&path).unwrap(), expected);
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        }
+    }
+
+    #[test]
+    fn paths_that_cannot_work_are_refused_before_any_writing() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name);
+        fs::write(at("source.pt2"), "").unwrap();
+        fs::create_dir(at("sub")).unwrap();
+        let mut outputs = Outputs::new([at("source.pt2")]);
+        outputs.create(at("a.ptd")).unwrap();
+        for (name, reason) in [
+            ("sub/../source.pt2", "is an input"),
+            ("sub/../a.ptd", "two different outputs"),
+            ("sub", "is a folder"),
+            ("new/", "is a folder"),
+            ("absent/a.ptd", "folder does not exist"),
+        ] {
+            let message = outputs.create(at(name)).unwrap_err().to_string();
+            assert!(message.contains(reason) && message.contains(name), "{message}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The streaming `.ptd` writer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use unladen_schema::{DataHeader, SEGMENT_ALIGNMENT};
+use unladen_tensor::Layout;
+
+use super::WriteError;
+use super::hashing::HashingSink;
+use super::index::{self, Record};
+use crate::{Manifest, ManifestEntry};
+
+const ALIGNMENT: u64 = SEGMENT_ALIGNMENT as u64;
+
+/// Where a [`PtdWriter`] writes: something that can take back bytes which turn out to be a repeat.
+pub trait Destination: Write + Seek {
+    /// Drops everything past `len`.
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+}
+
+impl Destination for File {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+}
+
+impl Destination for Cursor<Vec<u8>> {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.get_mut().truncate(len.try_into().unwrap_or(usize::MAX));
+        Ok(())
+    }
+}
+
+/// Bytes that a [`PtdWriter`] has stored, for its keys to point at.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    sha256: String,
+    len: u64,
+}
+
+impl Segment {
+    /// The hash of the bytes, as [`sha256`](super::sha256) spells it.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+}
+
+/// Writes a `.ptd` in one pass, holding no weight in memory.
+///
+/// Bytes are [appended](Self::append) first and [given keys](Self::insert) afterwards, so a key
+/// can be their hash. Equal bytes are stored once, and equal calls give an equal file.
+pub struct PtdWriter<W: Destination> {
+    file: BufWriter<W>,
+    base: u64,
+    /// Counted from `base`.
+    segments: Vec<Range<u64>>,
+    by_hash: HashMap<String, u32>,
+    records: IndexMap<String, Record>,
+    manifest: Manifest,
+}
+
+impl<W: Destination> PtdWriter<W> {
+    /// Starts a file, leaving room for its index. For each key that may be inserted, `keys` has the
+    /// greatest length that it can have, and its layout.
+    pub fn new(
+        file: W,
+        keys: impl IntoIterator<Item = (usize, Option<Layout>)>,
+    ) -> Result<Self, WriteError> {
+        let manifest = (Manifest::KEY_PREFIX.len() + 64, None);
+        let bounds = keys.into_iter().chain([manifest]);
+        let entries: usize = bounds.map(|(len, of)| index::entry_bound(len, of.as_ref())).sum();
+        let base = ((index::FIXED_BOUND + entries) as u64).next_multiple_of(ALIGNMENT);
+        let mut file = BufWriter::new(file);
+        file.rewind()?;
+        pad(&mut file, base)?;
+        Ok(Self {
+            file,
+            base,
+            segments: Vec::new(),
+            by_hash: HashMap::new(),
+            records: IndexMap::new(),
+            manifest: Manifest::default(),
+        })
+    }
+
+    /// Stores whatever `write` writes, unless the file has those bytes already.
+    pub fn append<E: From<io::Error>>(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+    ) -> Result<Segment, E> {
+        let end = self.segments_len();
+        let start = end.next_multiple_of(ALIGNMENT);
+        // Going back overwrites what a repeat or a failed call left behind.
+        self.file.seek(SeekFrom::Start(self.base + end))?;
+        pad(&mut self.file, start - end)?;
+        let mut sink = HashingSink::new(&mut self.file);
+        write(&mut sink)?;
+        let (sha256, len) = sink.finish();
+        self.by_hash.entry(sha256.clone()).or_insert_with(|| {
+            self.segments.push(start..start + len);
+            self.segments.len() as u32 - 1
+        });
+        Ok(Segment { sha256, len })
+    }
+
+    /// Stores `bytes`, unless the file has them already.
+    pub fn append_bytes(&mut self, bytes: &[u8]) -> Result<Segment, WriteError> {
+        Ok(self.append(|sink| sink.write_all(bytes))?)
+    }
+
+    /// Points `key` at `segment`. `names` are the parameters that the bytes came from.
+    ///
+    /// Inserting a key again with the same bytes and layout only adds to its names.
+    pub fn insert(
+        &mut self,
+        key: &str,
+        segment: &Segment,
+        layout: Option<Layout>,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<(), WriteError> {
+        if key.starts_with(Manifest::KEY_PREFIX) {
+            return Err(WriteError::entry(key, "such keys are kept for the file's manifest"));
+        }
+        self.record(key, segment, layout)?;
+        let entry = self.manifest.entries.entry(key.into());
+        let entry = entry
+            .or_insert_with(|| ManifestEntry { sha256: segment.sha256.clone(), names: Vec::new() });
+        entry.names.extend(names.into_iter().map(Into::into));
+        entry.names.sort();
+        entry.names.dedup();
+        Ok(())
+    }
+
+    /// Writes the manifest, with the caller's `metadata` in it, and then the index.
+    pub fn finish(mut self, metadata: BTreeMap<String, String>) -> Result<W, WriteError> {
+        let mut manifest = std::mem::take(&mut self.manifest);
+        manifest.metadata = metadata;
+        for (key, entry) in &mut manifest.entries {
+            if entry.names == [key.as_str()] {
+                entry.names.clear();
+            }
+        }
+        let json = serde_json::to_vec(&manifest).map_err(io::Error::from)?;
+        let segment = self.append_bytes(&json)?;
+        self.record(&format!("{}{}", Manifest::KEY_PREFIX, segment.sha256), &segment, None)?;
+
+        let (base, segments_len) = (self.base, self.segments_len());
+        let start = index::build(&self.segments, &self.records);
+        let start = DataHeader::splice(&start, base, segments_len);
+        if start.len() as u64 > base {
+            return Err(WriteError::IndexOverflow { needed: start.len(), reserved: base });
+        }
+        let mut file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        file.truncate(base + segments_len)?;
+        file.rewind()?;
+        file.write_all(&start)?;
+        Ok(file)
+    }
+
+    fn record(
+        &mut self,
+        key: &str,
+        segment: &Segment,
+        layout: Option<Layout>,
+    ) -> Result<(), WriteError> {
+        if let Some(layout) = layout {
+            if layout.byte_len() as u64 != segment.len {
+                let reason = format!("{layout} does not take {} bytes", segment.len);
+                return Err(WriteError::entry(key, reason));
+            }
+            if layout.shape().iter().any(|&size| i32::try_from(size).is_err()) {
+                return Err(WriteError::entry(key, format!("{layout} has a size past 32 bits")));
+            }
+        }
+        let &segment = (self.by_hash.get(&segment.sha256))
+            .ok_or_else(|| WriteError::entry(key, "its bytes were appended to another file"))?;
+        let earlier = self.records.entry(key.into()).or_insert(Record { segment, layout });
+        if *earlier != (Record { segment, layout }) {
+            return Err(WriteError::entry(
+                key,
+                "the file has that key already, for other contents",
+            ));
+        }
+        Ok(())
+    }
+
+    fn segments_len(&self) -> u64 {
+        self.segments.last().map_or(0, |last| last.end)
+    }
+}
+
+fn pad(file: &mut impl Write, len: u64) -> io::Result<()> {
+    io::copy(&mut io::repeat(0).take(len), file).map(drop)
+}
