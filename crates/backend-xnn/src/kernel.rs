@@ -41,14 +41,24 @@ impl<'a> Prepare<'a> {
 /// How a kernel can take an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Form {
-    /// Whether any strides will do, as long as one of the last two is 1.
-    pub(crate) strided: bool,
+    pub(crate) order: Order,
     /// Whether 16-bit floats come as they are, instead of widened to `f32`.
     pub(crate) half: bool,
 }
 
 impl Form {
-    pub(crate) const DENSE: Self = Self { strided: false, half: false };
+    pub(crate) const DENSE: Self = Self { order: Order::Dense, half: false };
+}
+
+/// The strides that an input may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Row-major, without gaps.
+    Dense,
+    /// Any, if the last is 1.
+    DenseRows,
+    /// Any, if one of the last two is 1.
+    DenseRowsOrColumns,
 }
 
 /// The shapes of one call.
@@ -70,6 +80,16 @@ pub(crate) struct Input<'a> {
 impl<'a> Input<'a> {
     pub(crate) fn elements<T: Pod>(&self) -> &'a [T] {
         if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) }
+    }
+
+    /// The stride along `axis` of a result of `rank` that this is broadcast to.
+    pub(crate) fn broadcast_stride(&self, rank: usize, axis: usize) -> usize {
+        if self.dims.aligned(rank, axis) == 1 { 0 } else { self.strides.aligned(rank, axis) }
+    }
+
+    /// The same shape and strides, from `count` elements further on.
+    pub(crate) fn skip(&self, count: usize) -> Self {
+        Self { bytes: &self.bytes[count * self.datatype.storage().size()..], ..*self }
     }
 }
 

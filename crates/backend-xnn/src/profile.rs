@@ -6,7 +6,7 @@ use unladen_backend_api::{Profile, Work};
 
 use crate::delegate::XnnDelegate;
 use crate::graph::{ConvolutionKind, Op};
-use crate::plan::{Action, Function, Plan, Step, View};
+use crate::plan::{Action, Function, Link, Plan, Step, View};
 
 /// Records a step that began at `start`, named after every node that joined it.
 pub(crate) fn record(
@@ -16,38 +16,85 @@ pub(crate) fn record(
     plan: &Plan,
     step: &Step,
 ) {
-    let op = |node: usize| &delegate.graph.nodes[node].op;
-    let (inputs, links) = (&plan.operands[step.inputs.clone()], &plan.links[step.links.clone()]);
-    let (residual, multiply_adds) = match step.action {
-        Action::Kernel { residual, .. } => {
-            (residual, multiply_adds(op(step.node), inputs, &step.output))
-        }
-        _ => (None, 0),
+    let absorbed = match step.action {
+        Action::Attention { scores, .. } => Some(&plan.steps[scores]),
+        _ => None,
     };
-    let linked = links.iter().filter_map(|link| match link.function {
-        Function::Binary { operand, .. } => Some(operand),
-        Function::Unary(_) => None,
-    });
-    let views = inputs.iter().chain(linked.chain(residual).map(|at| &plan.operands[at]));
+    let steps =
+        || absorbed.into_iter().chain([step]).map(|step| Described { delegate, plan, step });
     let bytes = |view: &View| view.len.min(view.dims.numel() * view.element_size()) as u64;
-    let work =
-        Work::new(multiply_adds.saturating_mul(2), views.chain([&step.output]).map(bytes).sum());
-
+    let work = Work::new(
+        steps().map(|step| step.multiply_adds()).fold(0, u64::saturating_add).saturating_mul(2),
+        steps().flat_map(Described::operands).chain([&step.output]).map(bytes).sum(),
+    );
     profile.record(start, work, || {
-        let head = match (step.action, op(step.node)) {
-            (Action::Links, _) => None,
-            (Action::Cast, _) => Some("Convert".to_owned()),
-            (Action::Kernel { .. }, op) | (_, op @ (Op::Pad { .. } | Op::Concat { .. })) => {
-                Some(op.name())
-            }
-            _ => Some("Copy".to_owned()),
-        };
-        let names = head.into_iter().chain(residual.map(|_| "Add".to_owned()));
-        let names: Vec<_> = names.chain(links.iter().map(|link| op(link.node).name())).collect();
-        let shapes: String =
-            inputs.iter().take(2).map(|input| format!("{:?} ", input.dims)).collect();
+        let names: Vec<_> = steps().flat_map(Described::names).collect();
+        let inputs = steps().flat_map(|step| step.inputs().iter().take(2));
+        let shapes: String = inputs.map(|input| format!("{:?} ", input.dims)).collect();
         (format!("xnn::{}", names.join("+")), format!("{shapes}-> {:?}", step.output.dims))
     });
+}
+
+#[derive(Clone, Copy)]
+struct Described<'a> {
+    delegate: &'a XnnDelegate,
+    plan: &'a Plan,
+    step: &'a Step,
+}
+
+impl<'a> Described<'a> {
+    fn op(self, node: usize) -> &'a Op {
+        &self.delegate.graph.nodes[node].op
+    }
+
+    fn inputs(self) -> &'a [View] {
+        &self.plan.operands[self.step.inputs.clone()]
+    }
+
+    fn links(self) -> &'a [Link] {
+        &self.plan.links[self.step.links.clone()]
+    }
+
+    fn residual(self) -> Option<usize> {
+        match self.step.action {
+            Action::Kernel { residual, .. } => residual,
+            _ => None,
+        }
+    }
+
+    /// All that the step reads.
+    fn operands(self) -> impl Iterator<Item = &'a View> {
+        let linked = self.links().iter().filter_map(|link| match link.function {
+            Function::Binary { operand, .. } => Some(operand),
+            Function::Unary(_) | Function::Softmax => None,
+        });
+        let others = linked.chain(self.residual()).map(move |at| &self.plan.operands[at]);
+        self.inputs().iter().chain(others)
+    }
+
+    fn names(self) -> impl Iterator<Item = String> {
+        let head = match (self.step.action, self.op(self.step.node)) {
+            (Action::Links, _) => None,
+            (Action::Cast, _) => Some("Convert".to_owned()),
+            (Action::Kernel { .. } | Action::Attention { .. }, op)
+            | (_, op @ (Op::Pad { .. } | Op::Concat { .. })) => Some(op.name()),
+            _ => Some("Copy".to_owned()),
+        };
+        let links = self.links().iter().map(move |link| self.op(link.node).name());
+        head.into_iter().chain(self.residual().map(|_| "Add".to_owned())).chain(links)
+    }
+
+    fn multiply_adds(self) -> u64 {
+        let output = &self.step.output;
+        match self.step.action {
+            Action::Kernel { .. } => multiply_adds(self.op(self.step.node), self.inputs(), output),
+            Action::Attention { scores, .. } => {
+                let keys = self.plan.steps[scores].output.dims.width();
+                (output.dims.numel() as u64).saturating_mul(keys as u64)
+            }
+            _ => 0,
+        }
+    }
 }
 
 /// Those of the direct algorithm, for products and convolutions.

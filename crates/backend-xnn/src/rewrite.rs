@@ -5,7 +5,7 @@
 
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
-use crate::graph::{ConvolutionKind, Datatype, Graph, Node, Op, Role, ValueId};
+use crate::graph::{ConvolutionKind, Graph, Node, Op, Role, ValueId};
 
 /// Gives every node one result: a max pool takes over an argmax's values, and leaves the indices.
 pub(crate) fn split_argmax(graph: &mut Graph) {
@@ -26,14 +26,17 @@ pub(crate) fn fuse(graph: &mut Graph) {
     if graph.nodes.len() < 2 {
         return;
     }
+    let uses = graph.count_uses();
     let mut facts = vec![Facts::default(); graph.values.len()];
     for index in 0..graph.nodes.len() {
         for input in &mut graph.nodes[index].inputs {
             *input = facts[input.0].same_as.unwrap_or(*input);
         }
-        let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts });
+        let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts, uses: &uses });
         let output = node.output;
-        if let Some(simpler) = known.silu(node).or_else(|| known.padded_convolution(node)) {
+        let patterns = [Known::silu, Known::rotary, Known::padded_convolution];
+        let simpler = patterns.into_iter().find_map(|pattern| pattern(&known, node));
+        if let Some(simpler) = simpler {
             graph.nodes[index] = simpler;
         } else if node.op == Op::Convert && graph[output].role == Role::Internal {
             // Each dynamically quantized layer comes with its own conversion of a shared input.
@@ -58,6 +61,8 @@ struct Facts {
 struct Known<'a> {
     graph: &'a Graph,
     facts: &'a [Facts],
+    /// As they were before any rewrite.
+    uses: &'a [usize],
 }
 
 impl Known<'_> {
@@ -67,18 +72,36 @@ impl Known<'_> {
 
     /// `x * sigmoid(x)`, in either order.
     fn silu(&self, node: &Node) -> Option<Node> {
-        let (Op::Binary(Binary::Multiply), &[left, right]) = (node.op, &node.inputs[..]) else {
-            return None;
-        };
-        let is_single = |id: ValueId| self.graph[id].datatype == Datatype::F32;
-        if node.clamp != Clamp::NONE || ![left, right, node.output].into_iter().all(is_single) {
-            return None;
-        }
-        let (x, _) = [(left, right), (right, left)].into_iter().find(|&(x, gate)| {
-            self.producer(gate)
-                .is_some_and(|gate| gate.op == Op::Unary(Unary::Sigmoid) && gate.inputs == [x])
-        })?;
+        let factors = self.plain(node, Op::Binary(Binary::Multiply))?;
+        let sigmoid_of = |gate| self.plain(self.producer(gate)?, Op::Unary(Unary::Sigmoid));
+        let [x, _] = either_order(factors).find(|&[x, gate]| sigmoid_of(gate) == Some([x]))?;
         Some(Node { op: Op::Unary(Unary::Silu), inputs: vec![x], ..*node })
+    }
+
+    /// The inputs of the float node `op` that computes `value` for one reader only.
+    fn private<const N: usize>(&self, value: ValueId, op: Op) -> Option<[ValueId; N]> {
+        let node = self.producer(value).filter(|_| self.uses[value.0] == 1)?;
+        self.plain(node, op)
+    }
+
+    /// The inputs of `node`, if it is `op` on floats with no bounds.
+    fn plain<const N: usize>(&self, node: &Node, op: Op) -> Option<[ValueId; N]> {
+        let suits = node.op == op && node.clamp == Clamp::NONE && !self.graph.is_quantized(node);
+        node.inputs[..].try_into().ok().filter(|_| suits)
+    }
+
+    /// `x * cos + concat(-second, first) * sin`, with each pair in either order.
+    fn rotary(&self, node: &Node) -> Option<Node> {
+        let factors = |term| self.private::<2>(term, Op::Binary(Binary::Multiply));
+        let [left, right] = self.plain(node, Op::Binary(Binary::Add))?;
+        either_order([factors(left)?, factors(right)?]).find_map(|[[x, cos], crossed]| {
+            either_order(crossed).find_map(|[turned, sin]| {
+                let axis = self.graph[turned].dims.len().checked_sub(1)?;
+                let [negated, first] = self.private(turned, Op::Concat { axis })?;
+                let [second] = self.private(negated, Op::Unary(Unary::Negate))?;
+                Some(Node { op: Op::Rotary, inputs: vec![x, cos, second, first, sin], ..*node })
+            })
+        })
     }
 
     /// A convolution of an image that was just padded with zeros.
@@ -101,6 +124,10 @@ impl Known<'_> {
         fused.inputs[0] = pad.inputs[0];
         Some(fused)
     }
+}
+
+fn either_order<T: Copy>([left, right]: [T; 2]) -> impl Iterator<Item = [T; 2]> {
+    [[left, right], [right, left]].into_iter()
 }
 
 fn remove_dead_nodes(graph: &mut Graph) {

@@ -5,12 +5,13 @@ use std::time::Instant;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use unladen_backend_api::{Result, RunContext};
-use unladen_kernels::elementwise::{self, Operand, Stage, Unary};
+use unladen_kernels::elementwise::{self, Chain, Operand, Stage};
 use unladen_kernels::strided::{self, Strided};
 use unladen_threads::Threads;
 
 use crate::delegate::XnnDelegate;
-use crate::graph::{Datatype, MAX_RANK};
+use crate::float::Attention;
+use crate::graph::{Datatype, MAX_RANK, Op};
 use crate::kernel::{Call, Input};
 use crate::plan::{Action, Function, Home, MAX_INPUTS, MAX_LINKS, Plan, Step, View};
 use crate::profile;
@@ -30,7 +31,7 @@ pub(crate) fn run(
 ) -> Result<()> {
     let (threads, profile) = (context.threads(), context.profile());
     let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
-    for step in &plan.steps {
+    for step in plan.steps.iter().filter(|step| !step.absorbed) {
         let start = profile.map(|_| Instant::now());
         let View { buffer, offset, len, .. } = step.output;
         match plan.buffers[buffer.0].home {
@@ -126,10 +127,14 @@ impl<'a> Frame<'a, '_> {
                     threads: self.threads,
                 })?;
             }
+            Action::Attention { scores, interleaved } => {
+                self.attend(&self.plan.steps[scores], step, interleaved, output, scratch);
+            }
             Action::Links => first = views.first().map(|view| self.floats(view)),
         }
         if !step.links.is_empty() {
-            self.links(first, step, cast_slice_mut(output));
+            let (isa, output) = (self.delegate.options.isa, cast_slice_mut(output));
+            self.with_chain(first, step, |chain| chain.run(isa, self.threads, output));
         }
         Ok(())
     }
@@ -158,19 +163,56 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    fn links(&self, first: Option<Operand<'_>>, step: &Step, output: &mut [f32]) {
+    fn attend(
+        &self,
+        scores: &'a Step,
+        step: &'a Step,
+        interleaved: bool,
+        output: &mut [u8],
+        scratch: &mut [u8],
+    ) {
+        let Action::Kernel { residual, clamp } = scores.action else {
+            unreachable!("only a product is absorbed")
+        };
+        let operand = |at: usize| self.input(&self.plan.operands[at]);
+        let is_transposed = |step: &Step| {
+            self.delegate.graph.nodes[step.node].op == Op::BatchMatMul { transposed: true }
+        };
+        let (mut result, rank) = (step.output.dims, step.output.dims.len());
+        if interleaved {
+            result.swap(rank - 3, rank - 2);
+        }
+        self.with_chain(None, scores, |weigh| {
+            let attention = Attention {
+                queries: operand(scores.inputs.start),
+                keys: (operand(scores.inputs.start + 1), is_transposed(scores)),
+                values: (operand(step.inputs.start), is_transposed(step)),
+                scores: &scores.output.dims,
+                residual: residual.map(|at| operand(at).elements()),
+                clamp,
+                weigh,
+                result,
+                interleaved,
+            };
+            let (output, scratch) = (cast_slice_mut(output), cast_slice_mut(scratch));
+            attention.run(self.delegate.options.isa, self.threads, output, scratch);
+        });
+    }
+
+    /// Calls `then` with the step's links as a chain.
+    fn with_chain(&self, first: Option<Operand<'_>>, step: &Step, then: impl FnOnce(Chain<'_>)) {
         let links = &self.plan.links[step.links.clone()];
-        let mut stages = [Stage::Unary(Unary::Abs); MAX_LINKS];
+        let mut stages = [Stage::Softmax; MAX_LINKS];
         for (stage, link) in stages.iter_mut().zip(links) {
             *stage = match link.function {
                 Function::Unary(function) => Stage::Unary(function),
+                Function::Softmax => Stage::Softmax,
                 Function::Binary { function, operand, swapped, clamp } => {
                     let operand = self.floats(&self.plan.operands[operand]);
                     Stage::Binary { function, operand, swapped, clamp }
                 }
             };
         }
-        let (isa, stages) = (self.delegate.options.isa, &stages[..links.len()]);
-        elementwise::chain(isa, self.threads, first, stages, &step.link_dims, output);
+        then(Chain { first, stages: &stages[..links.len()], shape: &step.link_dims });
     }
 }

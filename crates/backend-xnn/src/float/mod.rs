@@ -1,12 +1,16 @@
 //! The kernels of float nodes. All compute in `f32`.
 
+mod attention;
 mod convolution;
+mod positions;
 mod product;
 mod reduction;
+mod rotary;
 
 use unladen_kernels::pool::Pooling;
 use unladen_kernels::simd::Isa;
 
+pub(crate) use self::attention::Attention;
 use self::reduction::{Reduce, Reduction};
 use crate::graph::Op;
 use crate::kernel::Kernel;
@@ -23,7 +27,7 @@ pub(crate) fn prepare(op: &Op, isa: Isa) -> Option<Box<dyn Kernel>> {
         Op::Convolution(convolution) => {
             return Some(Box::new(convolution::Convolve { isa, convolution }));
         }
-        Op::Softmax => Reduction::Softmax,
+        Op::Rotary => return Some(Box::new(rotary::Rotary { isa })),
         Op::MaxPool(ref window) => Reduction::Pool(Pooling::Max, window.into()),
         Op::AveragePool(ref window) => Reduction::Pool(Pooling::Average, window.into()),
         Op::GlobalAveragePool { .. } => Reduction::GlobalAverage,

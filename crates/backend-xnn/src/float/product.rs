@@ -6,9 +6,9 @@ use unladen_kernels::gemm::{self, BatchAxis, Bias, Epilogue, Matrix, MatrixMut, 
 use unladen_kernels::simd::Isa;
 
 use crate::graph::{Datatype, MAX_RANK};
-use crate::kernel::{Call, Form, Input, Kernel};
+use crate::kernel::{Call, Form, Input, Kernel, Order};
 
-const RIGHT_OPERAND: Form = Form { strided: true, half: true };
+const RIGHT_OPERAND: Form = Form { order: Order::DenseRowsOrColumns, half: true };
 
 pub(super) struct FullyConnected {
     pub(super) isa: Isa,
@@ -56,10 +56,7 @@ impl Kernel for BatchMatMul {
         let (rank, strides) = (dims.len(), dims.dense_strides());
         let mut axes = [BatchAxis::default(); MAX_RANK];
         for (axis, batch) in axes[..rank - 2].iter_mut().enumerate() {
-            let stride = |input: &Input<'_>| match input.dims.aligned(rank, axis) {
-                1 => 0,
-                _ => input.strides.aligned(rank, axis),
-            };
+            let stride = |input: &Input<'_>| input.broadcast_stride(rank, axis);
             *batch =
                 BatchAxis { len: dims[axis], a: stride(left), b: stride(right), c: strides[axis] };
         }
@@ -80,7 +77,7 @@ fn matrix<D>(data: D, input: &Input<'_>) -> Matrix<D> {
     Matrix::strided(data, dims[row], dims[row + 1], strides[row], strides[row + 1])
 }
 
-fn right_operand<'a>(input: &Input<'a>, transpose: bool) -> Matrix<Values<'a>> {
+pub(super) fn right_operand<'a>(input: &Input<'a>, transpose: bool) -> Matrix<Values<'a>> {
     let values = match input.datatype {
         Datatype::F16 => Values::F16(input.elements()),
         Datatype::Bf16 => Values::Bf16(input.elements()),

@@ -1,17 +1,16 @@
-//! Nodes that combine neighbouring elements of one input: softmax, pooling and resizing.
+//! Nodes that combine neighbouring elements of one input: pooling and resizing.
 
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
 use unladen_kernels::elementwise::{Clamp, Unary, unary_in_place};
 use unladen_kernels::pool::{self, Images, Pooling, Window};
-use unladen_kernels::rows;
+
 use unladen_kernels::simd::Isa;
 use unladen_threads::Threads;
 
 use crate::kernel::{Call, Kernel, Shapes};
 
 pub(super) enum Reduction {
-    Softmax,
     Pool(Pooling, Window),
     GlobalAverage,
     /// Gives the indices only.
@@ -40,7 +39,6 @@ impl Kernel for Reduce {
         let (target, channels): (&mut [f32], _) = (cast_slice_mut(output), dims.width());
         let images = || Images { input: [from[1], from[2]], output: [dims[1], dims[2]], channels };
         match &self.reduction {
-            Reduction::Softmax => rows::softmax(isa, threads, channels, source, target),
             Reduction::Pool(pooling, window) => {
                 pool::pool(isa, threads, *pooling, window, &images(), source, target);
             }

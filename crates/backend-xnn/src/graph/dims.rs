@@ -57,6 +57,13 @@ impl Dims {
         Self::from_fn(permutation.len(), |axis| self[permutation[axis]])
     }
 
+    /// The permutation that undoes this one.
+    pub(crate) fn inverse(&self) -> Self {
+        let mut inverse = *self;
+        self.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+        inverse
+    }
+
     /// The strides of a row-major tensor of these sizes.
     pub(crate) fn dense_strides(&self) -> Self {
         let (mut strides, mut stride) = (*self, 1);

@@ -26,6 +26,9 @@ pub(crate) enum Op {
     Clamp,
     /// Along the last axis.
     Softmax,
+    /// `x * cos + concat(-second, first) * sin` of the inputs `[x, cos, second, first, sin]`,
+    /// joined along the last axis. It arises from a rewrite.
+    Rotary,
     /// Between the datatypes of its values.
     Convert,
     /// The filter is `[out, in]`, or `[in, out]` if `transposed`.

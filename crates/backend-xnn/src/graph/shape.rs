@@ -19,6 +19,7 @@ impl Op {
         match self {
             Self::Unary(_) | Self::Clamp | Self::Softmax | Self::Convert | Self::Copy => Ok(*input),
             Self::Binary(_) => broadcast(input, &inputs[1], 0),
+            Self::Rotary => rotary(inputs),
             Self::FullyConnected { transposed } => fully_connected(inputs, *transposed),
             Self::BatchMatMul { transposed } => batch_mat_mul(input, &inputs[1], *transposed),
             Self::Convolution(convolution) => convolve(convolution, inputs),
@@ -69,6 +70,11 @@ fn broadcast(left: &Dims, right: &Dims, kept: usize) -> Inferred {
         }
     }
     Ok(output)
+}
+
+fn rotary(inputs: &[Dims]) -> Inferred {
+    let turned = concat(&inputs[2..4], inputs[2].len().saturating_sub(1))?;
+    broadcast(&broadcast(&inputs[0], &inputs[1], 0)?, &broadcast(&turned, &inputs[4], 0)?, 0)
 }
 
 fn check_bias(inputs: &[Dims], outputs: usize) -> Inferred<()> {

@@ -59,15 +59,14 @@ impl Builder<'_> {
             )));
         }
         let result = match (&self.delegate.kernels[self.node], node.op) {
-            (Some(kernel), _) => {
+            (Some(kernel), _) => self.attention(node, &**kernel, dims).unwrap_or_else(|| {
                 self.kernel(node, &**kernel, &Shapes { inputs: shapes, output: &dims })
-            }
-            (None, Op::Unary(function)) => self.unary(node, function),
-            (None, Op::Clamp) => self.clamp(node),
-            (None, Op::Binary(function)) => self.binary(node, function, dims),
+            }),
+            (None, Op::Softmax) => self.softmax(node),
+            (None, Op::Unary(_) | Op::Clamp | Op::Binary(_)) => self.elementwise(node, dims),
             (None, _) => self.movement(node, dims),
         };
-        self.define(node.output, result);
+        self.define(node, result);
         Ok(())
     }
 
@@ -90,10 +89,14 @@ impl Builder<'_> {
         output
     }
 
-    /// Makes `view` the value, converting it and delivering it to the caller as declared.
-    fn define(&mut self, id: ValueId, view: View) {
-        let XnnDelegate { graph, inputs, outputs, options, uses, .. } = self.delegate;
-        let mut view = self.cast(view, graph[id].datatype);
+    /// Makes `view` the node's result, and delivers it to the caller if it is an output.
+    fn define(&mut self, node: &Node, mut view: View) {
+        let (XnnDelegate { graph, inputs, outputs, options, uses, .. }, id) =
+            (self.delegate, node.output);
+        // Rounding what only another node reads would cost two passes, and precision.
+        if !options.fusion || node.op == Op::Convert || graph[id].role != Role::Internal {
+            view = self.cast(view, graph[id].datatype);
+        }
         if let Role::Output(position) = graph[id].role {
             if !self.covers_intermediate(&view) {
                 view = self.copy(view);
@@ -111,14 +114,19 @@ impl Builder<'_> {
         self.plan.views[id.0].expect("a checked graph defines each value before it is read")
     }
 
-    /// A value in the form that its reader needs. A dense copy also serves later readers.
+    /// A value in the form that its reader needs. A copy also serves later readers.
     pub(super) fn input(&mut self, id: ValueId, form: Form) -> View {
-        let mut view = self.view(id);
-        if !(view.is_dense() || form.strided && view.has_dense_lines()) {
-            view = self.copy(view);
+        let given = self.view(id);
+        let mut view = self.conform(given, form);
+        if view.buffer != given.buffer {
             view.exclusive &= self.delegate.uses[id.0] == 1;
             self.plan.views[id.0] = Some(view);
         }
+        view
+    }
+
+    pub(super) fn conform(&mut self, view: View, form: Form) -> View {
+        let view = if view.is_in(form.order) { view } else { self.copy(view) };
         if view.datatype.is_float() && !form.half { self.cast(view, Datatype::F32) } else { view }
     }
 
@@ -176,6 +184,7 @@ impl Builder<'_> {
             output,
             links: links..links,
             link_dims: output.dims,
+            absorbed: false,
         });
         for &input in inputs {
             self.read(input);

@@ -7,17 +7,47 @@ use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
 use super::builder::Builder;
 use super::{Action, Function, Link, MAX_LINKS, Step, View};
-use crate::graph::{Datatype, Dims, Node};
+use crate::graph::{Datatype, Dims, Node, Op, Role};
 use crate::kernel::Form;
 
 impl Builder<'_> {
-    pub(super) fn unary(&mut self, node: &Node, function: Unary) -> View {
-        let input = self.input(node.inputs[0], Form::DENSE);
-        self.link(input, input.dims, |_| Function::Unary(function))
+    /// Works in the order in which the operands lie, where that saves transposing them.
+    pub(super) fn elementwise(&mut self, node: &Node, dims: Dims) -> View {
+        let order = self.shared_order(node, &dims);
+        let mut operand = |id| match &order {
+            None => self.input(id, Form::DENSE),
+            Some(order) => {
+                let view = self.view(id).with_rank(order.len()).transposed(order);
+                self.conform(view, Form::DENSE)
+            }
+        };
+        let (left, right) = (operand(node.inputs[0]), node.inputs.get(1).map(|&id| operand(id)));
+        let dims = order.map_or(dims, |order| dims.permuted(&order));
+        let result = match (node.op, right) {
+            (Op::Binary(function), Some(right)) => self.binary(node, function, [left, right], dims),
+            (Op::Unary(function), _) => self.link(left, dims, |_| Function::Unary(function)),
+            _ => self.clamp(node, left),
+        };
+        order.map_or(result, |order| result.transposed(&order.inverse()))
     }
 
-    pub(super) fn clamp(&mut self, node: &Node) -> View {
+    /// The permutation that makes every operand as large as the result dense, if they need one.
+    fn shared_order(&self, node: &Node, dims: &Dims) -> Option<Dims> {
+        let views = node.inputs.iter().map(|&id| self.view(id).with_rank(dims.len()));
+        let mut large = views.filter(|view| view.dims == *dims);
+        let first = large.next()?;
+        let order = first.storage_order()?;
+        // An output is dense, and the copy that makes it so may as well come first.
+        let is_internal = self.delegate.graph[node.output].role == Role::Internal;
+        (is_internal && large.all(|view| view.transposed(&order).is_dense())).then_some(order)
+    }
+
+    pub(super) fn softmax(&mut self, node: &Node) -> View {
         let input = self.input(node.inputs[0], Form::DENSE);
+        self.link(input, input.dims, |_| Function::Softmax)
+    }
+
+    fn clamp(&mut self, node: &Node, input: View) -> View {
         if let Some((_, clamp)) = self.open_epilogue(&input, &input.dims) {
             *clamp = node.clamp;
             return input;
@@ -25,8 +55,13 @@ impl Builder<'_> {
         self.link(input, input.dims, |_| Function::Unary(Unary::Clamp(node.clamp)))
     }
 
-    pub(super) fn binary(&mut self, node: &Node, function: Binary, dims: Dims) -> View {
-        let [left, right] = [0, 1].map(|side| self.input(node.inputs[side], Form::DENSE));
+    fn binary(
+        &mut self,
+        node: &Node,
+        function: Binary,
+        [left, right]: [View; 2],
+        dims: Dims,
+    ) -> View {
         let merit = |view| (self.is_fresh(view, &dims), self.can_overwrite(view, &dims));
         let swapped = merit(&right) > merit(&left);
         let (running, other) = if swapped { (right, left) } else { (left, right) };
@@ -49,7 +84,7 @@ impl Builder<'_> {
     }
 
     /// Whether a result of `dims` may take the place of `view`.
-    fn can_overwrite(&self, view: &View, dims: &Dims) -> bool {
+    pub(super) fn can_overwrite(&self, view: &View, dims: &Dims) -> bool {
         view.exclusive && self.covers_intermediate(view) && view.dims.numel() == dims.numel()
     }
 

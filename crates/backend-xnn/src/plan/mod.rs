@@ -2,6 +2,7 @@
 //!
 //! A plan is rebuilt in the same vectors whenever the shapes change.
 
+mod attention;
 mod builder;
 mod elementwise;
 mod memory;
@@ -54,6 +55,8 @@ pub(crate) struct Step {
     pub(crate) links: Range<usize>,
     /// The output's shape as the links see it.
     pub(crate) link_dims: Dims,
+    /// Whether a later [`Action::Attention`] does this step's work instead.
+    pub(crate) absorbed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +69,9 @@ pub(crate) enum Action {
     Cast,
     /// Runs the node's kernel. `residual` is one of [`Plan::operands`].
     Kernel { residual: Option<usize>, clamp: Clamp },
+    /// Multiplies the result of the step `scores` by the input, without storing all of it. If
+    /// `interleaved`, the two dimensions before the last are swapped in the output.
+    Attention { scores: usize, interleaved: bool },
     /// Only the links, which start from the input if there is one.
     Links,
 }
@@ -80,6 +86,7 @@ pub(crate) struct Link {
 #[derive(Clone, Copy)]
 pub(crate) enum Function {
     Unary(Unary),
+    Softmax,
     /// `operand` is one of [`Plan::operands`], and is on the left if `swapped`.
     Binary {
         function: Binary,

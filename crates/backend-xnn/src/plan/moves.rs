@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::builder::Builder;
 use super::{Action, View};
-use crate::graph::{Datatype, Dims, Node, Op, Quantization, Value};
+use crate::graph::{Datatype, Dims, Node, Op, Quantization};
 
 impl Builder<'_> {
     /// The result of a move, or of a conversion between floats, which `define` then makes.
@@ -24,11 +24,18 @@ impl Builder<'_> {
         }
     }
 
+    /// What the node's inputs are joined in: as declared, unless one is still unrounded.
+    fn common_datatype(&self, node: &Node) -> Datatype {
+        let is_wide = node.inputs.iter().any(|&id| self.view(id).datatype == Datatype::F32);
+        if is_wide { Datatype::F32 } else { self.delegate.graph[node.output].datatype }
+    }
+
     fn pad(&mut self, node: &Node, before: &Dims, padding: f32, dims: Dims) -> View {
-        let value = &self.delegate.graph[node.output];
-        let input = self.cast(self.view(node.inputs[0]), value.datatype);
-        let output = self.intermediate(value.datatype, dims);
-        let fill = Action::Fill(encode(padding, value));
+        let datatype = self.common_datatype(node);
+        let input = self.cast(self.view(node.inputs[0]), datatype);
+        let output = self.intermediate(datatype, dims);
+        let quantization = self.delegate.graph[node.output].quantization.as_ref();
+        let fill = Action::Fill(encode(padding, datatype, quantization));
         // Each axis in turn fills two slabs of what the earlier ones left.
         let mut inside = output;
         for axis in 0..dims.len() {
@@ -42,7 +49,7 @@ impl Builder<'_> {
     }
 
     fn concat(&mut self, node: &Node, axis: usize, dims: Dims) -> View {
-        let datatype = self.delegate.graph[node.output].datatype;
+        let datatype = self.common_datatype(node);
         let output = self.intermediate(datatype, dims);
         let mut start = 0;
         for &id in &node.inputs {
@@ -61,16 +68,16 @@ fn span(view: View, axis: usize, start: usize, len: usize) -> View {
     view.sliced(&offsets, dims)
 }
 
-/// One element of `value` that stands for `real`, in the first bytes of the result.
-fn encode(real: f32, value: &Value) -> [u8; 4] {
-    let integer = match value.quantization {
-        Some(Quantization::PerTensor { scale, zero_point }) => {
+/// One element that stands for `real`, in the first bytes of the result.
+fn encode(real: f32, datatype: Datatype, quantization: Option<&Quantization>) -> [u8; 4] {
+    let integer = match quantization {
+        Some(&Quantization::PerTensor { scale, zero_point }) => {
             (real / scale).round_ties_even() + zero_point as f32
         }
         _ => real,
     };
     let widened = |[first, second]: [u8; 2]| [first, second, 0, 0];
-    match value.datatype {
+    match datatype {
         Datatype::F32 => real.to_ne_bytes(),
         Datatype::F16 => widened(f16::from_f32(real).to_ne_bytes()),
         Datatype::Bf16 => widened(bf16::from_f32(real).to_ne_bytes()),

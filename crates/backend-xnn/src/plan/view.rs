@@ -1,6 +1,9 @@
 //! A tensor as a window on a buffer, so that most moves need no copy.
 
+use std::cmp::Reverse;
+
 use crate::graph::{Datatype, Dims};
+use crate::kernel::Order;
 
 /// An index into [`Plan::buffers`](super::Plan::buffers).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,9 +46,31 @@ impl View {
         self.len == 0 || self.long_axes().try_fold(1, next).is_some()
     }
 
-    /// Whether the matrices in the last two dimensions have dense rows or dense columns.
-    pub(super) fn has_dense_lines(&self) -> bool {
-        self.len != 0 && self.strides.iter().rev().take(2).any(|&stride| stride == 1)
+    pub(super) fn is_in(&self, order: Order) -> bool {
+        let lines = match order {
+            Order::Dense => 0,
+            Order::DenseRows => 1,
+            Order::DenseRowsOrColumns => 2,
+        };
+        self.is_dense() || self.strides.iter().rev().take(lines).any(|&stride| stride == 1)
+    }
+
+    /// The permutation that would make this dense, if it needs one and there is one.
+    pub(super) fn storage_order(&self) -> Option<Dims> {
+        if self.is_dense() {
+            return None;
+        }
+        let mut order = Dims::from_fn(self.dims.len(), |axis| axis);
+        order.sort_unstable_by_key(|&axis| {
+            (self.dims[axis] != 1, Reverse(self.strides[axis]), axis)
+        });
+        self.transposed(&order).is_dense().then_some(order)
+    }
+
+    /// With leading dimensions of size one, up to `rank`.
+    pub(super) fn with_rank(self, rank: usize) -> Self {
+        let aligned = |list: Dims| Dims::from_fn(rank, |axis| list.aligned(rank, axis));
+        Self { dims: aligned(self.dims), strides: aligned(self.strides), ..self }
     }
 
     pub(super) fn transposed(self, permutation: &Dims) -> Self {

@@ -54,9 +54,10 @@ impl Sample {
         let x = self.pick(|dims| dims.numel() < 200).unwrap();
         let (from, mut rng) = (self.graph[x].dims, self.rng.fork());
         let rank = from.len();
-        let (op, inputs) = match rng.u8(..14) {
+        let (op, inputs) = match rng.u8(..18) {
             0 => (rng.choice([Op::Copy, Op::Clamp, Op::Unary(Unary::Negate)]).unwrap(), vec![x]),
             1 => (Op::Unary(Unary::Sigmoid), vec![x]),
+            13 | 14 => (Op::Softmax, vec![x]),
             2..=5 => {
                 let mut inputs = vec![x, self.operand(from)];
                 rng.shuffle(&mut inputs);

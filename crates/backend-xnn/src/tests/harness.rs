@@ -80,6 +80,7 @@ impl Graph {
 pub(crate) struct Runner {
     instance: Box<dyn DelegateInstance>,
     scratch: Scratch,
+    pub(crate) threads: Threads,
     /// The steps of the last call.
     pub(crate) steps: Vec<String>,
 }
@@ -95,7 +96,12 @@ impl Runner {
         let budget = Budget::default();
         let context = InitContext::new(settings, data, &budget, "forward");
         let instance = XnnBackend.init(Blob::new(blob, &[]), &context)?.instantiate()?;
-        Ok(Self { instance, scratch: Scratch::default(), steps: Vec::new() })
+        Ok(Self {
+            instance,
+            scratch: Scratch::default(),
+            threads: Threads::serial(),
+            steps: Vec::new(),
+        })
     }
 
     /// `outputs` gives the bounds of the results.
@@ -113,8 +119,8 @@ impl Runner {
         let arenas = outputs.iter().map(|layout| Arena::new(layout.byte_len()).unwrap()).collect();
         let mut store = Store::new(Arc::new(values), arenas);
 
-        let (threads, limits, profile) = (Threads::serial(), Limits::default(), Profile::default());
-        let context = RunContext::new(&threads, &mut self.scratch, &limits);
+        let (limits, profile) = (Limits::default(), Profile::default());
+        let context = RunContext::new(&self.threads, &mut self.scratch, &limits);
         self.instance.run(&store.args(&arguments)?, &mut context.with_profile(Some(&profile)))?;
         self.steps = profile
             .into_events()

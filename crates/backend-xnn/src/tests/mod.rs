@@ -4,4 +4,5 @@ mod blobs;
 mod fusion;
 pub(crate) mod harness;
 mod nodes;
+mod patterns;
 mod plain;

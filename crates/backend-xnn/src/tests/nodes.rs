@@ -37,7 +37,7 @@ fn a_filter_and_a_bias_can_be_inputs() {
 }
 
 #[test]
-fn half_weights_are_read_in_place_and_each_result_is_rounded() {
+fn half_weights_are_read_in_place_and_only_fusion_skips_rounding() {
     let mut graph = Graph::default();
     let x = graph.input(F16, &[2]);
     let filter = graph.inline(Bf16, &[2048.0, 0.5].map(bf16::from_f32), &[1, 2]);
@@ -45,10 +45,14 @@ fn half_weights_are_read_in_place_and_each_result_is_rounded() {
     let offset = graph.inline(F32, &[2047.0_f32], &[1]);
     let y = graph.apply(Op::Binary(Binary::Subtract), &[product, offset]);
     graph.output(y);
-    let mut runner = Runner::new(&graph, true);
-    let results = runner.run(&[tensor(&[f16::ONE; 2], &[2])], &output_layouts(&graph)).unwrap();
-    assert_eq!(results[0].as_slice::<f16>().unwrap(), [f16::ONE]);
-    assert_eq!(runner.steps[..3], ["Convert", "FullyConnected", "Convert"]);
+    for (fusion, expected, product) in
+        [(false, 1.0, "FullyConnected"), (true, 1.5, "FullyConnected+Subtract")]
+    {
+        let mut runner = Runner::new(&graph, fusion);
+        let results = runner.run(&[tensor(&[f16::ONE; 2], &[2])], &output_layouts(&graph)).unwrap();
+        assert_eq!(results[0].as_slice::<f16>().unwrap(), [f16::from_f32(expected)]);
+        assert_eq!(runner.steps[..3], ["Convert", product, "Convert"]);
+    }
 }
 
 #[test]

@@ -29,6 +29,10 @@ pub(super) fn evaluate(graph: &Graph, node: &Node, contents: &[Vec<f32>]) -> Vec
             Op::Binary(Binary::Add) => read(0, &index) + read(1, &index),
             Op::Binary(Binary::Subtract) => read(0, &index) - read(1, &index),
             Op::Binary(Binary::Multiply) => read(0, &index) * read(1, &index),
+            Op::Softmax => {
+                let power = |k| (read(0, &replaced(index, 1, k)) - read(0, &index)).exp();
+                1.0 / (0..dims.width()).map(power).sum::<f32>()
+            }
             Op::Transpose { permutation } => {
                 let source =
                     |axis| index[permutation.iter().position(|&from| from == axis).unwrap()];

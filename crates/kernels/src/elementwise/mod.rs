@@ -3,6 +3,7 @@
 mod binary;
 mod convert;
 pub(crate) mod math;
+mod rotary;
 #[cfg(test)]
 mod tests;
 mod unary;
@@ -12,9 +13,11 @@ use unladen_threads::{Chunks, Threads};
 pub(crate) use binary::Cursor;
 pub use binary::{Binary, Operand};
 pub use convert::{Half, narrow, widen};
+pub use rotary::{Rotation, rotate};
 pub use unary::Unary;
 pub(crate) use unary::map;
 
+use crate::rows::softmax;
 use crate::simd::{Isa, MAX_LANES};
 use crate::split::rows_per_task;
 
@@ -35,7 +38,7 @@ impl Clamp {
     pub const NONE: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
 }
 
-/// One step of a [`chain`], applied to the result so far.
+/// One step of a [`Chain`], applied to the result so far.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage<'a> {
     /// A function of the result so far.
@@ -51,18 +54,21 @@ pub enum Stage<'a> {
         /// Limits the result.
         clamp: Clamp,
     },
+    /// The [`softmax`](crate::rows::softmax) along the last dimension.
+    Softmax,
 }
 
 /// Writes `function` of each element of `source` to `target`, which has the same length.
 pub fn unary(isa: Isa, threads: &Threads, function: Unary, source: &[f32], target: &mut [f32]) {
     let shape = &[target.len()];
     let first = Some(Operand { data: source, shape });
-    chain(isa, threads, first, &[Stage::Unary(function)], shape, target);
+    Chain { first, stages: &[Stage::Unary(function)], shape }.run(isa, threads, target);
 }
 
 /// Replaces each element with `function` of it.
 pub fn unary_in_place(isa: Isa, threads: &Threads, function: Unary, values: &mut [f32]) {
-    chain(isa, threads, None, &[Stage::Unary(function)], &[values.len()], values);
+    let (stages, shape) = (&[Stage::Unary(function)], &[values.len()]);
+    Chain { first: None, stages, shape }.run(isa, threads, values);
 }
 
 /// Writes `function` of two operands, each broadcast to `shape`, to `target`.
@@ -76,33 +82,44 @@ pub fn binary(
     target: &mut [f32],
 ) {
     let stage = Stage::Binary { function, operand: right, swapped: false, clamp };
-    chain(isa, threads, Some(left), &[stage], shape, target);
+    Chain { first: Some(left), stages: &[stage], shape }.run(isa, threads, target);
 }
 
-/// Applies one or more `stages` in turn, starting from `first` or else from `target` itself.
-///
-/// `target` has `shape`, and every operand is broadcast to it.
-pub fn chain(
-    isa: Isa,
-    threads: &Threads,
-    first: Option<Operand<'_>>,
-    stages: &[Stage<'_>],
-    shape: &[usize],
-    target: &mut [f32],
-) {
-    let cost = stages.iter().map(|stage| match stage {
-        Stage::Unary(function) => function.cost(),
-        Stage::Binary { .. } => 1,
-    });
-    let len = target.len();
-    let per_task = rows_per_task(threads, len, cost.sum()).next_multiple_of(MAX_LANES);
-    let block_len = if stages.len() == 1 { per_task } else { BLOCK };
-    threads.for_each(Chunks::new(target, per_task), |task, part| {
-        for (index, block) in part.chunks_mut(block_len).enumerate() {
-            let start = task * per_task + index * block_len;
-            let cursor = |operand| Cursor::new(operand, shape, len, start);
-            let mut source = first.map(cursor);
-            for stage in stages {
+/// Several stages that make one pass over memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Chain<'a> {
+    /// What the first stage is applied to, if not to the target itself.
+    pub first: Option<Operand<'a>>,
+    /// One or more.
+    pub stages: &'a [Stage<'a>],
+    /// The shape of the result, to which every operand is broadcast.
+    pub shape: &'a [usize],
+}
+
+impl Chain<'_> {
+    /// Computes all of the result.
+    pub fn run(&self, isa: Isa, threads: &Threads, target: &mut [f32]) {
+        let cost = self.stages.iter().map(|stage| match stage {
+            Stage::Unary(function) => function.cost(),
+            Stage::Binary { .. } => 1,
+            Stage::Softmax => softmax::COST,
+        });
+        let unit = self.row_len().unwrap_or(MAX_LANES).max(1);
+        let per_task = rows_per_task(threads, target.len(), cost.sum()).next_multiple_of(unit);
+        threads.for_each(Chunks::new(target, per_task), |task, part| {
+            self.apply(isa, task * per_task, part);
+        });
+    }
+
+    /// Computes the elements of the result from `start` on: whole rows, if there is a softmax.
+    pub fn apply(&self, isa: Isa, mut start: usize, part: &mut [f32]) {
+        let (len, row_len) = (self.shape.iter().product(), self.row_len().unwrap_or(1));
+        let is_single = self.stages.len() == 1;
+        let block_len = if is_single { part.len() } else { BLOCK.next_multiple_of(row_len) };
+        for block in part.chunks_mut(block_len) {
+            let cursor = |operand| Cursor::new(operand, self.shape, len, start);
+            let mut source = self.first.map(cursor);
+            for stage in self.stages {
                 match *stage {
                     Stage::Unary(function) => {
                         let dense = source.take().and_then(|source| source.dense_or_copy(block));
@@ -115,8 +132,19 @@ pub fn chain(
                         }
                         binary::apply(isa, function, clamp, sides, block);
                     }
+                    Stage::Softmax => {
+                        let dense = source.take().and_then(|source| source.dense_or_copy(block));
+                        softmax::apply(isa, row_len, dense, block);
+                    }
                 }
             }
+            start += block.len();
         }
-    });
+    }
+
+    /// The length of a row, if some stage needs whole rows.
+    fn row_len(&self) -> Option<usize> {
+        let needed = self.stages.iter().any(|stage| matches!(stage, Stage::Softmax));
+        needed.then(|| self.shape.last().copied().unwrap_or(1))
+    }
 }

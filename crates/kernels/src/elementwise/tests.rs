@@ -155,7 +155,7 @@ fn check_binary(shape: &[usize], function: usize, seed: u64) {
         let mut actual = vec![0.0; a.2.len()];
         binary(isa, threads, function, clamp, operands, shape, &mut actual);
         assert_close(&actual, &expect(&reference), 0.0);
-        chain(isa, threads, Some(operands[0]), &stages, shape, &mut actual);
+        Chain { first: Some(operands[0]), stages: &stages, shape }.run(isa, threads, &mut actual);
         assert_close(&actual, &expect(&|a, b| reference(b, a.abs())), 0.0);
     }
 }

@@ -3,6 +3,7 @@
 //! Sums keep `f32` partial results over short runs only, so their error does not grow with the
 //! row's length.
 
+pub(crate) mod softmax;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,8 @@ use std::ops::Add;
 
 use unladen_threads::{Chunks, Threads};
 
-use crate::elementwise::{map, math};
+pub use self::softmax::{log_softmax, softmax};
+use crate::elementwise::map;
 use crate::simd::{Floats, Isa, Simd, dispatch};
 use crate::split::rows_per_task;
 
@@ -55,73 +57,6 @@ pub fn reduce(
                 } as f32;
             }
         });
-    });
-}
-
-/// The softmax of each row of `width` elements. A row with NaN, `+∞` or only `-∞` gives NaN.
-pub fn softmax(isa: Isa, threads: &Threads, width: usize, source: &[f32], target: &mut [f32]) {
-    for_each_band(threads, width, source, target, |source, target| {
-        dispatch!(isa, |simd| {
-            for (row, target) in source.chunks_exact(width).zip(target.chunks_exact_mut(width)) {
-                let max = simd.splat(max(simd, row));
-                map(
-                    simd,
-                    Some(row),
-                    target,
-                    #[inline(always)]
-                    |x| math::exp_nonpositive(simd, x - max),
-                );
-                let total = sum(simd, target, identity);
-                let scale = simd.splat(1.0 / total as f32);
-                map(
-                    simd,
-                    None,
-                    target,
-                    #[inline(always)]
-                    |x| x * scale,
-                );
-            }
-        });
-    });
-}
-
-/// The logarithm of [`softmax`], without its underflow.
-pub fn log_softmax(isa: Isa, threads: &Threads, width: usize, source: &[f32], target: &mut [f32]) {
-    for_each_band(threads, width, source, target, |source, target| {
-        dispatch!(isa, |simd| {
-            for (row, target) in source.chunks_exact(width).zip(target.chunks_exact_mut(width)) {
-                let max = simd.splat(max(simd, row));
-                let total = sum(
-                    simd,
-                    row,
-                    #[inline(always)]
-                    |x| math::exp_nonpositive(simd, x - max),
-                );
-                let shift = simd.splat(total.ln() as f32);
-                map(
-                    simd,
-                    Some(row),
-                    target,
-                    #[inline(always)]
-                    |x| x - max - shift,
-                );
-            }
-        });
-    });
-}
-
-/// Calls `band` with runs of whole rows, each of which costs about an exponential per element.
-fn for_each_band(
-    threads: &Threads,
-    width: usize,
-    source: &[f32],
-    target: &mut [f32],
-    band: impl Fn(&[f32], &mut [f32]) + Sync,
-) {
-    assert_eq!(source.len(), target.len());
-    let len = width * rows_per_task(threads, target.len() / width.max(1), 6 * width);
-    threads.for_each(Chunks::new(target, len), |task, part| {
-        band(&source[task * len..][..part.len()], part);
     });
 }
 

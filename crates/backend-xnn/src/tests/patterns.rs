@@ -1,0 +1,132 @@
+//! The parts of a transformer, which take one step each and give what their nodes do.
+
+use fastrand::Rng;
+use proptest::prelude::*;
+use unladen_kernels::elementwise::{Binary, Unary};
+use unladen_threads::Threads;
+
+use super::harness::{Runner, dims, output_layouts, tensor};
+use crate::graph::Datatype::F32;
+use crate::graph::{Dims, Graph, Op, Role, ValueId};
+
+const ADD: Op = Op::Binary(Binary::Add);
+const MULTIPLY: Op = Op::Binary(Binary::Multiply);
+
+/// Checks on random inputs that fusion and threads change nothing, and returns the fused steps.
+fn fused_steps(mut graph: Graph, output: ValueId) -> Vec<String> {
+    graph.output(output);
+    let mut rng = Rng::with_seed(1);
+    let inputs = graph.values.iter().filter(|value| matches!(value.role, Role::Input(_)));
+    let mut noise = |dims: &Dims| (0..dims.numel()).map(|_| rng.f32() - 0.5).collect::<Vec<_>>();
+    let inputs: Vec<_> = inputs.map(|value| tensor(&noise(&value.dims), &value.dims)).collect();
+    let run = |fusion, threads| {
+        let mut runner = Runner::new(&graph, fusion);
+        runner.threads = Threads::new(threads);
+        let results = runner.run(&inputs, &output_layouts(&graph)).unwrap();
+        (results[0].as_slice::<f32>().unwrap().to_vec(), runner.steps)
+    };
+    let [(expected, _), (serial, steps), (shared, _)] = [run(false, 1), run(true, 1), run(true, 3)];
+    for actual in [serial, shared] {
+        assert_eq!(actual.len(), expected.len());
+        for (at, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+            assert!((actual - expected).abs() < 1e-5, "{actual} at {at} is not {expected}");
+        }
+    }
+    steps
+}
+
+fn transpose(graph: &mut Graph, x: ValueId, permutation: [usize; 4]) -> ValueId {
+    graph.apply(Op::Transpose { permutation: permutation.into() }, &[x])
+}
+
+/// Masked attention between inputs and a result of `[batch, position, head, dim]`.
+fn attention(
+    [batch, heads, rows, keys, dim]: [usize; 5],
+    key_heads: usize,
+    mask: &[usize],
+) -> Vec<String> {
+    let mut graph = Graph::default();
+    let [queries, keys, values] = [
+        ([batch, rows, heads, dim], [0, 2, 1, 3]),
+        ([batch, keys, key_heads, dim], [0, 2, 3, 1]),
+        ([batch, keys, key_heads, dim + 1], [0, 2, 1, 3]),
+    ]
+    .map(|(sizes, permutation)| {
+        let input = graph.input(F32, &sizes);
+        transpose(&mut graph, input, permutation)
+    });
+    let (mask, scale) = (graph.input(F32, mask), graph.input(F32, &[1]));
+    let product = Op::BatchMatMul { transposed: false };
+    let mut x = graph.apply(product, &[queries, keys]);
+    x = graph.apply(ADD, &[mask, x]);
+    x = graph.apply(MULTIPLY, &[x, scale]);
+    x = graph.apply(Op::Softmax, &[x]);
+    // A step between the two products, which could reuse the memory of the first one's operands.
+    let values = graph.apply(Op::Unary(Unary::Abs), &[values]);
+    x = graph.apply(product, &[x, values]);
+    x = transpose(&mut graph, x, [0, 2, 1, 3]);
+    fused_steps(graph, x)
+}
+
+const ATTENTION: &str = "BatchMatMul+Add+Multiply+Softmax+BatchMatMul";
+
+#[test]
+fn attention_is_one_step_with_no_copy() {
+    assert_eq!(attention([2, 3, 5, 7, 4], 3, &[2, 1, 5, 7]), ["Abs", ATTENTION]);
+}
+
+#[test]
+fn blocks_of_scores_may_reach_across_a_batch() {
+    assert_eq!(attention([2, 2, 101, 700, 2], 1, &[2, 2, 101, 700]), ["Abs", ATTENTION]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(100))]
+
+    #[test]
+    fn attention_of_any_size_matches_its_nodes(
+        sizes in [1..3_usize, 1..4_usize, 1..6_usize, 1..20_usize, 1..5_usize],
+        shared_keys: bool,
+        repeats: [bool; 4],
+    ) {
+        let mask: [_; 4] = std::array::from_fn(|axis| if repeats[axis] { 1 } else { sizes[axis] });
+        let steps = attention(sizes, if shared_keys { 1 } else { sizes[1] }, &mask);
+        prop_assert!(steps.iter().any(|step| step == ATTENTION), "{steps:?}");
+    }
+
+    #[test]
+    fn a_rotary_embedding_is_one_step(
+        [heads, rows] in [1..4_usize, 1..5_usize],
+        halves in [1..20_usize, 1..20_usize],
+        narrow_cos: bool,
+        swapped: bool,
+    ) {
+        let (mut graph, width) = (Graph::default(), halves[0] + halves[1]);
+        let x = graph.input(F32, &[2, rows, heads, width]);
+        let cos = graph.input(F32, &[rows, if narrow_cos { 1 } else { width }]);
+        let sin = graph.input(F32, &[2, 1, rows, width]);
+        let x = transpose(&mut graph, x, [0, 2, 1, 3]);
+        let [first, second] = [(0, halves[0]), (halves[0], halves[1])].map(|(start, len)| {
+            let (offsets, sizes) = (dims(&[0, 0, 0, start]), dims(&[2, heads, rows, len]));
+            graph.apply(Op::Slice { offsets, sizes }, &[x])
+        });
+        let pair = |left, right| if swapped { [right, left] } else { [left, right] };
+        let straight = graph.apply(MULTIPLY, &pair(x, cos));
+        let negated = graph.apply(Op::Unary(Unary::Negate), &[second]);
+        let turned = graph.apply(Op::Concat { axis: 3 }, &[negated, first]);
+        let crossed = graph.apply(MULTIPLY, &pair(turned, sin));
+        let y = graph.apply(ADD, &pair(straight, crossed));
+        prop_assert_eq!(fused_steps(graph, y), ["Rotary"]);
+    }
+}
+
+#[test]
+fn elementwise_nodes_between_opposite_transposes_need_no_copy() {
+    let mut graph = Graph::default();
+    let (image, scale) = (graph.input(F32, &[2, 3, 4, 5]), graph.input(F32, &[5, 1, 1]));
+    let mut x = transpose(&mut graph, image, [0, 3, 1, 2]);
+    x = graph.apply(MULTIPLY, &[scale, x]);
+    x = graph.apply(Op::Unary(Unary::Tanh), &[x]);
+    x = transpose(&mut graph, x, [0, 2, 3, 1]);
+    assert_eq!(fused_steps(graph, x), ["Multiply+Tanh"]);
+}
