@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
-use unladen_kernels::conv::{Conv, Geometry, Kind, Operands};
+use unladen_kernels::conv::{Conv, Kind, Operands};
 use unladen_kernels::simd::Isa;
 use unladen_threads::Threads;
 
@@ -16,25 +16,12 @@ pub(super) struct Convolve {
 
 impl Convolve {
     fn plan(&self, input: &Dims, output: &Dims) -> Conv {
-        let Convolution { kind, window, groups, group_inputs, group_outputs } = self.convolution;
-        let geometry = Geometry {
-            batch: input[0],
-            input: [input[1], input[2]],
-            output: [output[1], output[2]],
-            kernel: window.kernel,
-            stride: window.stride,
-            dilation: window.dilation,
-            padding: window.before,
-            groups,
-            group_inputs,
-            group_outputs,
-        };
-        let kind = match kind {
+        let kind = match self.convolution.kind {
             ConvolutionKind::Conv2d => Kind::Nhwc,
             ConvolutionKind::DepthwiseConv2d => Kind::NhwcDepthwise,
             ConvolutionKind::ConvTranspose2d { .. } => Kind::NhwcTransposed,
         };
-        Conv::new(geometry, kind)
+        Conv::new(self.convolution.geometry(input, output), kind)
     }
 }
 

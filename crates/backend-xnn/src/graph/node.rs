@@ -1,5 +1,6 @@
 //! The operations of a graph.
 
+use unladen_kernels::conv::Geometry;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_kernels::pool;
 
@@ -162,6 +163,23 @@ pub(crate) enum ConvolutionKind {
 impl Convolution {
     pub(crate) fn outputs(&self) -> usize {
         self.groups.saturating_mul(self.group_outputs)
+    }
+
+    /// The sizes of a call, from the shapes of its images.
+    pub(crate) fn geometry(&self, input: &Dims, output: &Dims) -> Geometry {
+        let Self { window, groups, group_inputs, group_outputs, .. } = *self;
+        Geometry {
+            batch: input[0],
+            input: [input[1], input[2]],
+            output: [output[1], output[2]],
+            kernel: window.kernel,
+            stride: window.stride,
+            dilation: window.dilation,
+            padding: window.before,
+            groups,
+            group_inputs,
+            group_outputs,
+        }
     }
 
     pub(crate) fn filter_dims(&self) -> Dims {

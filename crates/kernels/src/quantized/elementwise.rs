@@ -5,7 +5,7 @@ use unladen_threads::Threads;
 use super::convert::for_each_part;
 use super::packed::{Encoder, Packed};
 use super::{Affine, Encoding};
-use crate::elementwise::{Cursor, Operand};
+use crate::elementwise::{Cursor, Operand, Unary, unary_in_place};
 use crate::quantized::packed::dispatch;
 use crate::simd::{Floats, Isa};
 
@@ -109,8 +109,10 @@ pub struct Table([i8; 256]);
 
 impl Table {
     /// Tabulates a `function` of real numbers.
-    pub fn new(affine: Affine, encoding: Encoding, function: impl Fn(f32) -> f32) -> Self {
-        Self(std::array::from_fn(|byte| encoding.encode(function(affine.dequantize(byte as i8)))))
+    pub fn new(isa: Isa, affine: Affine, encoding: Encoding, function: Unary) -> Self {
+        let mut reals = std::array::from_fn(|byte| affine.dequantize(byte as i8));
+        unary_in_place(isa, &Threads::serial(), function, &mut reals);
+        Self(reals.map(|real| encoding.encode(real)))
     }
 
     /// Looks up each element.

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::elementwise::Operand;
+use crate::elementwise::{Operand, Unary};
 use crate::pool::{Images, Window};
 use crate::testing::{noise, setups};
 
@@ -61,7 +61,7 @@ proptest! {
             prop_assert!(dequantized.into_iter().eq(values.iter().map(|&q| from.dequantize(q))));
             requantize(isa, threads, &values, from, to, &mut quantized);
             assert_nearest(&quantized, values.iter().map(|&q| real(from, q)), to);
-            Table::new(from, to, f32::abs).apply(threads, &values, &mut quantized);
+            Table::new(isa, from, to, Unary::Abs).apply(threads, &values, &mut quantized);
             assert_nearest(&quantized, values.iter().map(|&q| real(from, q).abs()), to);
         }
     }

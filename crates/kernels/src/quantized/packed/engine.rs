@@ -83,8 +83,13 @@ impl From<Isa> for Engine {
 }
 
 impl Engine {
+    /// The fastest engine that goes with `isa`.
+    pub fn best(isa: Isa) -> Self {
+        Self::with_vnni(isa).unwrap_or(isa.into())
+    }
+
     /// `isa` with 256-bit VNNI, if it is AVX2 and this CPU has AVX-VNNI or AVX-512 VNNI.
-    pub fn with_vnni(isa: Isa) -> Option<Self> {
+    fn with_vnni(isa: Isa) -> Option<Self> {
         match isa {
             Isa::Portable(_) => None,
             #[cfg(target_arch = "x86_64")]

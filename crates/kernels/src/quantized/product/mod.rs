@@ -72,7 +72,7 @@ pub enum Scales<'a> {
 pub struct Operands<'a> {
     /// The NHWC input.
     pub input: &'a [i8],
-    /// One for the whole input or, with [`Output::Float`], one for each image.
+    /// One for the whole input or, with [`Output::Float`], one for each equal run of images.
     pub affines: &'a [Affine],
     /// The weights.
     pub filter: &'a [u8],
@@ -113,17 +113,17 @@ pub struct Product {
 }
 
 impl Product {
-    /// A linear layer over `images` runs of `rows` rows.
+    /// A linear layer over `rows` rows, each of which counts as an image.
     pub fn linear(
         engine: Engine,
-        [images, rows]: [usize; 2],
+        rows: usize,
         [inputs, outputs]: [usize; 2],
         storage: Storage,
     ) -> Self {
         let geometry = Geometry {
-            batch: images,
-            input: [rows, 1],
-            output: [rows, 1],
+            batch: rows,
+            input: [1, 1],
+            output: [1, 1],
             kernel: [1, 1],
             stride: [1, 1],
             dilation: [1, 1],

@@ -22,10 +22,8 @@ pub(super) struct Job<'a> {
 
 impl Job<'_> {
     pub(super) fn affine(&self, image: usize) -> Affine {
-        match self.operands.affines {
-            &[shared] => shared,
-            each => each[image],
-        }
+        let affines = self.operands.affines;
+        affines[image / (self.plan.product.geometry.batch / affines.len())]
     }
 
     pub(super) fn run(&self, mut block: Block<'_>, scratch: &mut [u8]) {

@@ -32,7 +32,8 @@ impl Case {
     }
 
     fn linear(rows: [usize; 2], sizes: [usize; 2], storage: Storage, seed: u64) -> Self {
-        let product = Product::linear(crate::simd::Isa::PORTABLE.into(), rows, sizes, storage);
+        let product =
+            Product::linear(crate::simd::Isa::PORTABLE.into(), rows[0] * rows[1], sizes, storage);
         Self::new(product.geometry, Kind::Forward, storage, seed)
     }
 
@@ -108,17 +109,12 @@ impl Case {
     ) {
         let filter = self.stored();
         for engine in Engine::under_test() {
-            let Geometry { batch, input, group_inputs, group_outputs, .. } = self.geometry;
+            let Geometry { batch, group_inputs, group_outputs, .. } = self.geometry;
             let product = match self.storage {
                 Storage::Rows | Storage::Columns => {
                     Product::convolution(engine, self.geometry, self.kind, self.storage)
                 }
-                _ => Product::linear(
-                    engine,
-                    [batch, input[0]],
-                    [group_inputs, group_outputs],
-                    self.storage,
-                ),
+                _ => Product::linear(engine, batch, [group_inputs, group_outputs], self.storage),
             };
             for threads in pools() {
                 let mut scratch =
