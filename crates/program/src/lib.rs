@@ -15,11 +15,16 @@ mod error;
 #[doc(hidden)]
 pub mod model;
 mod read;
+#[cfg(feature = "write")]
+mod write;
 
 use std::collections::BTreeMap;
 
 pub use error::{Fault, ProgramError};
 use unladen_tensor::{Bytes, Source};
+#[cfg(feature = "write")]
+#[doc(hidden)]
+pub use write::write;
 
 use crate::model::Method;
 
