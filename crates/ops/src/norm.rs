@@ -111,7 +111,7 @@ fn normalize_rows<T: Real>(
         return rows::layer_norm(call.isa, call.threads, norm, source, target, [means, factors]);
     }
     let (row, count) = (|index: usize| &source[index * width..][..width], T::from_count(width));
-    call.for_each_row_pair((means, factors), 1, 4 * width, |index, mean, factor| {
+    call.for_each_row_pair((means, factors), [1; 2], 4 * width, |index, mean, factor| {
         let centre = pairwise(row(index), &|x| x) / count;
         let variance = pairwise(row(index), &|x| (x - centre) * (x - centre)) / count;
         (mean[0], factor[0]) = (centre, (variance + T::from_f64(epsilon)).sqrt().recip());

@@ -124,3 +124,51 @@ impl Kernel for Stock {
         self.0.run(args, context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use expect_test::expect_file;
+
+    use super::*;
+
+    #[test]
+    fn no_name_is_taken_twice() {
+        let mut registry = Registry::new();
+        register(&mut registry);
+        assert_eq!(registry.operator_names().len(), rows().count());
+    }
+
+    /// Such as `` `add.{out,Scalar_out}` ``, for each operator of a family.
+    fn listing(family: &[Row]) -> String {
+        let mut overloads = BTreeMap::<_, Vec<_>>::new();
+        for row in family {
+            let name = row.name.trim_start_matches("aten::");
+            let (name, overload) = name.split_at(name.find('.').map_or(name.len(), |dot| dot + 1));
+            overloads.entry(name).or_default().push(overload);
+        }
+        let entries = overloads.iter().map(|(name, overloads)| match overloads[..] {
+            [only] => format!("`{name}{only}`"),
+            _ => format!("`{name}{{{}}}`", overloads.join(",")),
+        });
+        entries.collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn the_manual_lists_every_operator() {
+        const HEADING: &str = "## All operators\n";
+        let page = expect_file!["../../../docs/operators.md"];
+        let text = page.data();
+        let (prose, _) = text.split_once(HEADING).expect("the page has a list");
+        let table: String = FAMILIES
+            .iter()
+            .map(|(title, family)| format!("| {title} | {} |\n", listing(family)))
+            .collect();
+        page.assert_eq(&format!(
+            "{prose}{HEADING}\nThere are {}. A name without a namespace is in `aten`.\n\n\
+             | Family | Operators |\n|---|---|\n{table}",
+            rows().count()
+        ));
+    }
+}

@@ -92,7 +92,7 @@ fn maximum(call: &Call<'_>) -> Result<()> {
         let (source, area) = (call.dense::<T>(&planes.view)?, planes.area());
         let [rows, columns] = sliding.spans(call, &planes, false)?;
         let cost = (4 * columns.len()).saturating_mul(dims::product(&sliding.window.kernel));
-        call.for_each_row_pair((values, indices), columns.len(), cost, |row, values, indices| {
+        call.for_each_row_pair((values, indices), [columns.len(); 2], cost, |row, values, indices| {
             let (plane, rows) = (&source[row / rows.len() * area..][..area], rows[row % rows.len()]);
             for ((value, index), &columns) in values.iter_mut().zip(indices).zip(columns) {
                 (*value, *index) = largest(plane, planes.size[1], [rows, columns]);

@@ -7,7 +7,7 @@ use unladen_backend_api::{Args, Result};
 use unladen_tensor::ScalarType;
 
 use super::Planes;
-use crate::support::{Call, Real, ensure, refuse, with_domain};
+use crate::support::{Call, Real, add_scaled, ensure, refuse, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
@@ -211,7 +211,7 @@ impl<'a, T: Real> Weights<'a, T> {
                 source[(row / self.spans.len() * self.before + first) * width..].chunks(width);
             sums.fill(T::zero());
             for (&weight, row) in weights.iter().zip(rows) {
-                sums.iter_mut().zip(row).for_each(|(sum, &pixel)| *sum += weight * pixel);
+                add_scaled(sums, weight, row);
             }
             self.finish(sums);
         });

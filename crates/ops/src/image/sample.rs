@@ -4,7 +4,7 @@ use unladen_backend_api::Result;
 
 use super::Planes;
 use super::resize::cubic;
-use crate::support::{Call, Real, ensure, refuse, with_domain};
+use crate::support::{Call, Real, add_scaled, ensure, refuse, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[Row::out("aten::grid_sampler_2d.out", 5, sample)];
@@ -52,8 +52,7 @@ fn sample(call: &Call<'_>) -> Result<()> {
             for (row, row_weight) in down.into_iter().flatten() {
                 for (column, weight) in across.into_iter().flatten() {
                     let pixel = &source[((image * height + row) * width + column) * channels..];
-                    let weight = weight * row_weight;
-                    sums.iter_mut().zip(pixel).for_each(|(sum, value)| *sum += weight * value);
+                    add_scaled(sums, weight * row_weight, pixel);
                 }
             }
         });

@@ -7,7 +7,9 @@ use unladen_kernels::gemm::{
 };
 use unladen_tensor::{Scalar, ScalarType};
 
-use crate::support::{Call, Domain, Number, View, ViewMut, dims, ensure, refuse, with_domain};
+use crate::support::{
+    Call, Domain, Number, View, ViewMut, add_scaled, dims, ensure, refuse, with_domain,
+};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
@@ -98,8 +100,7 @@ impl<'a> Sum<'a> {
         call.for_each_row(target, columns, depth * columns, |row, sums| {
             let b = b[row / rows * depth * columns..].chunks_exact(columns);
             for (&factor, terms) in a[row * depth..][..depth].iter().zip(b) {
-                let factor = alpha * factor;
-                sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += factor * term);
+                add_scaled(sums, alpha * factor, terms);
             }
         });
         Ok(())

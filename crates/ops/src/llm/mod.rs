@@ -2,6 +2,7 @@
 
 mod attention;
 mod cache;
+mod delta_rule;
 mod hadamard;
 
 use unladen_backend_api::{Parameters, Result};
@@ -16,7 +17,11 @@ const CACHE_UPDATE: Parameters = Parameters::new().read(1).update(1).read(1);
 /// Queries, keys and values, the two caches, six options and the output.
 const FUSED: Parameters = Parameters::new().read(3).update(2).read(6).write(1);
 
+const DELTA_RULE: Parameters = Parameters::new().read(6).write(2);
+
 pub(crate) const OPERATORS: &[Row] = &[
+    Row::new("llama::channelwise_gated_delta_rule.out", DELTA_RULE, delta_rule::gated_delta_rule),
+    Row::new("llama::gated_delta_rule.out", DELTA_RULE, delta_rule::gated_delta_rule),
     Row::out("llama::custom_quantized_sdpa.out", 15, attention::custom_quantized_sdpa),
     Row::out("llama::custom_sdpa.out", 8, attention::custom_sdpa),
     Row::out("llama::fast_hadamard_transform.out", 1, hadamard::fast_hadamard_transform),

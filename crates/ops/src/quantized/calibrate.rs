@@ -24,7 +24,7 @@ pub(super) fn per_token(call: &Call<'_>) -> Result<()> {
     call.produce_pair(
         [call.out(2, &shape)?, call.out(3, &shape)?],
         |scales: &mut [f32], zeros: &mut [f32]| {
-            call.for_each_row_pair((scales, zeros), 1, len, |row, scale, zero_point| {
+            call.for_each_row_pair((scales, zeros), [1; 2], len, |row, scale, zero_point| {
                 let [min, max] = extremes(&values[row * len..][..len]);
                 scale[0] = ((max - min) / 255.0).max(f32::EPSILON);
                 let (low, high) = (min / scale[0], max / scale[0]);

@@ -71,7 +71,7 @@ fn extreme_with_position(call: &Call<'_>, wanted: Ordering) -> Result<()> {
     let outs = [call.out(3, &shape)?, call.out(4, &shape)?];
     with_domain!(ordered rows.dtype, |T| call.produce_pair(outs, |values, positions| {
         let source = call.dense::<T>(&rows)?;
-        call.for_each_row_pair((values, positions), 1, width, |index, value, position| {
+        call.for_each_row_pair((values, positions), [1; 2], width, |index, value, position| {
             let row = &source[index * width..][..width];
             let best = best_position(row, wanted);
             (value[0], position[0]) = (row[best], best as i64);
@@ -87,7 +87,7 @@ fn cumulative_minimum(call: &Call<'_>) -> Result<()> {
     let outs = [lanes.out(call, 2, width)?, lanes.out(call, 3, width)?];
     with_domain!(ordered rows.dtype, |T| call.produce_pair(outs, |values, positions| {
         let source = call.dense::<T>(&rows)?;
-        call.for_each_row_pair((values, positions), width, 4 * width, |index, values, positions| {
+        call.for_each_row_pair((values, positions), [width; 2], 4 * width, |index, values, positions| {
             let (row, mut least) = (&source[index * width..][..width], 0);
             for (at, value) in row.iter().enumerate() {
                 if value.is_unordered() || *value <= row[least] {

@@ -13,6 +13,7 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::alias_copy.out", 1, duplicate),
     Row::out("aten::detach_copy.out", 1, duplicate),
     Row::out("aten::lift_fresh_copy.out", 1, duplicate),
+    Row::out("llama::fallback.out", 1, duplicate),
     Row::out("aten::copy.out", 3, fill_like),
     Row::out("aten::fill.Scalar_out", 2, fill_like),
     Row::out("aten::fill.Tensor_out", 2, fill_like),

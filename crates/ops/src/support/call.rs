@@ -199,19 +199,20 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Like [`for_each_row`](Self::for_each_row), for two targets of one size.
+    /// Like [`for_each_row`](Self::for_each_row), for two targets with equally many rows.
     pub(crate) fn for_each_row_pair<T: Send, U: Send>(
         &self,
         (first, second): (&mut [T], &mut [U]),
-        width: usize,
+        widths: [usize; 2],
         cost: usize,
         task: impl Fn(usize, &mut [T], &mut [U]) + Sync,
     ) {
-        let Some(rows) = first.len().checked_div(width) else { return };
+        let Some(rows) = first.len().checked_div(widths[0]) else { return };
         let per_task = self.rows_per_task(rows, cost);
-        let parts = (Chunks::new(first, per_task * width), Chunks::new(second, per_task * width));
+        let parts =
+            (Chunks::new(first, per_task * widths[0]), Chunks::new(second, per_task * widths[1]));
         self.threads.for_each(parts, |index, (first, second)| {
-            let rows = first.chunks_exact_mut(width).zip(second.chunks_exact_mut(width));
+            let rows = first.chunks_exact_mut(widths[0]).zip(second.chunks_exact_mut(widths[1]));
             for ((first, second), index) in rows.zip(index * per_task..) {
                 task(index, first, second);
             }

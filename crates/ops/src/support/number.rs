@@ -229,6 +229,12 @@ impl Number for f32 {}
 impl Number for f64 {}
 impl Number for Complex {}
 
+/// Adds `factor` times `terms` to `sums`, as far as both reach.
+#[inline]
+pub(crate) fn add_scaled<T: Number>(sums: &mut [T], factor: T, terms: &[T]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += factor * term);
+}
+
 /// A number that is not complex.
 pub(crate) trait Ordered: Number + PartialOrd {
     #[inline]
