@@ -16,6 +16,8 @@
 
 mod blob;
 mod delegate;
+#[cfg(feature = "export")]
+mod export;
 mod float;
 mod graph;
 mod instance;
@@ -35,6 +37,8 @@ use std::sync::Arc;
 use unladen_backend_api::{Backend, Blob, Delegate, InitContext, Requirements, Result};
 
 use crate::delegate::XnnDelegate;
+#[cfg(feature = "export")]
+pub use crate::export::XnnPartitioner;
 use crate::graph::Constant;
 
 /// The backend for what ExecuTorch lowers to XNNPACK.

@@ -48,8 +48,8 @@ use std::fmt;
 
 pub use constants::{ConstantId, Constants, Keys};
 
-use crate::Result;
 use crate::graph::{Body, Graph, Node};
+use crate::{Constant, Result};
 
 /// Chooses the nodes that one backend runs.
 pub trait Partitioner: Send + Sync {
@@ -155,12 +155,24 @@ type Serialize = Box<dyn FnOnce(&Keys) -> Result<Vec<u8>>>;
 pub struct Lowered {
     pub(crate) serialize: Serialize,
     pub(crate) compile_specs: Vec<(String, Vec<u8>)>,
+    pub(crate) constant_inputs: Vec<Constant>,
 }
 
 impl Lowered {
     /// `serialize` gives the blob. It is called once, after the data files are written.
     pub fn new(serialize: impl FnOnce(&Keys) -> Result<Vec<u8>> + 'static) -> Self {
-        Self { serialize: Box::new(serialize), compile_specs: Vec::new() }
+        Self {
+            serialize: Box::new(serialize),
+            compile_specs: Vec::new(),
+            constant_inputs: Vec::new(),
+        }
+    }
+
+    /// Has the program pass `constants` to each call, after the body's inputs and before its
+    /// outputs. They are stored as those of portable operators are.
+    pub fn with_constant_inputs(mut self, constants: Vec<Constant>) -> Self {
+        self.constant_inputs = constants;
+        self
     }
 
     /// Adds a setting that the backend receives beside the blob.
