@@ -13,6 +13,13 @@ use crate::{Error, ErrorKind, OptionValue, Result, Settings};
 #[derive(Debug, Default)]
 pub struct Budget(RefCell<Claims>);
 
+impl Budget {
+    /// Their total length.
+    pub fn claimed(&self) -> usize {
+        self.0.borrow().bytes
+    }
+}
+
 #[derive(Debug, Default)]
 struct Claims {
     bytes: usize,

@@ -1,0 +1,139 @@
+//! The interpreter: one instance of a prepared method, and the loop that runs it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use unladen_backend_api::{Args, DelegateInstance, Error, ErrorKind, Result, RunContext, Work};
+use unladen_tensor::store::{Argument, Store};
+use unladen_tensor::{Access, Arena, Scalar, ScalarType, TensorView};
+
+use crate::Number;
+use crate::plan::{Call, Plan, Step, Target};
+use crate::{Outputs, inputs};
+
+/// What one caller of a method needs to itself: arenas, current shapes, and delegates' plans.
+pub struct Instance {
+    plan: Arc<Plan>,
+    store: Store,
+    delegates: Vec<Box<dyn DelegateInstance>>,
+    numbers: Vec<Number>,
+    /// A call that failed or panicked leaves loop counters and shapes part-way.
+    interrupted: bool,
+}
+
+impl Instance {
+    /// An instance whose state has its initial values.
+    pub fn new(plan: Arc<Plan>) -> Result<Self> {
+        let mut arenas = plan.memory.allocate()?;
+        plan.memory.initialise(&mut arenas, |_| true);
+        Self::with_arenas(plan, arenas)
+    }
+
+    pub(crate) fn with_arenas(plan: Arc<Plan>, arenas: Vec<Arena>) -> Result<Self> {
+        let delegates = plan.delegates.iter().map(|delegate| Arc::clone(delegate).instantiate());
+        Ok(Self {
+            store: Store::new(Arc::clone(&plan.values), arenas),
+            delegates: delegates.collect::<Result<_>>()?,
+            numbers: vec![Scalar::Int(0).into(); plan.outputs.len()],
+            interrupted: false,
+            plan,
+        })
+    }
+
+    pub(crate) fn arenas_mut(&mut self) -> &mut [Arena] {
+        self.store.arenas_mut()
+    }
+
+    /// Copies the inputs in, and runs the method.
+    pub fn run<'i>(
+        &mut self,
+        inputs: &mut dyn Iterator<Item = TensorView<'i>>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Outputs<'_>> {
+        if std::mem::replace(&mut self.interrupted, true) {
+            self.store.restore();
+        }
+        let outcome = self.bind(inputs).and_then(|()| self.interpret(context));
+        let plan = &*self.plan;
+        let outputs = outcome.and_then(|()| {
+            self.interrupted = false;
+            Outputs::new(&plan.signature, self.store.args(&plan.outputs)?, &mut self.numbers)
+        });
+        outputs.map_err(|error| error.within(&plan.label))
+    }
+
+    fn bind(&mut self, inputs: &mut dyn Iterator<Item = TensorView<'_>>) -> Result<()> {
+        let (signature, mut given) = (&self.plan.signature, 0);
+        for ((port, &value), input) in
+            signature.inputs().iter().zip(&self.plan.inputs).zip(&mut *inputs)
+        {
+            inputs::bind(&mut self.store, value, &port.kind, &input)
+                .map_err(|error| error.within(signature.input_label(given)))?;
+            given += 1;
+        }
+        match (given + inputs.count(), signature.inputs().len()) {
+            (given, expected) if given == expected => Ok(()),
+            (given, expected) => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!(
+                    "the number of inputs is {given}, not {expected}; the method is {signature}"
+                ),
+            )),
+        }
+    }
+
+    fn interpret(&mut self, context: &mut RunContext<'_>) -> Result<()> {
+        let (plan, mut next) = (&*self.plan, 0);
+        while let Some(step) = plan.steps.get(next) {
+            let jump = context.count_instruction().and_then(|()| match step {
+                Step::Call(call) => {
+                    let args = self.store.args(&plan.arguments[call.arguments.clone()])?;
+                    run_call(plan, call, &args, &mut self.delegates, context).map(|()| None)
+                }
+                &Step::Move { source, target } => {
+                    Ok(self.store.alias(source, target).map(|()| None)?)
+                }
+                &Step::JumpUnless { condition, target } => {
+                    Ok((!holds(&mut self.store, condition)?).then_some(target))
+                }
+                Step::Nothing => Ok(None),
+            });
+            next = jump.map_err(|error| error.within(plan.step_label(next)))?.unwrap_or(next + 1);
+        }
+        Ok(())
+    }
+}
+
+fn run_call(
+    plan: &Plan,
+    call: &Call,
+    args: &Args<'_>,
+    delegates: &mut [Box<dyn DelegateInstance>],
+    context: &mut RunContext<'_>,
+) -> Result<()> {
+    let timing = context.profile().map(|profile| (profile, Instant::now()));
+    match &call.target {
+        Target::Kernel(kernel) => kernel.run(args, context)?,
+        &Target::Delegate(instance) => delegates[instance].run(args, context)?,
+    }
+    if let Some((profile, start)) = timing {
+        let layouts = || (0..args.len()).filter_map(|position| args.layout(position).ok());
+        profile.record(start, Work::default(), || {
+            let layouts: Vec<_> = layouts().map(|layout| layout.to_string()).collect();
+            (plan.names[call.name].clone(), layouts.join(" "))
+        });
+    }
+    Ok(())
+}
+
+fn holds(store: &mut Store, condition: usize) -> Result<bool> {
+    let argument = [Argument { value: condition, access: Access::Read }];
+    let args = store.args(&argument)?;
+    if !args.is_tensor(0) {
+        return Ok(args.bool(0)?);
+    }
+    match args.tensor(0)? {
+        tensor if tensor.dtype() == ScalarType::Bool => Ok(!tensor.bytes().contains(&0)),
+        tensor => Err(Error::malformed(format!("the condition is {}, not bool", tensor.layout()))),
+    }
+}

@@ -1,0 +1,94 @@
+//! A prepared method that any thread can call.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use unladen_backend_api::{Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads};
+use unladen_tensor::{Tensor, TensorView};
+
+use crate::{Instance, Plan, Signature};
+
+/// A prepared method. Clones share it, and it keeps its weights alive by itself.
+#[derive(Clone)]
+pub struct Method(Arc<Prepared>);
+
+struct Prepared {
+    plan: Arc<Plan>,
+    derived_bytes: usize,
+    limits: Limits,
+    threads: Threads,
+    /// As many as have ever run at once.
+    idle: Mutex<Vec<(Instance, Scratch)>>,
+}
+
+/// The private memory that a method can come to use, in bytes. Its weights are not among them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// Copies derived from the weights, which are built on first use. Everything that reads the
+    /// same mapping shares them.
+    pub derived: usize,
+    /// The arenas of each session or concurrent call. Pages that are never touched cost nothing,
+    /// and the scratch memory of kernels comes on top.
+    pub arenas: usize,
+}
+
+impl Method {
+    pub(crate) fn new(plan: Plan, derived_bytes: usize, limits: Limits, threads: Threads) -> Self {
+        let plan = Arc::new(plan);
+        Self(Arc::new(Prepared { plan, derived_bytes, limits, threads, idle: Mutex::default() }))
+    }
+
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.0.plan
+    }
+
+    /// What the method takes and gives.
+    pub fn signature(&self) -> &Signature {
+        self.0.plan.signature()
+    }
+
+    /// Whether a call can depend on the calls before it, so that it needs a
+    /// [`Session`](crate::Session).
+    pub fn keeps_state(&self) -> bool {
+        self.0.plan.keeps_state()
+    }
+
+    /// What the method needs beside its weights.
+    pub fn memory_use(&self) -> MemoryUse {
+        MemoryUse { derived: self.0.derived_bytes, arenas: self.0.plan.memory.total_len() }
+    }
+
+    /// Calls the method, and gives its outputs in row-major order. Any number of threads may do so
+    /// at once. For inputs by name, see [`Signature::arrange`].
+    pub fn run<'i>(
+        &self,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+    ) -> Result<Vec<Tensor>> {
+        let Prepared { plan, limits, threads, .. } = &*self.0;
+        if plan.keeps_state() {
+            let problem = "it keeps state between calls, so run it in a session";
+            return Err(Error::new(ErrorKind::NeedsSession, problem).within(&plan.label));
+        }
+        let idle = self.idle().pop();
+        let (mut instance, mut scratch) = match idle {
+            Some(idle) => idle,
+            None => (Instance::new(Arc::clone(plan))?, Scratch::default()),
+        };
+        let mut context = RunContext::new(threads, &mut scratch, limits);
+        let outputs = instance.run(&mut inputs.into_iter().map(Into::into), &mut context);
+        let outputs = outputs.and_then(|outputs| outputs.to_tensors());
+        self.idle().push((instance, scratch));
+        outputs
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Instance, Scratch)>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Method({}: {})", self.0.plan.label, self.signature())
+    }
+}

@@ -1,0 +1,210 @@
+//! A program with its weights and settings.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use unladen_backend_api::{
+    Budget, Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads,
+};
+use unladen_data_map::{LayeredMap, NamedDataMap};
+use unladen_program::{Fault, Program, ProgramError, model};
+use unladen_tensor::Source;
+
+use crate::names::Names;
+use crate::plan::{Plan, method_label};
+use crate::{Method, Session, Signature, add_requirements, overlay, requirements};
+
+/// Opens and verifies a program, with the runtime's error type.
+pub fn open_program(source: impl Into<Source>) -> Result<Program> {
+    Program::open(source).map_err(|error| {
+        let kind = match &error {
+            ProgramError::Source(_) => ErrorKind::Io,
+            ProgramError::Refused {
+                fault: Fault::NewerVersion { .. } | Fault::Unsupported(_),
+                ..
+            } => ErrorKind::Unsupported,
+            _ => ErrorKind::Malformed,
+        };
+        Error::new(kind, error)
+    })
+}
+
+/// A program with its weights, operators and backends. Clones share everything.
+#[derive(Clone)]
+pub struct Model {
+    common: Arc<Common>,
+    data: Arc<dyn NamedDataMap>,
+    /// Each method, once it is prepared.
+    methods: Arc<[OnceLock<Method>]>,
+}
+
+/// What stays the same when the weights are replaced.
+pub(crate) struct Common {
+    pub(crate) program: Program,
+    pub(crate) settings: Settings,
+    pub(crate) threads: Threads,
+    names: Names,
+    positions: HashMap<String, usize>,
+    /// Of all methods together, once an overlay has been checked against them.
+    requirements: OnceLock<Requirements>,
+}
+
+impl Model {
+    /// Nothing is looked up until a method is prepared, so one method can run while the weights of
+    /// another are absent.
+    pub fn new(
+        program: Program,
+        data: Arc<dyn NamedDataMap>,
+        settings: Settings,
+        threads: Threads,
+    ) -> Self {
+        let names = Names::read(&program);
+        let positions = program.method_names().map(String::from).zip(0..).collect();
+        let requirements = OnceLock::new();
+        Self::bind(
+            Arc::new(Common { program, settings, threads, names, positions, requirements }),
+            data,
+        )
+    }
+
+    fn bind(common: Arc<Common>, data: Arc<dyn NamedDataMap>) -> Self {
+        let methods = common.program.methods().iter().map(|_| OnceLock::new()).collect();
+        Self { common, data, methods }
+    }
+
+    /// The program.
+    pub fn program(&self) -> &Program {
+        &self.common.program
+    }
+
+    /// The weights: every data file, with any overlays on top.
+    pub fn data(&self) -> &Arc<dyn NamedDataMap> {
+        &self.data
+    }
+
+    /// The registry, limits and options.
+    pub fn settings(&self) -> &Settings {
+        &self.common.settings
+    }
+
+    /// The names of the methods, in the program's order.
+    pub fn method_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.program().method_names()
+    }
+
+    /// What a method takes and gives. This needs no weights.
+    pub fn signature(&self, method: &str) -> Result<Signature> {
+        let method = self.definition(self.position(method)?);
+        Signature::new(method, self.common.names.methods.get(&method.name))
+            .map_err(|error| error.within(method_label(self.program(), method)))
+    }
+
+    /// The keys, operators and backends that a method needs from outside the program.
+    pub fn requirements(&self, method: &str) -> Result<Requirements> {
+        self.requirements_of([self.definition(self.position(method)?)])
+    }
+
+    /// The method with this name, which is prepared the first time that it is asked for.
+    ///
+    /// If anything is missing, one error lists every key, operator and backend that is.
+    pub fn method(&self, name: &str) -> Result<Method> {
+        self.method_at(self.position(name)?).cloned()
+    }
+
+    /// Starts a series of calls, in which each method keeps its own state.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone(), false)
+    }
+
+    /// Starts a series of calls in which all methods share their mutable buffers, as a prefill and
+    /// a decode method share a cache.
+    ///
+    /// Only a program that was exported for this can do it, and the file does not say whether it
+    /// was. With ExecuTorch, that takes `MemoryPlanningPass(share_mutable_buffers=True)`.
+    pub fn session_with_shared_state(&self) -> Session {
+        Session::new(self.clone(), true)
+    }
+
+    /// A model whose weights are `overlay` where that has them, and these elsewhere.
+    ///
+    /// The overlay is refused whole unless each of its entries replaces one of the same layout, or
+    /// is one that the program needs. The two models share the program, the threads, all other
+    /// weights and the copies derived from them, and calls on this one are not disturbed.
+    pub fn with_overlay_map(&self, overlay: Arc<dyn NamedDataMap>) -> Result<Self> {
+        let required = match self.common.requirements.get() {
+            Some(required) => required,
+            None => {
+                let required = self.requirements_of(self.program().methods())?;
+                self.common.requirements.get_or_init(|| required)
+            }
+        };
+        overlay::check(&*overlay, &*self.data, self.program(), required)?;
+        let data = Arc::new(LayeredMap::new(overlay, Arc::clone(&self.data)));
+        Ok(Self::bind(Arc::clone(&self.common), data))
+    }
+
+    pub(crate) fn common(&self) -> &Arc<Common> {
+        &self.common
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize> {
+        self.common.positions.get(name).copied().ok_or_else(|| {
+            let (file, names) = (self.program().name(), Vec::from_iter(self.method_names()));
+            Error::new(
+                ErrorKind::NoSuchMethod,
+                format!("{file} has no method {name:?}, only {names:?}"),
+            )
+        })
+    }
+
+    fn definition(&self, position: usize) -> &model::Method {
+        &self.program().methods()[position]
+    }
+
+    /// Callers that race each prepare the method and all keep the first, so none waits on another.
+    pub(crate) fn method_at(&self, position: usize) -> Result<&Method> {
+        if let Some(method) = self.methods[position].get() {
+            return Ok(method);
+        }
+        let (method, budget) = (self.definition(position), Budget::default());
+        let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
+        let names = self.common.names.methods.get(&method.name);
+        let plan = Plan::new(self.program(), method, names, &context)
+            .map_err(|error| self.all_missing(method, &context).unwrap_or(error))?;
+        let prepared = Method::new(
+            plan,
+            budget.claimed(),
+            self.settings().limits,
+            self.common.threads.clone(),
+        );
+        Ok(self.methods[position].get_or_init(|| prepared))
+    }
+
+    /// Preparing stops at its first problem. This looks at every blob again, so it waits for one.
+    fn all_missing(&self, method: &model::Method, context: &InitContext<'_>) -> Option<Error> {
+        let missing = requirements::missing(self.requirements_of([method]).ok()?, context);
+        (!missing.is_empty())
+            .then(|| Error::from(missing).within(method_label(self.program(), method)))
+    }
+
+    fn requirements_of<'a>(
+        &self,
+        methods: impl IntoIterator<Item = &'a model::Method>,
+    ) -> Result<Requirements> {
+        let (mut requirements, budget) = (Requirements::default(), Budget::default());
+        for method in methods {
+            let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
+            add_requirements(self.program(), method, &context, &mut requirements)
+                .map_err(|error| error.within(method_label(self.program(), method)))?;
+        }
+        Ok(requirements)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("program", &self.program().name()).field("data", &self.data.sources()).finish()
+    }
+}

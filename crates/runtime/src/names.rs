@@ -1,0 +1,33 @@
+//! The names of inputs and outputs, which our exporter records and ExecuTorch's does not.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use unladen_program::Program;
+
+/// The entry of a program's named data that describes it.
+const KEY: &str = "unladen.program";
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Names {
+    #[serde(default)]
+    pub(crate) methods: HashMap<String, MethodNames>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct MethodNames {
+    pub(crate) inputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+}
+
+impl Names {
+    /// A program runs without its names, so an entry that cannot be read is only logged.
+    pub(crate) fn read(program: &Program) -> Self {
+        let Some(entry) = program.named_data().get(KEY) else { return Self::default() };
+        serde_json::from_slice(entry).unwrap_or_else(|error| {
+            tracing::warn!(program = program.name(), %error, "ignoring the entry {KEY}");
+            Self::default()
+        })
+    }
+}

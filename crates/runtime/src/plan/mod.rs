@@ -1,0 +1,163 @@
+//! Preparing a method: every key, operator and backend is resolved once, into an immutable plan.
+
+mod constants;
+mod memory;
+mod state;
+mod steps;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use unladen_backend_api::{Delegate, InitContext, Kernel, Result};
+use unladen_data_map::{Entry, NamedDataMap};
+use unladen_program::Program;
+use unladen_program::model::Method;
+use unladen_tensor::Access;
+use unladen_tensor::store::{Argument, Values};
+
+use crate::Signature;
+use crate::names::MethodNames;
+use constants::Constants;
+use memory::Memory;
+use steps::Steps;
+
+/// A prepared method, which all of its instances share.
+pub struct Plan {
+    /// How errors introduce the method.
+    pub(crate) label: String,
+    pub(crate) signature: Signature,
+    pub(crate) values: Arc<Values>,
+    pub(crate) memory: Memory,
+    pub(crate) inputs: Vec<usize>,
+    pub(crate) outputs: Vec<Argument>,
+    /// One for each instruction.
+    pub(crate) steps: Vec<Step>,
+    /// The arguments of all calls, end to end.
+    pub(crate) arguments: Vec<Argument>,
+    /// One for each delegate instance that an instance of the method needs.
+    pub(crate) delegates: Vec<Arc<dyn Delegate>>,
+    /// The operators' names, and then the backends' ids.
+    pub(crate) names: Vec<String>,
+    keeps_state: bool,
+}
+
+pub(crate) enum Step {
+    Call(Call),
+    Move { source: usize, target: usize },
+    JumpUnless { condition: usize, target: usize },
+    Nothing,
+}
+
+pub(crate) struct Call {
+    pub(crate) target: Target,
+    pub(crate) arguments: Range<usize>,
+    pub(crate) name: usize,
+}
+
+pub(crate) enum Target {
+    Kernel(Box<dyn Kernel>),
+    Delegate(usize),
+}
+
+impl Plan {
+    /// Prepares a method of a program that is nested in a blob.
+    pub fn nested(program: &Program, method: &Method, context: &InitContext<'_>) -> Result<Self> {
+        Self::new(program, method, None, &context.nested()?)
+    }
+
+    /// `context` has the caller's data alone.
+    pub(crate) fn new(
+        program: &Program,
+        method: &Method,
+        names: Option<&MethodNames>,
+        context: &InitContext<'_>,
+    ) -> Result<Self> {
+        let _span = tracing::debug_span!("prepare", method = method.name).entered();
+        let label = method_label(program, method);
+        let prepare = || {
+            let signature = Signature::new(method, names)?;
+            let constants = Constants::resolve(method, context.data())?;
+            let data = BackendData { caller: context.data(), program };
+            let steps = Steps::prepare(method, &constants, &context.with_data(&data))?;
+            let (memory, values) =
+                Memory::plan(method, &constants, &steps, &context.settings().limits)?;
+            let read = |&value| Argument { value, access: Access::Read };
+            Ok(Self {
+                label: label.clone(),
+                signature,
+                values: Arc::new(values),
+                memory,
+                inputs: method.inputs.clone(),
+                outputs: method.outputs.iter().map(read).collect(),
+                keeps_state: state::keeps_state(method, &steps),
+                steps: steps.steps,
+                arguments: steps.arguments,
+                delegates: steps.delegates,
+                names: steps.names,
+            })
+        };
+        prepare().map_err(|error: unladen_backend_api::Error| error.within(&label))
+    }
+
+    /// What the method takes and gives.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Whether a call can depend on the calls before it.
+    pub fn keeps_state(&self) -> bool {
+        self.keeps_state
+    }
+
+    #[cold]
+    pub(crate) fn step_label(&self, number: usize) -> String {
+        match &self.steps[number] {
+            Step::Call(call) => call_label(number, &self.names[call.name]),
+            _ => format!("instruction {number}"),
+        }
+    }
+}
+
+pub(crate) fn method_label(program: &Program, method: &Method) -> String {
+    format!("{}, method {:?}", program.name(), method.name)
+}
+
+fn call_label(number: usize, name: &str) -> String {
+    format!("instruction {number} ({})", name.escape_debug())
+}
+
+/// What backends see: the caller's data, laid over the program's own.
+struct BackendData<'a> {
+    caller: &'a dyn NamedDataMap,
+    program: &'a Program,
+}
+
+impl NamedDataMap for BackendData<'_> {
+    fn get(&self, key: &str) -> Option<Entry> {
+        match (self.caller.get(key), self.program.named_data().get(key)) {
+            (Some(entry), Some(_)) => {
+                tracing::info!(
+                    key,
+                    file = entry.source(),
+                    "a data file overrides the program's entry"
+                );
+                Some(entry)
+            }
+            (None, Some(bytes)) => Some(Entry::new(self.program.name(), bytes.clone(), None)),
+            (entry, None) => entry,
+        }
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        let own = self.program.named_data().keys().map(String::as_str);
+        let mut keys = self.caller.keys();
+        keys.extend(own.filter(|key| self.caller.get(key).is_none()));
+        keys
+    }
+
+    fn sources(&self) -> Vec<&str> {
+        let mut sources = self.caller.sources();
+        sources.push(self.program.name());
+        sources
+    }
+}

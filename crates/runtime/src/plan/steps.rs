@@ -1,0 +1,182 @@
+//! Turns instructions into steps, by asking the registry for each operator and backend.
+
+use std::sync::Arc;
+
+use unladen_backend_api::{
+    Blob, Delegate, Error, ErrorKind, InitContext, Operator, OperatorCall, Result,
+};
+use unladen_program::model::{self, Instruction, Method, Value};
+use unladen_tensor::store::Argument;
+use unladen_tensor::{Access, Tensor};
+
+use super::{Call, Constants, Step, Target, call_label};
+
+/// The fields of a [`Plan`](super::Plan) that come from the instructions.
+pub(super) struct Steps {
+    pub(super) steps: Vec<Step>,
+    pub(super) arguments: Vec<Argument>,
+    pub(super) delegates: Vec<Arc<dyn Delegate>>,
+    pub(super) names: Vec<String>,
+}
+
+struct Builder<'a> {
+    method: &'a Method,
+    constants: &'a Constants,
+    context: &'a InitContext<'a>,
+    operators: Vec<Option<&'a dyn Operator>>,
+    /// The latest instance of each of the method's delegates.
+    instances: Vec<Option<usize>>,
+    /// Which values a move can replace, so that they are not constants.
+    moved: Vec<bool>,
+    built: Steps,
+}
+
+impl Steps {
+    /// Goes in instruction order, which is the order in which backends claim from the budget.
+    pub(super) fn prepare(
+        method: &Method,
+        constants: &Constants,
+        context: &InitContext<'_>,
+    ) -> Result<Self> {
+        let mut names: Vec<_> = method.operators.iter().map(model::Operator::full_name).collect();
+        let operators =
+            names.iter().map(|name| context.settings().registry.operator(name)).collect();
+        names.extend(method.delegates.iter().map(|delegate| delegate.backend.clone()));
+        let mut moved = vec![false; method.values.len()];
+        for instruction in &method.instructions {
+            if let &Instruction::Move { target, .. } = instruction {
+                moved[target] = true;
+            }
+        }
+        let steps = Vec::with_capacity(method.instructions.len());
+        let built = Self { steps, arguments: Vec::new(), delegates: Vec::new(), names };
+        let instances = vec![None; method.delegates.len()];
+        let mut builder =
+            Builder { method, constants, context, operators, instances, moved, built };
+        for (number, instruction) in method.instructions.iter().enumerate() {
+            let step = builder.step(number, instruction)?;
+            builder.built.steps.push(step);
+        }
+        builder.built.refuse_endless_loops(method)?;
+        Ok(builder.built)
+    }
+
+    /// The arguments of a step, if it is a call.
+    pub(super) fn arguments_of(&self, step: &Step) -> &[Argument] {
+        match step {
+            Step::Call(call) => &self.arguments[call.arguments.clone()],
+            _ => &[],
+        }
+    }
+
+    /// The limit on instructions would end such a loop too, but only after millions of kernels.
+    fn refuse_endless_loops(&self, method: &Method) -> Result<()> {
+        let mut last_change = vec![None; method.values.len()];
+        for (number, step) in self.steps.iter().enumerate() {
+            for argument in self.arguments_of(step).iter().filter(|arg| arg.access != Access::Read)
+            {
+                last_change[argument.value] = Some(number);
+            }
+            match *step {
+                Step::Move { target, .. } => last_change[target] = Some(number),
+                Step::JumpUnless { condition, target }
+                    if target <= number && last_change[condition] < Some(target) =>
+                {
+                    return Err(Error::malformed(format!(
+                        "instruction {number} loops back to {target} on a condition that the loop \
+                         never changes"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Builder<'_> {
+    fn step(&mut self, number: usize, instruction: &Instruction) -> Result<Step> {
+        let start = self.built.arguments.len();
+        let (name, target) = match *instruction {
+            Instruction::Kernel { operator, ref args } => (operator, self.kernel(operator, args)),
+            // Its planned scratch goes unused, since the run context lends scratch to every delegate.
+            Instruction::Delegate { delegate, ref args, .. } => {
+                (self.operators.len() + delegate, self.delegate(delegate, args))
+            }
+            Instruction::Move { source, target } => return Ok(Step::Move { source, target }),
+            Instruction::JumpIfFalse { condition, target } => {
+                return Ok(Step::JumpUnless { condition, target });
+            }
+            Instruction::Free { .. } => return Ok(Step::Nothing),
+        };
+        let target =
+            target.map_err(|error| error.within(call_label(number, &self.built.names[name])))?;
+        Ok(Step::Call(Call { target, arguments: start..self.built.arguments.len(), name }))
+    }
+
+    fn kernel(&mut self, operator: usize, args: &[usize]) -> Result<Target> {
+        let operator = self.operators[operator].ok_or_else(not_registered)?;
+        let parameters = operator.parameters();
+        let access = parameters.as_slice();
+        // All but prim ops repeat their return value.
+        if !(access.len()..=access.len() + 1).contains(&args.len()) {
+            return Err(Error::malformed(format!(
+                "it has {} arguments, but the operator has {} parameters",
+                args.len(),
+                access.len()
+            )));
+        }
+        let arguments = args.iter().zip(access).map(|(&value, &access)| Argument { value, access });
+        self.built.arguments.extend(arguments);
+
+        let tensor = |position: usize| self.method.values[*args.get(position)?].as_tensor();
+        let layout = |position| Some(tensor(position)?.layout);
+        let constant = |position| {
+            let tensor = tensor(position).filter(|tensor| tensor.slot.is_none())?;
+            let bytes =
+                self.constants.get(args[position]).filter(|_| !self.moved[args[position]])?;
+            Tensor::from_bytes(tensor.layout, bytes.clone()).ok()
+        };
+        operator.prepare(&OperatorCall::new(&layout, &constant), self.context).map(Target::Kernel)
+    }
+
+    fn delegate(&mut self, number: usize, args: &[usize]) -> Result<Target> {
+        let delegates = &mut self.built.delegates;
+        let instance = match self.instances[number] {
+            Some(instance) if delegates[instance].keeps_state() => instance,
+            // Each call site has an instance of its own, to remember its own shapes.
+            Some(instance) => {
+                let shared = Arc::clone(&delegates[instance]);
+                push(delegates, shared)
+            }
+            None => push(delegates, init(&self.method.delegates[number], self.context)?),
+        };
+        self.instances[number] = Some(instance);
+        let argument = |(position, &value): (usize, &usize)| {
+            let access = match self.method.values[value] {
+                _ if !delegates[instance].writes(position) => Access::Read,
+                Value::Scalar(_) => Access::Assign,
+                _ => Access::Write,
+            };
+            Argument { value, access }
+        };
+        self.built.arguments.extend(args.iter().enumerate().map(argument));
+        Ok(Target::Delegate(instance))
+    }
+}
+
+fn init(delegate: &model::Delegate, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
+    let _span = tracing::trace_span!("init", backend = delegate.backend).entered();
+    let backend =
+        context.settings().registry.backend(&delegate.backend).ok_or_else(not_registered)?;
+    backend.init(Blob::new(&delegate.blob, &delegate.compile_specs), context)
+}
+
+fn not_registered() -> Error {
+    Error::new(ErrorKind::Missing, "it is not in the registry")
+}
+
+fn push<T>(items: &mut Vec<T>, item: T) -> usize {
+    items.push(item);
+    items.len() - 1
+}

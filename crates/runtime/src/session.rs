@@ -1,0 +1,181 @@
+//! A series of calls, and the state that they keep.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use unladen_backend_api::{Error, ErrorKind, Profile, Result, RunContext, Scratch};
+use unladen_tensor::{Arena, TensorView};
+
+use crate::{Instance, Model, Outputs};
+
+/// Where exporters put the buffers that methods share, at the same offset in each.
+const STATE_ARENA: usize = 2;
+
+/// A series of calls by one caller. It owns their state, such as a KV cache.
+///
+/// Outputs are borrowed, so a call with the same shapes as the one before allocates nothing. After
+/// a call that fails, the next one works, on whatever state the failed one had already written.
+pub struct Session {
+    model: Model,
+    /// One for each of the program's methods, made on its first call.
+    instances: Vec<Option<Instance>>,
+    shared: Option<SharedState>,
+    scratch: Scratch,
+    /// The method of the last call, which is most often that of the next.
+    last: usize,
+}
+
+/// An arena that passes from one method's instance to the next.
+#[derive(Default)]
+struct SharedState {
+    /// The method whose instance has it.
+    holder: Option<usize>,
+    /// The arena, while no instance has it.
+    spare: Arena,
+    /// The offsets that have had their initial value.
+    initialised: HashSet<usize>,
+}
+
+impl Session {
+    pub(crate) fn new(model: Model, shares_state: bool) -> Self {
+        Self {
+            instances: model.method_names().map(|_| None).collect(),
+            shared: shares_state.then(SharedState::default),
+            scratch: Scratch::default(),
+            last: 0,
+            model,
+        }
+    }
+
+    /// The model that the session runs.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Calls a method. For inputs by name, see [`Signature::arrange`](crate::Signature::arrange).
+    pub fn run<'i>(
+        &mut self,
+        method: &str,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+    ) -> Result<Outputs<'_>> {
+        self.call(method, &mut inputs.into_iter().map(Into::into), None)
+    }
+
+    /// Like [`run`](Self::run), and records the time of each step in `profile`.
+    pub fn run_profiled<'i>(
+        &mut self,
+        method: &str,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+        profile: &Profile,
+    ) -> Result<Outputs<'_>> {
+        self.call(method, &mut inputs.into_iter().map(Into::into), Some(profile))
+    }
+
+    /// Puts all state back to what it was before the first call, and frees its memory.
+    pub fn reset(&mut self) {
+        self.instances.fill_with(|| None);
+        if let Some(shared) = &mut self.shared {
+            *shared = SharedState::default();
+        }
+    }
+
+    /// Goes on with other weights, and keeps the state. Only the state that a delegate holds
+    /// itself starts afresh.
+    ///
+    /// `model` must differ from this session's by overlays alone. On an error nothing changes.
+    pub fn rebind(&mut self, model: &Model) -> Result<()> {
+        if !Arc::ptr_eq(model.common(), self.model.common()) {
+            let problem =
+                "a session can move only to a model that differs from its own by overlays";
+            return Err(Error::new(ErrorKind::DataMismatch, problem));
+        }
+        let successor = |(position, instance): (usize, &mut Option<Instance>)| {
+            let Some(instance) = instance else { return Ok(None) };
+            let arenas = instance.arenas_mut().iter().map(|_| Arena::default()).collect();
+            Instance::with_arenas(Arc::clone(model.method_at(position)?.plan()), arenas).map(Some)
+        };
+        let mut successors: Vec<_> =
+            self.instances.iter_mut().enumerate().map(successor).collect::<Result<_>>()?;
+        for (old, new) in self.instances.iter_mut().flatten().zip(successors.iter_mut().flatten()) {
+            new.arenas_mut().swap_with_slice(old.arenas_mut());
+        }
+        (self.instances, self.model) = (successors, model.clone());
+        Ok(())
+    }
+
+    fn call<'i>(
+        &mut self,
+        method: &str,
+        inputs: &mut dyn Iterator<Item = TensorView<'i>>,
+        profile: Option<&Profile>,
+    ) -> Result<Outputs<'_>> {
+        let common = self.model.common();
+        if common.program.methods().get(self.last).is_none_or(|last| last.name != method) {
+            self.last = self.model.position(method)?;
+        }
+        let Self { model, instances, shared, last: position, .. } = self;
+        let instance = match shared {
+            Some(shared) if state_len(model, *position) > 0 => {
+                shared.lend(model, instances, *position)?
+            }
+            _ => match &mut instances[*position] {
+                Some(instance) => instance,
+                vacant => {
+                    vacant.insert(Instance::new(Arc::clone(model.method_at(*position)?.plan()))?)
+                }
+            },
+        };
+        let common = model.common();
+        let context = RunContext::new(&common.threads, &mut self.scratch, &common.settings.limits);
+        instance.run(inputs, &mut context.with_profile(profile))
+    }
+}
+
+fn state_len(model: &Model, position: usize) -> usize {
+    model.program().methods()[position].arena_sizes.get(STATE_ARENA).copied().unwrap_or(0)
+}
+
+impl SharedState {
+    /// The instance of the method at `position`, holding the shared arena.
+    fn lend<'a>(
+        &mut self,
+        model: &Model,
+        instances: &'a mut [Option<Instance>],
+        position: usize,
+    ) -> Result<&'a mut Instance> {
+        if let Some(holder) = self.holder.and_then(|holder| instances[holder].as_mut()) {
+            self.spare = mem::take(&mut holder.arenas_mut()[STATE_ARENA]);
+            self.holder = None;
+        } else if self.spare.is_empty() {
+            let len =
+                (0..instances.len()).map(|method| state_len(model, method)).fold(0, usize::max);
+            model.settings().limits.allow_arena("shared state", len)?;
+            self.spare = Arena::new(len)?;
+        }
+        let instance = match &mut instances[position] {
+            Some(instance) => {
+                instance.arenas_mut()[STATE_ARENA] = mem::take(&mut self.spare);
+                instance
+            }
+            vacant => {
+                let plan = model.method_at(position)?.plan();
+                let instance = Instance::with_arenas(Arc::clone(plan), plan.memory.allocate()?)?;
+                let instance = vacant.insert(instance);
+                instance.arenas_mut()[STATE_ARENA] = mem::take(&mut self.spare);
+                plan.memory.initialise(instance.arenas_mut(), |slot| {
+                    slot.arena != STATE_ARENA || self.initialised.insert(slot.offset)
+                });
+                instance
+            }
+        };
+        self.holder = Some(position);
+        Ok(instance)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("model", &self.model).finish_non_exhaustive()
+    }
+}
