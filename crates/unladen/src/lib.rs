@@ -1,1 +1,39 @@
-//! Runs and exports on-device models whose program and weights live in separate files.
+//! Runs ExecuTorch programs (`.pte`) straight from their weight files (`.ptd`).
+//!
+//! Weights are mapped and read in place, so loading takes milliseconds, and all methods, threads
+//! and processes share one copy. This crate joins the runtime to the stock operators and backends,
+//! and has no logic of its own.
+//!
+//! ```
+//! use unladen::{Module, TensorView};
+//!
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! let module = Module::builder("digits.pte").data("digits.ptd").open()?;
+//! let pixels = [0.0_f32; 64];
+//! let outputs = module.method("forward")?.run([TensorView::new(&pixels, [1, 1, 8, 8])?])?;
+//! let scores: &[f32] = outputs[0].as_slice()?;
+//! assert_eq!(scores.len(), 10);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `export` | The exporter |
+//! | `cli`, the default | The `unladen` command, and all other features |
+
+#![forbid(unsafe_code)]
+
+mod module;
+
+pub use module::{Module, ModuleBuilder, stock_registry};
+/// The traits that add an operator or a backend.
+pub use unladen_backend_api as backend;
+pub use unladen_backend_api::{Error, ErrorKind, Limits, Missing, Registry, Result, Threads};
+/// Named weights from files and from memory.
+pub use unladen_data_map as data;
+pub use unladen_program::Program;
+pub use unladen_runtime::{MemoryUse, Method, Model, Outputs, Port, PortKind, Session, Signature};
+pub use unladen_tensor::{
+    Bytes, DimOrder, Element, Layout, ScalarType, Shape, Source, Tensor, TensorError, TensorView,
+    bf16, f16,
+};

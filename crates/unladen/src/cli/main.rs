@@ -1,0 +1,75 @@
+//! The `unladen` command.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod inputs;
+mod inspect;
+mod model;
+mod npy;
+mod profile;
+mod run;
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::prelude::*;
+
+/// Run, export and inspect ExecuTorch programs whose weights live in separate files.
+#[derive(Parser)]
+#[command(name = "unladen", version)]
+#[command(after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage.\n\
+    Set RUST_LOG=debug to see what is opened and prepared, and how long it takes.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    Inspect(inspect::Inspect),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    start_logging();
+    let out = &mut io::BufWriter::new(io::stdout());
+    let outcome = match command {
+        Command::Run(run) => run.execute(out),
+        Command::Bench(bench) => bench.execute(out),
+        Command::Inspect(inspect) => inspect.execute(out),
+    };
+    let flushed = out.flush();
+    match outcome.and_then(|()| Ok(flushed?)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With standard error closed too, the exit status is all that is left to say it.
+            let _ = writeln!(io::stderr(), "error: {}", text::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A reader such as `head` has had all that it wants.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Ends the process as clap does, for a mistake that clap cannot see.
+fn wrong_usage(problem: impl std::fmt::Display) -> ! {
+    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit()
+}
+
+fn start_logging() {
+    let chosen = std::env::var("RUST_LOG").ok().and_then(|targets| targets.parse().ok());
+    let targets = chosen.unwrap_or_else(|| Targets::new().with_default(LevelFilter::WARN));
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    tracing_subscriber::registry().with(log.with_span_events(FmtSpan::CLOSE)).with(targets).init();
+}
