@@ -15,5 +15,9 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+#[cfg(feature = "export")]
+mod export;
 
 pub use backend::ExecutorBackend;
+#[cfg(feature = "export")]
+pub use export::ExecutorPartitioner;

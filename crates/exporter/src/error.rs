@@ -1,6 +1,10 @@
 //! Why an export or a refit was refused.
 
 use std::io;
+use std::path::{Path, PathBuf};
+
+use unladen_data_map::DataError;
+use unladen_data_map::write::WriteError;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,10 +33,90 @@ pub enum Error {
         /// Its size.
         bytes: usize,
     },
+    /// The model has nothing to export.
+    #[error("the model has no methods")]
+    NoMethods,
+    /// A glob matches no parameter, which is likely a typing error.
+    #[error("the glob in `{route}` matches no parameter; {}", some_names(examples, *count))]
+    UnmatchedGlob {
+        /// The glob and its file.
+        route: String,
+        /// Some of the names there are.
+        examples: Vec<String>,
+        /// How many names there are.
+        count: usize,
+    },
+    /// One name would have to be the key of two weights.
+    #[error(
+        "the methods have different values for the parameter `{name}`, so it cannot be swappable; \
+         rename one, or export them as separate programs"
+    )]
+    AmbiguousParameter {
+        /// The name.
+        name: String,
+    },
+    /// Methods that share state disagree on what it starts as.
+    #[error("the methods give the state `{name}` different initial values; rename one")]
+    StateConflict {
+        /// The state's name.
+        name: String,
+    },
+    /// The tensors of a method do not fit in an address space.
+    #[error("the tensors of `{method}` need more memory than there can be; lower their bounds")]
+    ArenaTooLarge {
+        /// The method's name.
+        method: String,
+    },
+    /// The program cannot take other weights.
+    #[error("{program} cannot be refitted: {reason}; export it with --swappable")]
+    NotSwappable {
+        /// The program's file.
+        program: String,
+        /// Why not.
+        reason: String,
+    },
+    /// A checkpoint does not fit the program.
+    #[error("the checkpoint does not fit the program:{}", first_lines(problems))]
+    Misfit {
+        /// Each place where it does not.
+        problems: Vec<String>,
+    },
+    /// A route makes no sense, or an output cannot be written.
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    /// A data file is damaged, or lacks what was asked of it.
+    #[error(transparent)]
+    Data(#[from] DataError),
     /// A shape or layout is invalid.
     #[error(transparent)]
     Tensor(#[from] unladen_tensor::TensorError),
     /// A sink refused bytes.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl Error {
+    /// Names the file, if this is a failure to write one.
+    pub(crate) fn writing(self, path: &Path) -> Self {
+        match self {
+            Self::Io(cause) | Self::Write(WriteError::Io(cause)) => {
+                WriteError::Output { path: PathBuf::from(path), cause }.into()
+            }
+            other => other,
+        }
+    }
+}
+
+fn some_names(examples: &[String], count: usize) -> String {
+    match count {
+        0 => "the model has none".into(),
+        _ if count == examples.len() => format!("the names are {}", examples.join(", ")),
+        _ => format!("the {count} names include {}", examples.join(", ")),
+    }
+}
+
+fn first_lines(problems: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let more = (problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN));
+    problems.iter().take(SHOWN).chain(&more).flat_map(|line| ["\n  ", line]).collect()
 }

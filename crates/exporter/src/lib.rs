@@ -3,10 +3,15 @@
 //! This crate knows no backend by name, and nothing of how a program runs.
 
 mod constant;
+mod emit;
 mod error;
+mod export;
 pub mod graph;
 pub mod lowering;
+mod passes;
 pub mod pt2;
 
 pub use constant::{BatchNorm, Constant, Parameter};
 pub use error::{Error, Result};
+pub use export::{DelegatedNodes, Export, FileSize, Place, PortableNodes, Refit, Report};
+pub use unladen_data_map::write::Route;

@@ -103,6 +103,22 @@ fn optional_form(constant: Option<&Constant>) -> Option<Option<Form>> {
 type Lookup<'a> = &'a dyn Fn(&str) -> Result<Constant>;
 
 impl Form {
+    /// The names of the parameters that it reads.
+    pub(crate) fn parameters(&self) -> Vec<&str> {
+        let (of, norm) = match self {
+            Self::Parameter(name) => return vec![name],
+            Self::Reshape { of, .. } | Self::Permute { of, .. } | Self::Cast { of, .. } => {
+                (Some(of), None)
+            }
+            Self::BatchNormFilter { of, norm, .. } => (Some(of), Some(norm)),
+            Self::BatchNormBias { of, norm } => (of.as_ref(), Some(norm)),
+        };
+        let statistics = norm.into_iter().flat_map(|norm| {
+            norm.bias.iter().chain(&norm.weight).chain([&norm.mean, &norm.variance])
+        });
+        of.map(|of| &**of).into_iter().chain(statistics).flat_map(Self::parameters).collect()
+    }
+
     /// Makes the constant from the parameters that `lookup` gives.
     pub(crate) fn apply(&self, lookup: Lookup<'_>) -> Result<Constant> {
         match self {
@@ -147,8 +163,8 @@ impl NormForm {
     }
 }
 
-fn parse_dtype(name: &str) -> Result<ScalarType> {
-    let floats = [ScalarType::F16, ScalarType::BF16, ScalarType::F32, ScalarType::F64];
-    let dtype = floats.into_iter().find(|dtype| dtype.to_string() == name);
-    dtype.ok_or_else(|| Error::Constant(format!("{name:?} is not a floating-point type")))
+pub(crate) fn parse_dtype(name: &str) -> Result<ScalarType> {
+    let mut all = (0..=i8::MAX).filter_map(|code| ScalarType::from_code(code.into()));
+    let dtype = all.find(|dtype| dtype.name() == name);
+    dtype.ok_or_else(|| Error::Constant(format!("{name:?} is not an element type")))
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use unladen_tensor::{Bytes, Element, Layout, Scalar, ScalarType, Tensor};
 
 pub use batch_norm::BatchNorm;
-pub(crate) use form::Form;
+pub(crate) use form::{Form, parse_dtype};
 
 use crate::{Error, Result};
 use view::View;
@@ -269,9 +269,25 @@ impl Constant {
 
     /// The parameters that it is made from, each once, with the main one first.
     pub fn parameters(&self) -> Vec<&Parameter> {
+        self.sources().into_iter().filter_map(Self::as_parameter).collect()
+    }
+
+    /// Its [parameters](Self::parameters), as constants.
+    pub(crate) fn sources(&self) -> Vec<&Self> {
         let mut sources = Vec::new();
         self.collect_sources(&mut sources);
-        sources.into_iter().filter_map(Self::as_parameter).collect()
+        sources
+    }
+
+    /// Every name of every parameter that it is made from.
+    pub(crate) fn names(&self) -> Vec<&str> {
+        self.parameters().into_iter().flat_map(Parameter::names).map(String::as_str).collect()
+    }
+
+    /// Whether both have the same layout and bytes, however they are made.
+    pub(crate) fn has_values_of(&self, other: &Self) -> bool {
+        let same_bytes = || matches!((self.to_bytes(), other.to_bytes()), (Ok(a), Ok(b)) if a == b);
+        self == other || (self.layout() == other.layout() && same_bytes())
     }
 
     /// The parameter that this constant is, unchanged.

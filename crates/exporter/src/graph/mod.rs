@@ -113,6 +113,11 @@ impl Graph {
         if let Origin::Constant(constant) = self.origin(value) { Some(constant) } else { None }
     }
 
+    /// Every constant that has been added, whether or not anything uses it.
+    pub(crate) fn constants(&self) -> impl Iterator<Item = &Constant> {
+        (0..self.values.len()).filter_map(|index| self.constant(Value(index)))
+    }
+
     /// The state that `value` reads, if it is one.
     pub fn state(&self, value: Value) -> Option<&State> {
         if let Origin::State(state) = self.origin(value) { Some(state) } else { None }

@@ -42,11 +42,15 @@
 //! ```
 
 mod constants;
+mod nested;
+mod partition;
 
 use std::borrow::Cow;
 use std::fmt;
 
 pub use constants::{ConstantId, Constants, Keys};
+pub(crate) use constants::{Stored, User};
+pub(crate) use partition::cut;
 
 use crate::graph::{Body, Graph, Node};
 use crate::{Constant, Result};

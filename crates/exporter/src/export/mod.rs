@@ -1,0 +1,204 @@
+//! One export, from a model to its files.
+
+mod delegation;
+mod description;
+mod placement;
+mod progress;
+mod refit;
+mod report;
+mod storage;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use unladen_data_map::write::{Outputs, Route, Routes};
+use unladen_tensor::Bytes;
+
+pub use placement::Place;
+pub use refit::Refit;
+pub use report::{DelegatedNodes, FileSize, PortableNodes, Report};
+
+use self::delegation::Delegation;
+use self::description::Description;
+use self::placement::Placement;
+use self::progress::Progress;
+use self::storage::Storage;
+use crate::emit::{Context, Emittable, StateArena};
+use crate::graph::{Method, Model};
+use crate::lowering::{Constants, Partitioner, User};
+use crate::{Error, Parameter, Result, passes};
+
+type PerParameter<T> = Box<dyn Fn(&Parameter) -> T + Send + Sync>;
+
+/// Writes a model as a program and any number of data files.
+///
+/// With no partitioner everything runs on portable operators, and with no [`weights`](Self::weights)
+/// the program is self-contained. Equal models and settings give equal files.
+///
+/// ```
+/// use unladen_exporter::graph::Builder;
+/// use unladen_exporter::{Constant, Export, Route};
+/// use unladen_tensor::ScalarType;
+///
+/// let b = Builder::new();
+/// let x = b.input("x", ScalarType::F32, [1, 3])?;
+/// let weight = Constant::from_slice(&[0.5_f32; 6], &[2, 3])?.named("fc.weight", &[])?;
+/// b.output("y", b.linear(x, b.constant(weight), None)?);
+///
+/// let folder = tempfile::tempdir()?;
+/// let report = Export::new(b.finish("forward")?)
+///     .weights(Route::rest(folder.path().join("model.ptd")))
+///     .write(folder.path().join("model.pte"))?;
+/// assert_eq!(report.data[0].constant_bytes, 24);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "nothing is exported until `write` is called"]
+pub struct Export {
+    model: Model,
+    partitioners: Vec<Box<dyn Partitioner>>,
+    routes: Vec<Route>,
+    place: Option<PerParameter<Option<Place>>>,
+    swappable: bool,
+    named: Option<PerParameter<bool>>,
+    metadata: BTreeMap<String, String>,
+    attachments: BTreeMap<String, Bytes>,
+    sources: Vec<PathBuf>,
+    progress: Progress,
+}
+
+impl Export {
+    /// An export of a [`Model`], or of one [`Method`].
+    pub fn new(model: impl Into<Model>) -> Self {
+        Self {
+            model: model.into(),
+            partitioners: Vec::new(),
+            routes: Vec::new(),
+            place: None,
+            swappable: false,
+            named: None,
+            metadata: BTreeMap::new(),
+            attachments: BTreeMap::new(),
+            sources: Vec::new(),
+            progress: Progress::default(),
+        }
+    }
+
+    /// Offers `partitioner` whatever the earlier ones left.
+    pub fn partitioner(mut self, partitioner: impl Partitioner + 'static) -> Self {
+        self.partitioners.push(Box::new(partitioner));
+        self
+    }
+
+    /// Sends weights to a data file, whether a delegate or a portable operator ends up using them.
+    /// The first route that matches a parameter takes it.
+    pub fn weights(mut self, route: Route) -> Self {
+        self.routes.push(route);
+        self
+    }
+
+    /// Asks `place` where each parameter goes. Where it has no answer, the routes decide.
+    pub fn place_with(
+        mut self,
+        place: impl Fn(&Parameter) -> Option<Place> + Send + Sync + 'static,
+    ) -> Self {
+        self.place = Some(Box::new(place));
+        self
+    }
+
+    /// Makes the program find every weight by name, so that [`Refit`] can write others that fit it.
+    ///
+    /// ExecuTorch's XNNPACK weight cache takes equal keys for equal bytes, so it must be off, or
+    /// cleared, wherever such weights are swapped.
+    pub fn swappable(mut self, swappable: bool) -> Self {
+        self.swappable = swappable;
+        self
+    }
+
+    /// Makes only the parameters that `chosen` picks [swappable](Self::swappable).
+    pub fn swappable_where(
+        mut self,
+        chosen: impl Fn(&Parameter) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.named = Some(Box::new(chosen));
+        self
+    }
+
+    /// Adds a note to the manifest of each data file.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds an entry, such as a tokenizer, to the program's own named data.
+    pub fn attach(mut self, key: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
+        self.attachments.insert(key.into(), bytes.into());
+        self
+    }
+
+    /// Names a file that the model was read from, so that no output can replace it.
+    pub fn protect(mut self, source: impl Into<PathBuf>) -> Self {
+        self.sources.push(source.into());
+        self
+    }
+
+    /// Has `report` told, as weights are written, how many of how many bytes are done.
+    pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.progress = Progress::new(report);
+        self
+    }
+
+    /// Writes the data files and then the program. After an error, no file has changed.
+    pub fn write(mut self, program: impl AsRef<Path>) -> Result<Report> {
+        let path = program.as_ref();
+        let _span = tracing::debug_span!("export", program = %path.display()).entered();
+        if self.model.methods.is_empty() {
+            return Err(Error::NoMethods);
+        }
+        self.model.validate()?;
+        let (placement, rules) = Placement::new(&self, &Routes::new(self.routes.clone())?)?;
+        let mut outputs = Outputs::new(&self.sources);
+        let create = |file| outputs.create(file);
+        let files = placement.files.iter().map(create).collect::<Result<Vec<_>, _>>()?;
+        let program = outputs.create(path)?;
+
+        let mut description = Description::new(&self.model);
+        let mut constants = Constants::new(rules);
+        let mut delegation = Delegation::new(&self.partitioners);
+        let (mut methods, mut state) = (Vec::new(), StateArena::default());
+        for Method { name, mut graph, .. } in std::mem::take(&mut self.model.methods) {
+            passes::optimize(&mut graph, &constants.rules)?;
+            delegation.partition(&name, &mut graph, &constants.rules)?;
+            passes::finish(&mut graph, &constants.rules)?;
+            let method = Emittable::new(graph, &mut constants, User::Kernel);
+            state.add(&name, method.graph())?;
+            methods.push((name, method));
+        }
+        let lowered = delegation.lower(&mut constants)?;
+
+        let storage = Storage::new(&constants, &placement)?;
+        let mut written = storage.write(files, path, &self.metadata, &mut self.progress)?;
+        description.add_constants(&written.constants);
+        let delegates = lowered.serialize(&written.keys)?;
+        let context = Context { keys: &written.keys, state: &state, delegates: &delegates };
+        let methods = methods.iter().map(|(name, method)| method.emit(name, &context));
+        let methods = methods.collect::<Result<Vec<_>>>()?;
+
+        self.attachments.append(&mut written.named_data);
+        self.attachments.insert(Description::KEY.into(), description.to_bytes()?);
+        let mut sink = BufWriter::new(&program);
+        let finished = unladen_program::write(&methods, &self.attachments, &mut sink);
+        finished.and_then(|()| sink.flush()).map_err(|error| Error::from(error).writing(path))?;
+        written.program.bytes = program.metadata()?.len();
+        outputs.commit()?;
+        let (delegated, portable) = delegation.into_counts();
+        Ok(Report { program: written.program, data: written.data, delegated, portable })
+    }
+}
+
+impl fmt::Debug for Export {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Export").field("routes", &self.routes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,104 @@
+//! Where the bytes went, and what was not delegated.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// What an export wrote. It displays as a table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The program.
+    pub program: FileSize,
+    /// The data files, in the order in which they were named.
+    pub data: Vec<FileSize>,
+    /// What each backend took.
+    pub delegated: Vec<DelegatedNodes>,
+    /// What the partitioners left to portable operators, the most frequent first.
+    pub portable: Vec<PortableNodes>,
+}
+
+/// One file that was written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FileSize {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its length.
+    pub bytes: u64,
+    /// How many distinct constants it holds.
+    pub constants: usize,
+    /// Their length together.
+    pub constant_bytes: u64,
+}
+
+/// The share of one backend.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DelegatedNodes {
+    /// The backend's id.
+    pub backend: String,
+    /// How many delegates it has.
+    pub partitions: usize,
+    /// How many nodes those run.
+    pub nodes: usize,
+}
+
+/// The nodes of one operator that were declined for one reason.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PortableNodes {
+    /// The operator's name.
+    pub operator: String,
+    /// What the last partitioner said.
+    pub reason: String,
+    /// How many there are.
+    pub nodes: usize,
+}
+
+impl FileSize {
+    pub(super) fn new(
+        path: &Path,
+        bytes: u64,
+        lengths: impl ExactSizeIterator<Item = u64>,
+    ) -> Self {
+        Self { path: path.into(), bytes, constants: lengths.len(), constant_bytes: lengths.sum() }
+    }
+}
+
+/// Such as `44.6 MiB`.
+fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+    let decimals = usize::from(power > 0);
+    format!("{:.decimals$} {unit}", bytes as f64 / (1_u64 << (10 * power)) as f64)
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Such as `  44.6 MiB  model.ptd (42 constants, 44.6 MiB)`.
+impl fmt::Display for FileSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (constants, bytes) = (count(self.constants, "constant"), size(self.constant_bytes));
+        write!(f, "{:>10}  {} ({constants}, {bytes})", size(self.bytes), self.path.display())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.program)?;
+        self.data.iter().try_for_each(|file| write!(f, "\n{file}"))?;
+        for DelegatedNodes { backend, partitions, nodes } in &self.delegated {
+            let (nodes, partitions) = (count(*nodes, "node"), count(*partitions, "partition"));
+            write!(f, "\nDelegated to {backend}: {nodes} in {partitions}")?;
+        }
+        let Some(width) = self.portable.iter().map(|group| group.operator.len()).max() else {
+            return Ok(());
+        };
+        write!(f, "\nNot delegated:")?;
+        self.portable.iter().try_for_each(|PortableNodes { operator, reason, nodes }| {
+            write!(f, "\n{nodes:>10}  {operator:width$}  {reason}")
+        })
+    }
+}

@@ -1,0 +1,258 @@
+//! Streams each constant to its file, and gives it its key.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use unladen_data_map::write::{PtdWriter, Segment, sha256};
+use unladen_data_map::{NamedDataMap, PtdMap};
+use unladen_tensor::{Bytes, Layout, Source};
+
+use super::FileSize;
+use super::placement::Placement;
+use super::progress::Progress;
+use crate::lowering::{Constants, Keys, Stored, User};
+use crate::{Constant, Error, Result};
+
+const HASH_LEN: usize = 64;
+
+/// How a constant gets its key.
+enum Naming {
+    /// Its parameter's name, with the form that it is stored in.
+    Name(String),
+    /// The hash of its bytes, as XNNPACK's constants have.
+    Hash,
+    /// The hash, the dtype and the shape, for a tensor that has no name.
+    HashAndLayout,
+}
+
+struct Entry<'a> {
+    constant: &'a Constant,
+    user: User,
+    /// A data file, or else the program.
+    file: Option<usize>,
+    naming: Naming,
+}
+
+impl Entry<'_> {
+    /// With `is_contested`, another file has a better claim to the bare hash.
+    fn key(&self, hash: &str, is_contested: bool) -> String {
+        match (&self.naming, self.constant.parameters().first()) {
+            (Naming::Name(name), _) => name.clone(),
+            (Naming::Hash, Some(parameter)) if is_contested => {
+                format!("{}_{hash}", parameter.name())
+            }
+            (Naming::Hash, _) => hash.into(),
+            (Naming::HashAndLayout, _) => {
+                let sizes: Vec<_> = self.constant.shape().iter().map(usize::to_string).collect();
+                format!("{hash}.{}.{}", self.constant.dtype(), sizes.join("x"))
+            }
+        }
+    }
+
+    /// Equal bytes may have different shapes, so a bare hash has none.
+    fn layout(&self) -> Option<Layout> {
+        (!matches!(self.naming, Naming::Hash)).then(|| self.constant.layout())
+    }
+
+    /// Whether a tensor of a program holds the bytes itself. A nested program takes its weights
+    /// from the outer one, so that partitions share them.
+    fn is_embedded(&self) -> bool {
+        self.file.is_none()
+            && match self.user {
+                User::Delegate => false,
+                User::Kernel => true,
+                User::NestedKernel => self.constant.is_literal(),
+            }
+    }
+}
+
+/// What became of one constant.
+pub(super) struct Outcome<'a> {
+    pub(super) constant: &'a Constant,
+    pub(super) key: String,
+    pub(super) sha256: String,
+    pub(super) is_named: bool,
+    pub(super) in_program: bool,
+}
+
+pub(super) struct Written<'a> {
+    pub(super) keys: Keys,
+    pub(super) constants: Vec<Outcome<'a>>,
+    /// What the program holds for its delegates.
+    pub(super) named_data: BTreeMap<String, Bytes>,
+    pub(super) program: FileSize,
+    pub(super) data: Vec<FileSize>,
+}
+
+pub(super) struct Storage<'a> {
+    placement: &'a Placement,
+    /// By [`ConstantId`](crate::lowering::ConstantId).
+    entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Storage<'a> {
+    pub(super) fn new(constants: &'a Constants, placement: &'a Placement) -> Result<Self> {
+        let mut namesakes: HashMap<String, Vec<&Constant>> = HashMap::new();
+        let mut entries = Vec::new();
+        for (user, constant) in &constants.entries {
+            let by_name = *user != User::Delegate || constants.rules.must_be_swappable(constant);
+            let naming = match constant.label().filter(|_| by_name) {
+                Some(label) => Naming::Name(distinguish(label, constant, &mut namesakes)),
+                None if *user == User::Delegate => Naming::Hash,
+                None => Naming::HashAndLayout,
+            };
+            let file = placement.file_of(constant, &constants.rules)?;
+            entries.push(Entry { constant, user: *user, file, naming });
+        }
+        Ok(Self { placement, entries })
+    }
+
+    /// Fills `files`, which are those of the placement.
+    ///
+    /// What stays in the program goes to an unnamed file beside it and is mapped from there, so
+    /// that it takes no memory while the program is put together.
+    pub(super) fn write(
+        &self,
+        files: Vec<File>,
+        program: &Path,
+        metadata: &BTreeMap<String, String>,
+        progress: &mut Progress,
+    ) -> Result<Written<'a>> {
+        let _span = tracing::debug_span!("store").entered();
+        let folder = program.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let spool = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
+        let spool = spool.map_err(|error| Error::from(error).writing(program))?;
+        let data = files.into_iter().zip(&self.placement.files).enumerate();
+        let data = data.map(|(index, (file, path))| (Some(index), file, path.as_path()));
+
+        let mut sinks = Vec::new();
+        for (file, handle, path) in data.chain([(None, spool, program)]) {
+            let sink = self.open(file, handle, path, progress);
+            sinks.push(sink.map_err(|error| error.writing(path))?);
+        }
+        let mut segments = HashMap::new();
+        for sink in &mut sinks {
+            for &constant in &sink.contents {
+                let segment = sink.writer.append(|into| progress.write(constant, into));
+                segments.insert(constant, segment.map_err(|error| error.writing(sink.path))?);
+            }
+        }
+        let segments: Vec<_> =
+            self.entries.iter().map(|it| &segments[it.constant.unshaped()]).collect();
+        let constants = self.assign_keys(&segments);
+
+        let (mut sizes, mut last) = (Vec::new(), None);
+        for sink in sinks {
+            let path = sink.path;
+            let finished = self.finish(sink, &constants, &segments, metadata);
+            let (size, handle) = finished.map_err(|error| error.writing(path))?;
+            sizes.extend(last.replace((size, handle)).map(|(size, _)| size));
+        }
+        let (program, spool) = last.ok_or(Error::NoMethods)?;
+        let spool = PtdMap::open(Source::file_range(spool, 0, program.bytes))?;
+
+        let (mut keys, mut named_data) = (Vec::new(), BTreeMap::new());
+        for (entry, Outcome { key, .. }) in self.entries.iter().zip(&constants) {
+            let held = entry.file.is_none().then(|| spool.require(key)).transpose()?;
+            let mut bytes = held.map(|held| held.bytes().clone());
+            if !entry.is_embedded() {
+                named_data.extend(bytes.take().map(|bytes| (key.clone(), bytes)));
+            }
+            keys.push(Stored { key: key.clone(), layout: entry.constant.layout(), bytes });
+        }
+        Ok(Written { keys: Keys(keys), constants, named_data, program, data: sizes })
+    }
+
+    fn open<'p>(
+        &self,
+        file: Option<usize>,
+        handle: File,
+        path: &'p Path,
+        progress: &mut Progress,
+    ) -> Result<Sink<'a, 'p>> {
+        let entries = || self.entries.iter().filter(move |entry| entry.file == file);
+        let any_hash = "0".repeat(HASH_LEN);
+        let may_be_contested = file != self.placement.catch_all;
+        // Two users of one constant may share its key, and must not make the file differ.
+        let bounds =
+            entries().map(|it| (it.constant, it.key(&any_hash, may_be_contested), it.layout()));
+        let bounds: HashSet<_> = bounds.collect();
+        let writer = PtdWriter::new(handle, bounds.iter().map(|(_, key, of)| (key.len(), *of)))?;
+
+        // The order depends on the constants alone, and not on who uses them or when.
+        let (mut seen, mut contents) = (HashSet::new(), Vec::new());
+        for constant in entries().map(|it| it.constant.unshaped()).filter(|&it| seen.insert(it)) {
+            progress.expect(constant);
+            let rank =
+                constant.label().map_or_else(|| constant.to_bytes().map(|it| sha256(&it)), Ok)?;
+            contents.push((rank, constant));
+        }
+        contents.sort_by(|a, b| a.0.cmp(&b.0));
+        let contents = contents.into_iter().map(|(_, constant)| constant).collect();
+        Ok(Sink { file, path, writer, contents })
+    }
+
+    fn assign_keys(&self, segments: &[&Segment]) -> Vec<Outcome<'a>> {
+        let entries = || self.entries.iter().zip(segments.iter().map(|segment| segment.sha256()));
+        let mut holders: HashMap<&str, HashSet<Option<usize>>> = HashMap::new();
+        for (entry, hash) in entries().filter(|(entry, _)| matches!(entry.naming, Naming::Hash)) {
+            holders.entry(hash).or_default().insert(entry.file);
+        }
+        let outcome = |(entry, hash): (&Entry<'a>, &str)| {
+            let is_shared = holders.get(hash).is_some_and(|files| files.len() > 1);
+            Outcome {
+                constant: entry.constant,
+                key: entry.key(hash, is_shared && entry.file != self.placement.catch_all),
+                sha256: hash.into(),
+                is_named: matches!(entry.naming, Naming::Name(_)),
+                in_program: entry.file.is_none(),
+            }
+        };
+        entries().map(outcome).collect()
+    }
+
+    fn finish(
+        &self,
+        mut sink: Sink<'_, '_>,
+        outcomes: &[Outcome<'_>],
+        segments: &[&Segment],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<(FileSize, File)> {
+        let mut held: Vec<usize> =
+            (0..outcomes.len()).filter(|&at| self.entries[at].file == sink.file).collect();
+        held.sort_by_key(|&at| &outcomes[at].key);
+        let mut lengths = HashMap::new();
+        for at in held {
+            let Outcome { constant, key, sha256, .. } = &outcomes[at];
+            sink.writer.insert(key, segments[at], self.entries[at].layout(), constant.names())?;
+            lengths.insert(sha256, constant.byte_len() as u64);
+        }
+        let handle = sink.writer.finish(metadata.clone())?;
+        Ok((FileSize::new(sink.path, handle.metadata()?.len(), lengths.into_values()), handle))
+    }
+}
+
+/// A file that is being written.
+struct Sink<'a, 'p> {
+    file: Option<usize>,
+    path: &'p Path,
+    writer: PtdWriter<File>,
+    contents: Vec<&'a Constant>,
+}
+
+/// `label`, with a number after it if it already stands for other values.
+fn distinguish<'a>(
+    label: String,
+    constant: &'a Constant,
+    namesakes: &mut HashMap<String, Vec<&'a Constant>>,
+) -> String {
+    let known = namesakes.entry(label.clone()).or_default();
+    let is_same =
+        |other: &&Constant| other.form() == constant.form() && other.has_values_of(constant);
+    let position = known.iter().position(is_same).unwrap_or_else(|| {
+        known.push(constant);
+        known.len() - 1
+    });
+    if position == 0 { label } else { format!("{label}#{}", position + 1) }
+}

@@ -1,0 +1,69 @@
+//! Folds each batch norm into the convolution or linear layer before it.
+
+use std::collections::HashMap;
+
+use super::{Rules, edit_bodies, pinned, producers};
+use crate::graph::{Arg, Graph, Node, Op};
+use crate::{BatchNorm, Constant};
+
+pub(super) fn run(graph: &mut Graph, rules: &Rules) {
+    let (uses, pinned) = (graph.use_counts(), pinned(&graph.body));
+    let mut replacements = HashMap::new();
+    edit_bodies(graph, &mut |graph, body| {
+        let producers = producers(body);
+        for at in 0..body.nodes.len() {
+            let node = &body.nodes[at];
+            let (Op::BatchNorm, [Arg::Value(input), ..]) = (&node.op, &node.args[..]) else {
+                continue;
+            };
+            let (input, result) = (*input, node.results[0]);
+            let is_alone = uses[input.index()] == 1 && !pinned.contains(&result);
+            let Some(&layer) = producers.get(&input).filter(|_| is_alone) else { continue };
+            // A filter that several layers share would be stored once more for each.
+            let filter = body.nodes[layer].args.get(1).and_then(Arg::as_value);
+            if filter.is_some_and(|filter| uses[filter.index()] == 1)
+                && let Some(folded) = fold(graph, &body.nodes[layer], node)
+                && folded.iter().all(|constant| rules.allow(constant))
+            {
+                let folded = folded.map(|constant| Arg::Value(graph.add_constant(constant)));
+                body.nodes[layer].args.splice(1..3, folded);
+                replacements.insert(result, input);
+            }
+        }
+    });
+    graph.replace_uses(&replacements);
+    graph.remove_dead_nodes();
+}
+
+/// The filter and the bias with which `layer` alone gives what `node` gives.
+fn fold(graph: &Graph, layer: &Node, node: &Node) -> Option<[Constant; 2]> {
+    let constant = |arg: &Arg| graph.constant(arg.as_value()?).cloned();
+    let optional = |arg: &Arg| if *arg == Arg::None { Some(None) } else { constant(arg).map(Some) };
+    let norm = BatchNorm {
+        weight: optional(node.arg("weight")?)?,
+        bias: optional(node.arg("bias")?)?,
+        mean: constant(node.arg("running_mean")?)?,
+        variance: constant(node.arg("running_var")?)?,
+        epsilon: node.arg("eps")?.as_float()?,
+    };
+    let (filter, bias) = (constant(layer.arg("weight")?)?, optional(layer.arg("bias")?)?);
+    let shape = filter.shape();
+    let folded = match layer.op {
+        Op::Convolution if layer.arg("transposed")?.as_bool()? => {
+            let groups = usize::try_from(layer.arg("groups")?.as_int()?).ok()?;
+            let grouped = [&[groups, shape[0].checked_div(groups)?], &shape[1..]].concat();
+            let mut channels = vec![1; grouped.len()];
+            (channels[0], channels[2]) = (groups, shape[1]);
+            norm.fold_filter(&filter.reshape(&grouped).ok()?, &channels).ok()?.reshape(shape)
+        }
+        // A batch norm's channels are dimension 1, and a linear layer's are the last.
+        Op::Linear if graph.tensor(layer.results[0])?.rank() != 2 => return None,
+        Op::Convolution | Op::Linear => {
+            let mut channels = vec![1; shape.len()];
+            channels[0] = shape[0];
+            norm.fold_filter(&filter, &channels)
+        }
+        _ => return None,
+    };
+    Some([folded.ok()?, norm.fold_bias(bias.as_ref()).ok()?.cast(filter.dtype()).ok()?])
+}

@@ -1,0 +1,127 @@
+//! Runs one node on constants, with the kernels that the runtime would use.
+
+use std::sync::Arc;
+
+use unladen_ops::Value as Input;
+use unladen_tensor::{Layout, Scalar, Tensor};
+use unladen_threads::Threads;
+
+use crate::graph::{Arg, Graph, Node, Op, Value};
+use crate::{Constant, Error, Result};
+
+enum Operand {
+    Literal(Input),
+    Tensor(Constant),
+    Tensors(Vec<Option<Constant>>),
+}
+
+/// A call whose arguments are all known.
+pub(super) struct Evaluation {
+    kernel: String,
+    operands: Vec<Operand>,
+    results: Vec<Layout>,
+}
+
+impl Evaluation {
+    /// The call that `node` makes, if it is of a stock kernel and nothing in it is dynamic.
+    pub(super) fn new(
+        graph: &Graph,
+        node: &Node,
+        lookup: &dyn Fn(Value) -> Option<Constant>,
+    ) -> Option<Arc<Self>> {
+        let (name, overload) = node.op.kernel().filter(|_| !matches!(node.op, Op::Custom(_)))?;
+        let layout = |&result: &Value| {
+            let ty = graph.tensor(result)?;
+            Layout::new(ty.dtype, ty.fixed_shape()?).ok()
+        };
+        Some(Arc::new(Self {
+            kernel: format!("{name}.{overload}"),
+            operands: node.args.iter().map(|arg| operand(arg, lookup)).collect::<Option<_>>()?,
+            results: node.results.iter().map(layout).collect::<Option<_>>()?,
+        }))
+    }
+
+    pub(super) fn input_bytes(&self) -> usize {
+        self.inputs().iter().map(Constant::byte_len).fold(0, usize::saturating_add)
+    }
+
+    pub(super) fn result_bytes(&self) -> usize {
+        self.results.iter().map(Layout::byte_len).fold(0, usize::saturating_add)
+    }
+
+    /// The results, as recipes that make the call whenever their bytes are needed.
+    pub(super) fn deferred(self: &Arc<Self>) -> Result<Vec<Constant>> {
+        let inputs = self.inputs();
+        let defer = |(index, layout): (usize, &Layout)| {
+            let call = Arc::clone(self);
+            let compute = Arc::new(move || Ok(call.run()?[index].bytes().clone()));
+            Constant::computed(layout.dtype(), layout.shape(), &inputs, compute)
+        };
+        self.results.iter().enumerate().map(defer).collect()
+    }
+
+    /// The results, from making the call now.
+    pub(super) fn evaluated(&self) -> Result<Vec<Constant>> {
+        let inputs = self.inputs();
+        let keep = |(tensor, layout): (Tensor, &Layout)| {
+            // A copy, since a kernel's result takes whole pages however small it is.
+            let bytes = unladen_tensor::Bytes::from(tensor.bytes().to_vec());
+            if inputs.iter().all(Constant::is_literal) {
+                return Constant::literal(layout.dtype(), layout.shape(), bytes);
+            }
+            let compute = Arc::new(move || Ok(bytes.clone()));
+            Constant::computed(layout.dtype(), layout.shape(), &inputs, compute)
+        };
+        self.run()?.into_iter().zip(&self.results).map(keep).collect()
+    }
+
+    fn inputs(&self) -> Vec<Constant> {
+        let constants = |operand: &Operand| match operand {
+            Operand::Literal(_) => Vec::new(),
+            Operand::Tensor(constant) => vec![constant.clone()],
+            Operand::Tensors(list) => list.iter().flatten().cloned().collect(),
+        };
+        self.operands.iter().flat_map(constants).collect()
+    }
+
+    fn run(&self) -> Result<Vec<Tensor>> {
+        let input = |operand: &Operand| match operand {
+            Operand::Literal(input) => Ok(input.clone()),
+            Operand::Tensor(constant) => constant.to_tensor().map(Input::Tensor),
+            Operand::Tensors(list) => {
+                let tensors =
+                    list.iter().map(|it| it.as_ref().map(Constant::to_tensor).transpose());
+                tensors.collect::<Result<_>>().map(Input::Tensors)
+            }
+        };
+        let inputs = self.operands.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let failed = |problem| Error::Constant(format!("cannot fold a constant: {problem}"));
+        let tensors =
+            unladen_ops::evaluate(&self.kernel, &inputs, &self.results, &Threads::serial())
+                .map_err(|error| failed(error.to_string()))?;
+        if tensors.iter().map(Tensor::layout).ne(&self.results) {
+            return Err(failed(format!("{} did not give {:?}", self.kernel, self.results)));
+        }
+        Ok(tensors)
+    }
+}
+
+fn operand(arg: &Arg, lookup: &dyn Fn(Value) -> Option<Constant>) -> Option<Operand> {
+    let list = |values: &mut dyn Iterator<Item = Option<Value>>| {
+        let constants = values.map(|value| value.map_or(Some(None), |it| lookup(it).map(Some)));
+        constants.collect::<Option<_>>().map(Operand::Tensors)
+    };
+    Some(Operand::Literal(match arg {
+        Arg::Value(value) => return lookup(*value).map(Operand::Tensor),
+        Arg::Tensors(values) => return list(&mut values.iter().copied().map(Some)),
+        Arg::OptionalTensors(values) => return list(&mut values.iter().copied()),
+        Arg::None => Input::None,
+        Arg::Int(size) => Input::Scalar(Scalar::Int(size.fixed()?)),
+        Arg::Float(number) => Input::Scalar(Scalar::Double(*number)),
+        Arg::Bool(flag) => Input::Scalar(Scalar::Bool(*flag)),
+        Arg::Str(text) => Input::Text(text.clone()),
+        Arg::DType(dtype) => Input::Scalar(Scalar::Int(dtype.code().into())),
+        Arg::Ints(_) => Input::Ints(arg.as_ints()?),
+        Arg::Floats(numbers) => Input::Doubles(numbers.clone()),
+    }))
+}

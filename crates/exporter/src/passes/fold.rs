@@ -1,0 +1,193 @@
+//! Replaces what is computed from constants alone by its result.
+//!
+//! Every such value first gets a recipe. Then each recipe replaces its node,
+//! unless it would take far more room than what it is made from. So a small corner of a large mask
+//! is folded, and a large tensor of zeros is not.
+
+use std::collections::{HashMap, HashSet};
+
+use unladen_tensor::{Scalar, ScalarType};
+
+use super::evaluate::Evaluation;
+use super::{Rules, pinned};
+use crate::graph::{Arg, Body, Graph, Node, Op, Type, Value};
+use crate::{Constant, Result};
+
+/// A result of up to this many bytes is stored whatever it is made from.
+const SMALL: usize = 1 << 20;
+/// Small results are evaluated at once and kept, until they add up to this many bytes.
+const KEPT: usize = 64 << 20;
+/// The most operator calls behind one result that is evaluated only when it is written.
+const MAX_CALLS: usize = 64;
+
+pub(super) fn run(graph: &mut Graph, rules: &Rules) -> Result<()> {
+    let mut folder = Folder {
+        graph,
+        rules,
+        pinned: pinned(&graph.body),
+        recipes: HashMap::new(),
+        numbers: HashMap::new(),
+        room: KEPT,
+    };
+    for node in graph.body.all_nodes() {
+        folder.visit(node)?;
+    }
+    let Folder { recipes, numbers, .. } = folder;
+    let mut body = std::mem::take(&mut graph.body);
+    adopt(graph, &mut body, &recipes, &numbers);
+    graph.body = body;
+    graph.remove_dead_nodes();
+    Ok(())
+}
+
+#[derive(Clone)]
+struct Recipe {
+    constant: Constant,
+    /// The bytes that would be stored if it were not folded.
+    source_bytes: usize,
+    /// The operator calls that evaluating it takes.
+    calls: usize,
+}
+
+impl Recipe {
+    /// A cast may double the size.
+    fn is_worth_storing(&self) -> bool {
+        self.constant.byte_len() <= self.source_bytes.saturating_mul(2).max(SMALL)
+    }
+}
+
+struct Folder<'a> {
+    graph: &'a Graph,
+    rules: &'a Rules,
+    pinned: HashSet<Value>,
+    recipes: HashMap<Value, Recipe>,
+    /// Scalars that are the same in every call.
+    numbers: HashMap<Value, Arg>,
+    room: usize,
+}
+
+impl Folder<'_> {
+    fn recipe(&self, value: Value) -> Option<Recipe> {
+        let stored = |constant: &Constant| Recipe {
+            constant: constant.clone(),
+            source_bytes: constant.byte_len(),
+            calls: 0,
+        };
+        self.graph.constant(value).map(stored).or_else(|| self.recipes.get(&value).cloned())
+    }
+
+    fn visit(&mut self, node: &Node) -> Result<()> {
+        let is_pinned = node.results.iter().any(|result| self.pinned.contains(result));
+        if node.op.is_primitive() {
+            self.numbers.extend(self.number(node).map(|number| (node.results[0], number)));
+            return Ok(());
+        }
+        if is_pinned || node.op.is_random() || !node.op.writes().is_empty() {
+            return Ok(());
+        }
+        let operands = node.operands().into_iter().filter(|it| !self.numbers.contains_key(it));
+        let inputs: Option<HashMap<_, _>> =
+            operands.map(|it| Some((it, self.recipe(it)?))).collect();
+        let Some(inputs) = inputs else { return Ok(()) };
+        let total =
+            |of: fn(&Recipe) -> usize| inputs.values().map(of).fold(0, usize::saturating_add);
+        let (source_bytes, mut calls) = (total(|it| it.source_bytes), total(|it| it.calls) + 1);
+
+        let constants = if let Some(constant) = self.rearranged(node) {
+            vec![constant]
+        } else {
+            let mut node = node.clone();
+            substitute(&mut node, &self.numbers);
+            let lookup = |value| inputs.get(&value).map(|recipe| recipe.constant.clone());
+            let Some(evaluation) = Evaluation::new(self.graph, &node, &lookup) else {
+                return Ok(());
+            };
+            let bytes = evaluation.result_bytes();
+            let is_small = bytes <= SMALL.min(self.room) && evaluation.input_bytes() <= KEPT;
+            let constants = evaluation.deferred()?;
+            if !constants.iter().all(|constant| self.rules.allow(constant)) {
+                return Ok(());
+            }
+            if is_small {
+                // A call that fails is left for the runtime, which may never reach it.
+                let Ok(constants) = evaluation.evaluated() else { return Ok(()) };
+                (self.room, calls) = (self.room - bytes, 0);
+                constants
+            } else {
+                constants
+            }
+        };
+        if calls <= MAX_CALLS && constants.iter().all(|constant| self.rules.allow(constant)) {
+            let recipes =
+                constants.into_iter().map(|constant| Recipe { constant, source_bytes, calls });
+            self.recipes.extend(node.results.iter().copied().zip(recipes));
+        }
+        Ok(())
+    }
+
+    fn number(&self, node: &Node) -> Option<Arg> {
+        if let Type::Int(size) = self.graph.ty(node.results[0])
+            && size.fixed().is_some()
+        {
+            return Some(size.into());
+        }
+        let item = node.args[0].as_value().filter(|_| node.op == Op::Item)?;
+        Some(match self.recipe(item)?.constant.literal_scalar()? {
+            Scalar::Int(number) => number.into(),
+            Scalar::Double(number) => number.into(),
+            Scalar::Bool(flag) => flag.into(),
+        })
+    }
+
+    /// The result as a recipe that streams, if the node only moves or rounds elements.
+    fn rearranged(&self, node: &Node) -> Option<Constant> {
+        let source = self.recipe(node.args.first()?.as_value()?)?.constant;
+        let ty = self.graph.tensor(*node.results.first()?)?;
+        let shape = ty.fixed_shape()?;
+        let index = |name| usize::try_from(node.arg(name)?.as_int()?).ok();
+        match node.op {
+            Op::Clone | Op::View => source.reshape(&shape).ok(),
+            Op::Permute => {
+                let axes = node.args[1].as_ints()?.into_iter().map(|axis| axis as usize);
+                source.permute(&axes.collect::<Vec<_>>()).ok()
+            }
+            Op::Slice => {
+                let axis = index("dim")?;
+                source.slice(axis, index("start")?, shape[axis], index("step")?).ok()
+            }
+            // A recipe's casts go through `f32`, which could round an `f64` twice.
+            Op::Cast if source.dtype() != ScalarType::F64 || ty.dtype == ScalarType::F32 => {
+                source.cast(ty.dtype).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Writes known scalars into the arguments of a kernel.
+fn substitute(node: &mut Node, numbers: &HashMap<Value, Arg>) {
+    for arg in node.args.iter_mut().filter(|_| node.op != Op::Cond) {
+        if let Some(number) = arg.as_value().and_then(|value| numbers.get(&value)) {
+            *arg = number.clone();
+        }
+    }
+}
+
+fn adopt(
+    graph: &mut Graph,
+    body: &mut Body,
+    recipes: &HashMap<Value, Recipe>,
+    numbers: &HashMap<Value, Arg>,
+) {
+    body.nodes.retain_mut(|node| {
+        node.bodies.iter_mut().for_each(|nested| adopt(graph, nested, recipes, numbers));
+        substitute(node, numbers);
+        let recipe = |result| recipes.get(result).filter(|recipe| recipe.is_worth_storing());
+        let found: Option<Vec<_>> = node.results.iter().map(recipe).collect();
+        let Some(found) = found.filter(|found| !found.is_empty()) else { return true };
+        for (&result, recipe) in node.results.iter().zip(found) {
+            graph.set_constant(result, recipe.constant.clone());
+        }
+        false
+    });
+}
