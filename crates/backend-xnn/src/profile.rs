@@ -66,7 +66,7 @@ impl<'a> Described<'a> {
     fn operands(self) -> impl Iterator<Item = &'a View> {
         let linked = self.links().iter().filter_map(|link| match link.function {
             Function::Binary { operand, .. } => Some(operand),
-            Function::Unary(_) | Function::Softmax => None,
+            Function::Unary(_) | Function::Softmax | Function::RmsNorm { .. } => None,
         });
         let others = linked.chain(self.residual()).map(move |at| &self.plan.operands[at]);
         self.inputs().iter().chain(others)

@@ -34,7 +34,7 @@ pub(crate) fn fuse(graph: &mut Graph) {
         }
         let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts, uses: &uses });
         let output = node.output;
-        let patterns = [Known::silu, Known::rotary, Known::padded_convolution];
+        let patterns = [Known::silu, Known::rotary, Known::rms_norm, Known::padded_convolution];
         let simpler = patterns.into_iter().find_map(|pattern| pattern(&known, node));
         if let Some(simpler) = simpler {
             graph.nodes[index] = simpler;
@@ -90,18 +90,72 @@ impl Known<'_> {
         node.inputs[..].try_into().ok().filter(|_| suits)
     }
 
-    /// `x * cos + concat(-second, first) * sin`, with each pair in either order.
+    /// `x * cos + concat(-second, first) * sin`, with each pair in either order. The sign may be
+    /// part of `sin` instead.
     fn rotary(&self, node: &Node) -> Option<Node> {
         let factors = |term| self.private::<2>(term, Op::Binary(Binary::Multiply));
         let [left, right] = self.plain(node, Op::Binary(Binary::Add))?;
         either_order([factors(left)?, factors(right)?]).find_map(|[[x, cos], crossed]| {
             either_order(crossed).find_map(|[turned, sin]| {
                 let axis = self.graph[turned].dims.len().checked_sub(1)?;
-                let [negated, first] = self.private(turned, Op::Concat { axis })?;
-                let [second] = self.private(negated, Op::Unary(Unary::Negate))?;
-                Some(Node { op: Op::Rotary, inputs: vec![x, cos, second, first, sin], ..*node })
+                let [second, first] = self.private(turned, Op::Concat { axis })?;
+                let negated = self.private(second, Op::Unary(Unary::Negate));
+                let (sign, second) = negated.map_or((1.0, second), |[second]| (-1.0, second));
+                let inputs = vec![x, cos, second, first, sin];
+                Some(Node { op: Op::Rotary { sign }, inputs, ..*node })
             })
         })
+    }
+
+    /// `x * rsqrt(mean(x²) + epsilon)`, where the mean is that of images with one channel.
+    fn rms_norm(&self, node: &Node) -> Option<Node> {
+        let factors = self.plain(node, Op::Binary(Binary::Multiply))?;
+        either_order(factors).find_map(|[x, factor]| {
+            let [sum] = self.private(factor, Op::Unary(Unary::Rsqrt))?;
+            let terms = self.private(sum, Op::Binary(Binary::Add))?;
+            let [_, epsilon] = either_order(terms).find(|&[mean, epsilon]| {
+                let (epsilon, x_dims) = (&self.graph[epsilon].dims, &self.graph[x].dims);
+                epsilon.numel() == 1
+                    && epsilon.len() <= x_dims.len()
+                    && self.is_mean_square(mean, x)
+            })?;
+            Some(Node { op: Op::RmsNorm, inputs: vec![x, epsilon], ..*node })
+        })
+    }
+
+    /// Whether `mean` holds the mean square of each row of `x`, with the last dimension kept.
+    fn is_mean_square(&self, mean: ValueId, x: ValueId) -> bool {
+        let (rows, column) = (&self.graph[x].dims, &self.graph[mean].dims);
+        let Some((&width, leading)) = rows.split_last() else { return false };
+        let pool = Op::GlobalAveragePool { keep_dims: true };
+        let Some([images]) = self.private(self.before_reshapes(mean), pool) else { return false };
+        let squares = self.before_reshapes(images);
+        column.split_last() == Some((&1, leading))
+            && matches!(*self.graph[images].dims, [_, height, across, 1] if height * across == width)
+            && (self.private(squares, Op::Unary(Unary::Square)) == Some([x])
+                || self.private(squares, Op::Binary(Binary::Multiply)) == Some([x, x]))
+    }
+
+    /// The value of which `value` is only a reshaped form.
+    fn before_reshapes(&self, mut value: ValueId) -> ValueId {
+        while let Some(node) =
+            self.producer(value).filter(|node| self.uses[value.0] == 1 && self.keeps_order(node))
+        {
+            value = node.inputs[0];
+        }
+        value
+    }
+
+    /// Whether the node leaves every element where it is.
+    fn keeps_order(&self, node: &Node) -> bool {
+        let dims = &self.graph[node.inputs[0]].dims;
+        match node.op {
+            Op::Reshape { .. } | Op::Copy => true,
+            Op::Transpose { permutation } => {
+                permutation.iter().filter(|&&axis| dims.get(axis) != Some(&1)).is_sorted()
+            }
+            _ => false,
+        }
     }
 
     /// A convolution of an image that was just padded with zeros.

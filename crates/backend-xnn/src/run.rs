@@ -207,6 +207,9 @@ impl<'a> Frame<'a, '_> {
             *stage = match link.function {
                 Function::Unary(function) => Stage::Unary(function),
                 Function::Softmax => Stage::Softmax,
+                Function::RmsNorm { epsilon } => {
+                    Stage::RmsNorm { epsilon: self.floats(&self.plan.operands[epsilon]).data[0] }
+                }
                 Function::Binary { function, operand, swapped, clamp } => {
                     let operand = self.floats(&self.plan.operands[operand]);
                     Stage::Binary { function, operand, swapped, clamp }

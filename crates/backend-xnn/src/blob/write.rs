@@ -237,7 +237,8 @@ impl<'a> Writer<'a> {
             Op::Unary(_)
             | Op::Clamp
             | Op::Softmax
-            | Op::Rotary
+            | Op::Rotary { .. }
+            | Op::RmsNorm
             | Op::Convert
             | Op::Copy
             | Op::GlobalAveragePool { .. } => plain!(Unary, UnaryArgs { input }),
@@ -349,7 +350,7 @@ fn kind(node: &Node) -> Option<NodeKind> {
         Op::Binary(Binary::Subtract) => NodeKind::Subtract,
         Op::Clamp => NodeKind::Clamp,
         Op::Softmax => NodeKind::Softmax,
-        Op::Rotary => return None,
+        Op::Rotary { .. } | Op::RmsNorm => return None,
         Op::Convert => NodeKind::Convert,
         Op::FullyConnected { .. } => NodeKind::FullyConnected,
         Op::BatchMatMul { .. } => NodeKind::BatchMatMul,

@@ -27,7 +27,7 @@ pub(crate) fn prepare(op: &Op, isa: Isa) -> Option<Box<dyn Kernel>> {
         Op::Convolution(convolution) => {
             return Some(Box::new(convolution::Convolve { isa, convolution }));
         }
-        Op::Rotary => return Some(Box::new(rotary::Rotary { isa })),
+        Op::Rotary { sign } => return Some(Box::new(rotary::Rotary { isa, sign })),
         Op::MaxPool(ref window) => Reduction::Pool(Pooling::Max, window.into()),
         Op::AveragePool(ref window) => Reduction::Pool(Pooling::Average, window.into()),
         Op::GlobalAveragePool { .. } => Reduction::GlobalAverage,

@@ -12,6 +12,7 @@ use crate::kernel::{Call, Form, Input, Kernel, Order};
 
 pub(super) struct Rotary {
     pub(super) isa: Isa,
+    pub(super) sign: f32,
 }
 
 impl Kernel for Rotary {
@@ -30,10 +31,11 @@ impl Kernel for Rotary {
         threads.for_each(Chunks::new(cast_slice_mut(output), per_task * width), |task, part| {
             let rows = Positions::new(inputs, dims, 1, task * per_task).map(|starts| {
                 let row = |at: usize| match operands[at] {
-                    (_, 0) => &[],
+                    (_, 0) => &[][..],
                     (elements, width) => &elements[starts[at]..][..width],
                 };
-                Rotation { x: row(0), cos: row(1), second: row(2), first: row(3), sin: row(4) }
+                let [x, cos, second, first, sin] = std::array::from_fn(row);
+                Rotation { x, cos, sign: self.sign, second, first, sin }
             });
             if rows_are_whole {
                 rotate(self.isa, width, rows, part);
@@ -47,11 +49,12 @@ impl Kernel for Rotary {
 
 /// For a row in which some operand has one element for all.
 fn rotate_broadcasting((target, row): (&mut [f32], Rotation<'_>)) {
-    let Rotation { x, cos, second, first, sin } = row;
+    let Rotation { x, cos, sign, second, first, sin } = row;
     for (column, result) in target.iter_mut().enumerate() {
         let at = |operand: &[f32]| operand[column % operand.len()];
         let joined = column % (second.len() + first.len());
-        let other = second.get(joined).map_or_else(|| first[joined - second.len()], |value| -value);
+        let other =
+            second.get(joined).map_or_else(|| first[joined - second.len()], |value| sign * value);
         *result = at(x) * at(cos) + other * at(sin);
     }
 }

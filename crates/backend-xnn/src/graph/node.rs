@@ -27,9 +27,14 @@ pub(crate) enum Op {
     Clamp,
     /// Along the last axis.
     Softmax,
-    /// `x * cos + concat(-second, first) * sin` of the inputs `[x, cos, second, first, sin]`,
+    /// `x * cos + concat(sign * second, first) * sin` of the inputs `[x, cos, second, first, sin]`,
     /// joined along the last axis. It arises from a rewrite.
-    Rotary,
+    Rotary {
+        sign: f32,
+    },
+    /// `x / sqrt(mean(x²) + epsilon)` of the inputs `[x, epsilon]`, along the last axis.
+    /// It arises from a rewrite.
+    RmsNorm,
     /// Between the datatypes of its values.
     Convert,
     /// The filter is `[out, in]`, or `[in, out]` if `transposed`.

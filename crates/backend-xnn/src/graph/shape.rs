@@ -19,7 +19,10 @@ impl Op {
         match self {
             Self::Unary(_) | Self::Clamp | Self::Softmax | Self::Convert | Self::Copy => Ok(*input),
             Self::Binary(_) => broadcast(input, &inputs[1], 0),
-            Self::Rotary => rotary(inputs),
+            Self::Rotary { .. } => rotary(inputs),
+            Self::RmsNorm => {
+                require(inputs[1].numel() == 1, "epsilon is not one number").map(|()| *input)
+            }
             Self::FullyConnected { transposed } => fully_connected(inputs, *transposed),
             Self::BatchMatMul { transposed } => batch_mat_mul(input, &inputs[1], *transposed),
             Self::Convolution(convolution) => convolve(convolution, inputs),

@@ -63,6 +63,7 @@ impl Builder<'_> {
                 self.kernel(node, &**kernel, &Shapes { inputs: shapes, output: &dims })
             }),
             (None, Op::Softmax) => self.softmax(node),
+            (None, Op::RmsNorm) => self.rms_norm(node),
             (None, Op::Unary(_) | Op::Clamp | Op::Binary(_)) => self.elementwise(node, dims),
             (None, _) => self.movement(node, dims),
         };

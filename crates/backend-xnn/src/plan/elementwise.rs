@@ -47,6 +47,11 @@ impl Builder<'_> {
         self.link(input, input.dims, |_| Function::Softmax)
     }
 
+    pub(super) fn rms_norm(&mut self, node: &Node) -> View {
+        let [input, epsilon] = [0, 1].map(|at| self.input(node.inputs[at], Form::DENSE));
+        self.link(input, input.dims, |builder| Function::RmsNorm { epsilon: builder.read(epsilon) })
+    }
+
     fn clamp(&mut self, node: &Node, input: View) -> View {
         if let Some((_, clamp)) = self.open_epilogue(&input, &input.dims) {
             *clamp = node.clamp;

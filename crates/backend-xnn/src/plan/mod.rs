@@ -87,6 +87,10 @@ pub(crate) struct Link {
 pub(crate) enum Function {
     Unary(Unary),
     Softmax,
+    /// `epsilon` is one of [`Plan::operands`].
+    RmsNorm {
+        epsilon: usize,
+    },
     /// `operand` is one of [`Plan::operands`], and is on the left if `swapped`.
     Binary {
         function: Binary,

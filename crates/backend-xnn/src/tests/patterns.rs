@@ -100,6 +100,7 @@ proptest! {
         halves in [1..20_usize, 1..20_usize],
         narrow_cos: bool,
         swapped: bool,
+        negates: bool,
     ) {
         let (mut graph, width) = (Graph::default(), halves[0] + halves[1]);
         let x = graph.input(F32, &[2, rows, heads, width]);
@@ -112,8 +113,8 @@ proptest! {
         });
         let pair = |left, right| if swapped { [right, left] } else { [left, right] };
         let straight = graph.apply(MULTIPLY, &pair(x, cos));
-        let negated = graph.apply(Op::Unary(Unary::Negate), &[second]);
-        let turned = graph.apply(Op::Concat { axis: 3 }, &[negated, first]);
+        let second = if negates { graph.apply(Op::Unary(Unary::Negate), &[second]) } else { second };
+        let turned = graph.apply(Op::Concat { axis: 3 }, &[second, first]);
         let crossed = graph.apply(MULTIPLY, &pair(turned, sin));
         let y = graph.apply(ADD, &pair(straight, crossed));
         prop_assert_eq!(fused_steps(graph, y), ["Rotary"]);
@@ -129,4 +130,27 @@ fn elementwise_nodes_between_opposite_transposes_need_no_copy() {
     x = graph.apply(Op::Unary(Unary::Tanh), &[x]);
     x = transpose(&mut graph, x, [0, 2, 3, 1]);
     assert_eq!(fused_steps(graph, x), ["Multiply+Tanh"]);
+}
+
+/// A weighted RMS norm of `[2, 3, 20]`, whose means are over `images` and come back as `means`.
+fn rms_norm(images: [usize; 4], means: &[usize]) -> Vec<String> {
+    let mut graph = Graph::default();
+    let (x, weight) = (graph.input(F32, &[2, 3, 20]), graph.input(F32, &[20]));
+    let epsilon = graph.inline(F32, &[0.25_f32], &[1]);
+    let mut y = graph.apply(MULTIPLY, &[x, x]);
+    y = graph.apply(Op::Reshape { shape: images.into() }, &[y]);
+    y = graph.apply(Op::GlobalAveragePool { keep_dims: true }, &[y]);
+    y = graph.apply(Op::Reshape { shape: dims(means) }, &[y]);
+    y = graph.apply(ADD, &[y, epsilon]);
+    y = graph.apply(Op::Unary(Unary::Rsqrt), &[y]);
+    y = graph.apply(MULTIPLY, &[x, y]);
+    y = graph.apply(MULTIPLY, &[weight, y]);
+    fused_steps(graph, y)
+}
+
+#[test]
+fn an_rms_norm_is_one_step_and_other_means_are_left_alone() {
+    assert_eq!(rms_norm([0, 1, 20, 1], &[2, 0, 1]), ["RmsNorm+Multiply"]);
+    assert_eq!(rms_norm([0, 1, 20, 2], &[2, 3, 1]).len(), 3);
+    assert_eq!(rms_norm([0, 3, 20, 1], &[2, 1, 1]).len(), 3);
 }

@@ -17,7 +17,7 @@ pub use rotary::{Rotation, rotate};
 pub use unary::Unary;
 pub(crate) use unary::map;
 
-use crate::rows::softmax;
+use crate::rows::{self, softmax};
 use crate::simd::{Isa, MAX_LANES};
 use crate::split::rows_per_task;
 
@@ -56,6 +56,11 @@ pub enum Stage<'a> {
     },
     /// The [`softmax`](crate::rows::softmax) along the last dimension.
     Softmax,
+    /// Divides each row by the root of its mean square.
+    RmsNorm {
+        /// Is added to the mean square.
+        epsilon: f32,
+    },
 }
 
 /// Writes `function` of each element of `source` to `target`, which has the same length.
@@ -103,6 +108,7 @@ impl Chain<'_> {
             Stage::Unary(function) => function.cost(),
             Stage::Binary { .. } => 1,
             Stage::Softmax => softmax::COST,
+            Stage::RmsNorm { .. } => 2,
         });
         let unit = self.row_len().unwrap_or(MAX_LANES).max(1);
         let per_task = rows_per_task(threads, target.len(), cost.sum()).next_multiple_of(unit);
@@ -111,7 +117,7 @@ impl Chain<'_> {
         });
     }
 
-    /// Computes the elements of the result from `start` on: whole rows, if there is a softmax.
+    /// Computes the elements of the result from `start` on: whole rows, if a stage works on rows.
     pub fn apply(&self, isa: Isa, mut start: usize, part: &mut [f32]) {
         let (len, row_len) = (self.shape.iter().product(), self.row_len().unwrap_or(1));
         let is_single = self.stages.len() == 1;
@@ -136,6 +142,10 @@ impl Chain<'_> {
                         let dense = source.take().and_then(|source| source.dense_or_copy(block));
                         softmax::apply(isa, row_len, dense, block);
                     }
+                    Stage::RmsNorm { epsilon } => {
+                        let dense = source.take().and_then(|source| source.dense_or_copy(block));
+                        rows::rms_norm(isa, row_len, epsilon, dense, block);
+                    }
                 }
             }
             start += block.len();
@@ -144,7 +154,8 @@ impl Chain<'_> {
 
     /// The length of a row, if some stage needs whole rows.
     fn row_len(&self) -> Option<usize> {
-        let needed = self.stages.iter().any(|stage| matches!(stage, Stage::Softmax));
+        let needed =
+            self.stages.iter().any(|stage| matches!(stage, Stage::Softmax | Stage::RmsNorm { .. }));
         needed.then(|| self.shape.last().copied().unwrap_or(1))
     }
 }

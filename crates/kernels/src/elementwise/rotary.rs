@@ -2,7 +2,7 @@
 
 use crate::simd::{Floats, Isa, Simd, dispatch};
 
-/// The operands of `x * cos + concat(-second, first) * sin` for one row.
+/// The operands of `x * cos + concat(sign * second, first) * sin` for one row.
 ///
 /// `second` and `first` are usually the halves of `x`. Together they are as long as the others.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +10,7 @@ use crate::simd::{Floats, Isa, Simd, dispatch};
 pub struct Rotation<'a> {
     pub x: &'a [f32],
     pub cos: &'a [f32],
+    pub sign: f32,
     pub second: &'a [f32],
     pub first: &'a [f32],
     pub sin: &'a [f32],
@@ -24,9 +25,9 @@ pub fn rotate<'a>(
 ) {
     dispatch!(isa, |simd| {
         for (target, row) in target.chunks_exact_mut(width).zip(rows) {
-            let (Rotation { x, cos, second, first, sin }, half) = (row, row.second.len());
+            let (Rotation { x, cos, sign, second, first, sin }, half) = (row, row.second.len());
             let (low, high) = target.split_at_mut(half);
-            rotate_half(simd, -1.0, [x, cos, second, sin], low);
+            rotate_half(simd, sign, [x, cos, second, sin], low);
             rotate_half(simd, 1.0, [&x[half..], &cos[half..], first, &sin[half..]], high);
         }
     });

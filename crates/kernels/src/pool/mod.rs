@@ -12,6 +12,7 @@ use unladen_threads::{Chunks, Threads};
 pub use resize::resize_bilinear;
 pub use window::{Taps, Window};
 
+use crate::rows::{self, Reduction};
 use crate::simd::{Floats, Isa, Simd, dispatch};
 use crate::split::rows_per_task;
 
@@ -102,6 +103,9 @@ pub fn global_average(
 ) {
     /// Keeps tasks on separate cache lines.
     const TASK_CHANNELS: usize = 32;
+    if channels == 1 {
+        return rows::reduce(isa, threads, Reduction::Mean, size[0] * size[1], source, target);
+    }
     let images = Images { input: size, output: [1, 1], channels };
     let whole = size.map(|count| Taps { first: 0, step: 1, count, skipped: 0 });
     let per_task = rows_per_task(threads, target.len(), size[0] * size[1]);

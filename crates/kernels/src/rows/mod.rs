@@ -48,15 +48,34 @@ pub fn reduce(
                 *result = match reduction {
                     Reduction::Sum => sum(simd, row, identity),
                     Reduction::Mean => sum(simd, row, identity) / width as f64,
-                    Reduction::SumOfSquares => sum(
-                        simd,
-                        row,
-                        #[inline(always)]
-                        |x| x * x,
-                    ),
+                    Reduction::SumOfSquares => sum_of_squares(simd, row),
                 } as f32;
             }
         });
+    });
+}
+
+/// Divides each row of `source`, or else of `target`, by `sqrt(mean(x²) + epsilon)`.
+pub(crate) fn rms_norm(
+    isa: Isa,
+    width: usize,
+    epsilon: f32,
+    source: Option<&[f32]>,
+    target: &mut [f32],
+) {
+    dispatch!(isa, |simd| {
+        for (index, target) in target.chunks_exact_mut(width).enumerate() {
+            let row = source.map(|source| &source[index * width..][..width]);
+            let mean = (sum_of_squares(simd, row.unwrap_or(target)) / width as f64) as f32;
+            let factor = simd.splat(1.0 / (mean + epsilon).sqrt());
+            map(
+                simd,
+                row,
+                target,
+                #[inline(always)]
+                |x| x * factor,
+            );
+        }
     });
 }
 
@@ -144,6 +163,16 @@ fn sum<S: Simd>(simd: S, row: &[f32], term: impl Fn(S::F32) -> S::F32) -> f64 {
         total += f64::from(fold(simd, run, 0.0, &term, Add::add).sum());
     }
     total
+}
+
+#[inline(always)]
+fn sum_of_squares<S: Simd>(simd: S, row: &[f32]) -> f64 {
+    sum(
+        simd,
+        row,
+        #[inline(always)]
+        |x| x * x,
+    )
 }
 
 /// The largest element that is not NaN.
