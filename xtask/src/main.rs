@@ -1,12 +1,14 @@
 //! Repository tasks, run as `cargo xtask TASK`.
 
 mod codegen;
+mod compare;
 mod layering;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
@@ -15,6 +17,7 @@ usage: cargo xtask TASK
   codegen --check  fail if the committed bindings differ from what schema/ gives
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
+  compare          time unladen beside its peers, and update docs/performance.md (see --help)
   ci               rustfmt, clippy, rustdoc, cargo-deny, codegen --check and layering";
 
 fn main() -> ExitCode {
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
         ["codegen", "--check"] => codegen::check(),
         ["layering"] => layering::check(),
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
+        ["compare", ..] => compare::compare(&compare::Options::parse_from(&args)),
         ["ci"] => ci(),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

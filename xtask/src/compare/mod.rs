@@ -1,0 +1,104 @@
+//! Times unladen beside its peers, and writes the figures into `docs/performance.md`.
+
+mod chart;
+mod llm;
+mod machine;
+mod peers;
+mod report;
+mod timing;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use self::peers::Peers;
+use self::report::Page;
+use self::timing::Comparison;
+use crate::{cargo, root, run};
+
+/// Times unladen beside ExecuTorch, ONNX Runtime and llama.cpp, and updates docs/performance.md.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask compare")]
+pub(crate) struct Options {
+    /// What to measure. The other parts of the page keep their figures.
+    #[arg(default_values = ["machine", "models", "zoo", "llm"])]
+    parts: Vec<Part>,
+    /// Where the peers and the models are kept between runs: about 12 GB.
+    #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir().join("unladen-peers"))]
+    peers: PathBuf,
+    /// The thread counts.
+    #[arg(long, value_delimiter = ',', default_value = "1,2")]
+    threads: Vec<usize>,
+    /// How many comparisons are made in a row. The page shows each one's ratio.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// The fresh processes of each runtime in one comparison.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Times this binary, instead of a release build of the checkout.
+    #[arg(long, value_name = "FILE")]
+    unladen: Option<PathBuf>,
+    /// Installs the peers and writes the models, but measures nothing.
+    #[arg(long)]
+    install_only: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// The limits of arithmetic and of memory.
+    Machine,
+    /// Eleven workloads of eight real models, beside every peer that runs them.
+    Models,
+    /// Small versions of public architectures, beside ExecuTorch.
+    Zoo,
+    /// Our own exports of SmolLM2, beside llama.cpp.
+    Llm,
+}
+
+pub(crate) fn compare(options: &Options) -> Result<()> {
+    let peers = Peers::install(&options.peers)?;
+    let wants = |part| options.parts.contains(&part);
+    let needs_models = options.parts.iter().any(|&part| part != Part::Zoo);
+    let models = if needs_models { peers.models()? } else { Vec::new() };
+    let zoo = if wants(Part::Zoo) { peers.zoo()? } else { Vec::new() };
+    let llama = wants(Part::Llm).then(|| llm::Llama::install(&peers)).transpose()?;
+    if options.install_only {
+        return Ok(());
+    }
+
+    let unladen = options.unladen.clone().map_or_else(build, Ok)?;
+    let comparison = Comparison { peers: &peers, unladen: &unladen, options };
+    let page = Page::new(options)?;
+    if wants(Part::Machine) {
+        page.replace("machine", &machine::measure(&peers)?)?;
+    }
+    if wants(Part::Models) {
+        let results = comparison.run(&models, &["--all-peers", "--variant=--derived-mib 0"])?;
+        page.replace("models", &report::models(&results))?;
+        page.write_chart(&chart::draw(&results))?;
+    }
+    if wants(Part::Zoo) {
+        page.replace("zoo", &report::zoo(&comparison.run(&zoo, &["--runs", "100"])?))?;
+    }
+    if let Some(llama) = llama {
+        page.replace("llm", &llama.compare(&comparison)?)?;
+    }
+    Ok(())
+}
+
+fn build() -> Result<PathBuf> {
+    let target = root().join("target");
+    run(cargo("build --release -p unladen --target-dir").arg(&target))?;
+    Ok(target.join("release/unladen"))
+}
+
+/// The middle value, or the mean of the middle two.
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    match values.len() {
+        0 => f64::NAN,
+        len => values[(len - 1) / 2].midpoint(values[len / 2]),
+    }
+}

@@ -1,0 +1,101 @@
+//! Runs `compare.py`, and keeps what each repeat measured.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::peers::Peers;
+use super::{Options, median};
+use crate::capture;
+
+pub(super) const EXECUTORCH: &str = "executorch";
+pub(super) const CACHED: &str = "executorch+cache";
+pub(super) const ONNX_RUNTIME: &str = "onnxruntime";
+pub(super) const UNLADEN: &str = "unladen";
+pub(super) const NO_COPIES: &str = "unladen --derived-mib 0";
+
+/// What `bench --json` prints.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Figures {
+    pub(super) load_ms: f64,
+    pub(super) first_ms: f64,
+    pub(super) median_ms: f64,
+    pub(super) private_mib: f64,
+}
+
+type ByRuntime = BTreeMap<String, Figures>;
+
+/// The repeats of one workload.
+#[derive(Default)]
+pub(super) struct Workload(pub(super) Vec<ByRuntime>);
+
+impl Workload {
+    /// The median over the repeats, if `runtime` runs this workload.
+    pub(super) fn figure(&self, runtime: &str, pick: fn(&Figures) -> f64) -> Option<f64> {
+        let figures = self.0.iter().map(|repeat| repeat.get(runtime).map(pick));
+        figures.collect::<Option<Vec<_>>>().map(median)
+    }
+
+    /// How many times as fast as ExecuTorch `runtime` was in each repeat.
+    pub(super) fn speeds(&self, runtime: &str) -> Vec<f64> {
+        let speed = |repeat: &ByRuntime| {
+            Some(repeat.get(EXECUTORCH)?.median_ms / repeat.get(runtime)?.median_ms)
+        };
+        self.0.iter().filter_map(speed).collect()
+    }
+
+    pub(super) fn speed(&self, runtime: &str) -> f64 {
+        median(self.speeds(runtime))
+    }
+}
+
+/// All workloads on one thread count.
+pub(super) struct Results {
+    pub(super) threads: usize,
+    pub(super) workloads: BTreeMap<String, Workload>,
+}
+
+impl Results {
+    /// The geometric mean of the workloads' speeds.
+    pub(super) fn mean_speed(&self, runtime: &str) -> f64 {
+        let logarithms = self.workloads.values().map(|workload| workload.speed(runtime).ln());
+        (logarithms.sum::<f64>() / self.workloads.len() as f64).exp()
+    }
+
+    pub(super) fn label(&self) -> String {
+        format!("{} thread{}", self.threads, if self.threads == 1 { "" } else { "s" })
+    }
+}
+
+pub(super) struct Comparison<'a> {
+    pub(super) peers: &'a Peers,
+    pub(super) unladen: &'a Path,
+    pub(super) options: &'a Options,
+}
+
+impl Comparison<'_> {
+    pub(super) fn run(&self, cases: &[PathBuf], flags: &[&str]) -> Result<Vec<Results>> {
+        let Options { threads, repeats, rounds, .. } = self.options;
+        let on = |&threads: &usize| {
+            let mut workloads = BTreeMap::<String, Workload>::new();
+            for repeat in 1..=*repeats {
+                eprintln!(
+                    "{} cases, --threads {threads}, repeat {repeat} of {repeats}",
+                    cases.len()
+                );
+                let mut command = self.peers.python("benches/scripts/compare.py")?;
+                command.arg("--json").arg("--unladen").arg(self.unladen).args(flags).args(cases);
+                command.args([format!("--threads={threads}"), format!("--rounds={rounds}")]);
+                let measured: BTreeMap<String, ByRuntime> =
+                    serde_json::from_str(&capture(&mut command)?)?;
+                for (name, figures) in measured {
+                    workloads.entry(name).or_default().0.push(figures);
+                }
+            }
+            Ok(Results { threads, workloads })
+        };
+        threads.iter().map(on).collect()
+    }
+}
