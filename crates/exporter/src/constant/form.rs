@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use unladen_tensor::ScalarType;
 
-use super::{BatchNorm, Constant, Recipe};
+use super::{BatchNorm, Constant, Recipe, Scheme};
 use crate::{Error, Result};
 
 /// The closed set of derivations that can be repeated on another checkpoint.
@@ -16,6 +16,8 @@ pub(crate) enum Form {
     Cast { of: Box<Form>, dtype: String },
     BatchNormFilter { of: Box<Form>, norm: Box<NormForm>, channels: Vec<usize> },
     BatchNormBias { of: Option<Box<Form>>, norm: Box<NormForm> },
+    QuantizedValues { of: Box<Form>, scheme: Scheme },
+    QuantizedScales { of: Box<Form>, scheme: Scheme },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,12 +50,18 @@ impl Constant {
                 of: optional_form(bias.as_ref())?.map(Box::new),
                 norm: NormForm::of(norm)?,
             },
+            Recipe::QuantizedValues(how) => {
+                Form::QuantizedValues { of: of(&how.matrix)?, scheme: how.scheme }
+            }
+            Recipe::QuantizedScales(how) => {
+                Form::QuantizedScales { of: of(&how.matrix)?, scheme: how.scheme }
+            }
             Recipe::Slice { .. } | Recipe::Computed(_) => return None,
         })
     }
 
     /// Whether `refit` can make it again: it is a literal, or made from parameters alone by
-    /// reshaping, permuting, casting and folding batch norms.
+    /// reshaping, permuting, casting, folding batch norms and quantizing.
     pub fn is_swappable(&self) -> bool {
         self.is_literal() || self.form().is_some()
     }
@@ -76,6 +84,8 @@ impl Constant {
             Recipe::Computed(_) => return vec!["folded".to_owned()],
             Recipe::NormalizedFilter { filter, .. } => (filter, "bn".to_owned()),
             Recipe::Cast(source) => (source, self.dtype().to_string()),
+            Recipe::QuantizedValues(how) => (&how.matrix, how.scheme.name().to_owned()),
+            Recipe::QuantizedScales(how) => (&how.matrix, format!("{}.scales", how.scheme.name())),
             Recipe::Slice { source, .. } => (source, "slice".to_owned()),
             Recipe::Permute(source, axes) => (source, permutation_name(axes)),
         };
@@ -107,9 +117,11 @@ impl Form {
     pub(crate) fn parameters(&self) -> Vec<&str> {
         let (of, norm) = match self {
             Self::Parameter(name) => return vec![name],
-            Self::Reshape { of, .. } | Self::Permute { of, .. } | Self::Cast { of, .. } => {
-                (Some(of), None)
-            }
+            Self::Reshape { of, .. }
+            | Self::Permute { of, .. }
+            | Self::Cast { of, .. }
+            | Self::QuantizedValues { of, .. }
+            | Self::QuantizedScales { of, .. } => (Some(of), None),
             Self::BatchNormFilter { of, norm, .. } => (Some(of), Some(norm)),
             Self::BatchNormBias { of, norm } => (of.as_ref(), Some(norm)),
         };
@@ -126,6 +138,12 @@ impl Form {
             Self::Reshape { of, shape } => of.apply(lookup)?.reshape(shape),
             Self::Permute { of, axes } => of.apply(lookup)?.permute(axes),
             Self::Cast { of, dtype } => of.apply(lookup)?.cast(parse_dtype(dtype)?),
+            Self::QuantizedValues { of, scheme } => {
+                of.apply(lookup)?.quantize(*scheme).map(|[values, _]| values)
+            }
+            Self::QuantizedScales { of, scheme } => {
+                of.apply(lookup)?.quantize(*scheme).map(|[_, scales]| scales)
+            }
             Self::BatchNormFilter { of, norm, channels } => {
                 norm.apply(lookup)?.fold_filter(&of.apply(lookup)?, channels)
             }

@@ -7,6 +7,7 @@
 mod batch_norm;
 mod float;
 mod form;
+mod quantize;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -20,8 +21,10 @@ use unladen_tensor::{Bytes, Element, Layout, Scalar, ScalarType, Tensor};
 
 pub use batch_norm::BatchNorm;
 pub(crate) use form::{Form, parse_dtype};
+pub(crate) use quantize::Scheme;
 
 use crate::{Error, Result};
+use quantize::Quantization;
 use view::View;
 
 /// A tensor whose value is known at export. Its elements are always in row-major order.
@@ -59,6 +62,8 @@ enum Recipe {
         bias: Option<Constant>,
         norm: BatchNorm,
     },
+    QuantizedValues(Arc<Quantization>),
+    QuantizedScales(Arc<Quantization>),
     Computed(Computed),
 }
 
@@ -241,6 +246,13 @@ impl Constant {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
+        // Widening loses nothing, so what follows it can start from the original.
+        if let Recipe::Cast(source) = &self.0.recipe
+            && self.dtype() == ScalarType::F32
+            && source.dtype().size() == 2
+        {
+            return source.cast(dtype);
+        }
         if !dtype.is_float() || !self.dtype().is_float() {
             return Err(Error::Constant(format!(
                 "{self:?} cannot be cast to {dtype}: both types must be floating-point"
@@ -340,6 +352,7 @@ impl Constant {
                 let learned = bias.iter().chain(&norm.bias).chain(&norm.weight);
                 learned.chain([&norm.mean, &norm.variance]).collect()
             }
+            Recipe::QuantizedValues(how) | Recipe::QuantizedScales(how) => vec![&how.matrix],
             Recipe::Computed(computed) => computed.sources.iter().collect(),
         }
     }

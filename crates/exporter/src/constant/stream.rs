@@ -34,7 +34,10 @@ impl Constant {
     }
 
     pub(super) fn write_chunks(&self, elements: usize, sink: &mut dyn Write) -> Result<()> {
-        self.plan()?.write(elements, sink)
+        match &self.unshaped().0.recipe {
+            Recipe::QuantizedValues(how) => how.write_values(sink),
+            _ => self.plan()?.write(elements, sink),
+        }
     }
 
     /// Evaluates it whole, sharing the source's bytes if they need no change.
@@ -91,6 +94,12 @@ impl Constant {
             Recipe::NormalizedBias { bias, norm } => {
                 Plan::dense(dtype, shape, &Bytes::from_vec(norm.shifts(bias.as_ref())?))?
             }
+            Recipe::QuantizedValues(how) => {
+                let mut bytes = reserve(self.byte_len())?;
+                how.write_values(&mut bytes)?;
+                Plan::dense(dtype, shape, &bytes.into())?
+            }
+            Recipe::QuantizedScales(how) => Plan::dense(dtype, shape, &how.scales()?)?,
             Recipe::Computed(computed) => Plan::dense(dtype, shape, &(computed.compute)()?)?,
         })
     }
@@ -136,9 +145,7 @@ impl Plan {
             return Ok(bytes);
         }
         let dtype = self.steps.last().map_or(self.source.dtype, |step| step.dtype);
-        let len = self.shape.iter().product::<usize>() * dtype.size();
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len })?;
+        let mut bytes = reserve(self.shape.iter().product::<usize>() * dtype.size())?;
         self.write(CHUNK_ELEMENTS, &mut bytes)?;
         Ok(bytes.into())
     }
@@ -167,6 +174,12 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn reserve(len: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len })?;
+    Ok(bytes)
 }
 
 /// Cuts a shape that is not empty into consecutive boxes of at most `limit` elements, each given

@@ -28,7 +28,8 @@ use self::storage::Storage;
 use crate::emit::{Context, Emittable, StateArena};
 use crate::graph::{Method, Model};
 use crate::lowering::{Constants, Partitioner, User};
-use crate::{Error, Parameter, Result, passes};
+use crate::passes::{self, Choice, Compressor};
+use crate::{Error, Parameter, Result, WeightFormat};
 
 type PerParameter<T> = Box<dyn Fn(&Parameter) -> T + Send + Sync>;
 
@@ -62,6 +63,7 @@ pub struct Export {
     place: Option<PerParameter<Option<Place>>>,
     swappable: bool,
     named: Option<PerParameter<bool>>,
+    formats: Box<Choice>,
     metadata: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
     sources: Vec<PathBuf>,
@@ -78,6 +80,7 @@ impl Export {
             place: None,
             swappable: false,
             named: None,
+            formats: Box::new(|_| None),
             metadata: BTreeMap::new(),
             attachments: BTreeMap::new(),
             sources: Vec::new(),
@@ -125,6 +128,15 @@ impl Export {
         self
     }
 
+    /// Stores the weight of each linear layer and embedding in the format that `choose` gives it.
+    pub fn compress_with(
+        mut self,
+        choose: impl Fn(&Parameter) -> Option<WeightFormat> + Send + Sync + 'static,
+    ) -> Self {
+        self.formats = Box::new(choose);
+        self
+    }
+
     /// Adds a note to the manifest of each data file.
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
@@ -166,9 +178,11 @@ impl Export {
         let mut description = Description::new(&self.model);
         let mut constants = Constants::new(rules);
         let mut delegation = Delegation::new(&self.partitioners);
+        let mut compressor = Compressor::new(&self.formats);
         let (mut methods, mut state) = (Vec::new(), StateArena::default());
         for Method { name, mut graph, .. } in std::mem::take(&mut self.model.methods) {
             passes::optimize(&mut graph, &constants.rules)?;
+            compressor.run(&mut graph)?;
             delegation.partition(&name, &mut graph, &constants.rules)?;
             passes::finish(&mut graph, &constants.rules)?;
             let method = Emittable::new(graph, &mut constants, User::Kernel);

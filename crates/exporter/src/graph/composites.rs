@@ -1,5 +1,7 @@
 //! Each composite in terms of operators that have kernels.
 
+use unladen_tensor::ScalarType;
+
 use super::error::Result;
 use super::{Arg, Builder, Graph, Node, Op, Size, Value};
 use crate::{args, sizes};
@@ -17,7 +19,14 @@ impl Builder {
     pub fn expand_composite(&self, node: &Node) -> Result<Option<Value>> {
         let value = match (&node.op, &node.args[..]) {
             (Op::Linear, [Arg::Value(x), Arg::Value(weight), bias]) => {
-                linear(self, *x, *weight, bias.as_value())
+                linear(self, *x, self.cast(*weight, self.dtype(*x)?)?, bias.as_value())
+            }
+            (
+                Op::QuantizedLinear,
+                [Arg::Value(x), Arg::Value(weight), Arg::Value(scales), bias],
+            ) => {
+                let scales = self.view(*scales, sizes![self.size(*weight, 0)?, -1])?;
+                linear(self, *x, self.dequantize(*weight, scales)?, bias.as_value())
             }
             (Op::MatMul, [Arg::Value(x), Arg::Value(y)]) => matmul(self, *x, *y),
             (Op::HardSwish, [Arg::Value(x)]) => {
@@ -34,6 +43,22 @@ impl Builder {
             _ => return Ok(None),
         };
         value.map(Some)
+    }
+
+    /// Rows of a [quantized weight](Op::QuantizedLinear) as `f32`. The last dimension of `scales`
+    /// has an entry for each group.
+    pub(crate) fn dequantize(&self, rows: Value, scales: Value) -> Result<Value> {
+        let (mut levels, scales) =
+            (self.cast(rows, ScalarType::F32)?, self.cast(scales, ScalarType::F32)?);
+        if self.dtype(rows)? != ScalarType::U8 {
+            return self.mul(levels, scales);
+        }
+        let high = self.unary(Op::Floor, self.mul(levels, 1.0 / 16.0)?)?;
+        let low = self.sub(levels, self.mul(high, 16.0)?)?;
+        levels = self.flatten(self.sub(self.stack(&[low, high], -1)?, 8.0)?, -2, -1)?;
+        let (len, groups) = (self.size(levels, -1)?, self.size(scales, -1)?);
+        let grouped = self.unflatten(levels, -1, sizes![&groups, len.floor_div(&groups)])?;
+        self.flatten(self.mul(grouped, self.unsqueeze(scales, -1)?)?, -2, -1)
     }
 }
 

@@ -235,7 +235,14 @@ operators! {
     layers::addmm { Addmm "aten::addmm" "out" (self, mat1, mat2, beta = 1, alpha = 1); }
     layers::linear {
         /// is a composite. The weight is `[outputs, inputs]`, and the bias `[outputs]` or none.
+        /// An `f32` input may have a `bf16` weight.
         Linear "linear" "composite" (input, weight, bias = Arg::None);
+    }
+    layers::quantized_linear {
+        /// is a composite on `f32`. The weight is `i8[outputs, inputs]` with the scales
+        /// `f32[outputs]`, or else `u8[outputs, inputs / 2]`, each half plus 8 and the low one first,
+        /// with the scales `bf16[outputs, groups]`. A backend may quantize the input to eight bits.
+        QuantizedLinear "quantized_linear" "composite" (input, weight, scales, bias = Arg::None);
     }
     layers::convolution {
         /// has one or two spatial dimensions, and an entry for each in every list.

@@ -20,7 +20,14 @@ const KEPT: usize = 64 << 20;
 /// The most operator calls behind one result that is evaluated only when it is written.
 const MAX_CALLS: usize = 64;
 
-pub(super) fn run(graph: &mut Graph, rules: &Rules) -> Result<()> {
+/// Whether what comes from parameters may take more room once it is folded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Weights {
+    MayGrow,
+    StaySmall,
+}
+
+pub(super) fn run(graph: &mut Graph, rules: &Rules, weights: Weights) -> Result<()> {
     let mut folder = Folder {
         graph,
         rules,
@@ -32,7 +39,8 @@ pub(super) fn run(graph: &mut Graph, rules: &Rules) -> Result<()> {
     for node in graph.body.all_nodes() {
         folder.visit(node)?;
     }
-    let Folder { recipes, numbers, .. } = folder;
+    let Folder { mut recipes, numbers, .. } = folder;
+    recipes.retain(|_, recipe| recipe.is_worth_storing(weights));
     let mut body = std::mem::take(&mut graph.body);
     adopt(graph, &mut body, &recipes, &numbers);
     graph.body = body;
@@ -50,8 +58,11 @@ struct Recipe {
 }
 
 impl Recipe {
-    /// A cast may double the size.
-    fn is_worth_storing(&self) -> bool {
+    fn is_worth_storing(&self, weights: Weights) -> bool {
+        if weights == Weights::StaySmall && !self.constant.is_literal() {
+            return self.constant.byte_len() <= self.source_bytes;
+        }
+        // A cast may double the size.
         self.constant.byte_len() <= self.source_bytes.saturating_mul(2).max(SMALL)
     }
 }
@@ -182,8 +193,7 @@ fn adopt(
     body.nodes.retain_mut(|node| {
         node.bodies.iter_mut().for_each(|nested| adopt(graph, nested, recipes, numbers));
         substitute(node, numbers);
-        let recipe = |result| recipes.get(result).filter(|recipe| recipe.is_worth_storing());
-        let found: Option<Vec<_>> = node.results.iter().map(recipe).collect();
+        let found: Option<Vec<_>> = node.results.iter().map(|it| recipes.get(it)).collect();
         let Some(found) = found.filter(|found| !found.is_empty()) else { return true };
         for (&result, recipe) in node.results.iter().zip(found) {
             graph.set_constant(result, recipe.constant.clone());

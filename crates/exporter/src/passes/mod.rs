@@ -1,6 +1,7 @@
 //! Rewrites that keep a graph's results and make it cheaper to run or to store.
 
 mod batch_norm;
+mod compress;
 mod evaluate;
 mod fold;
 mod in_place;
@@ -11,6 +12,10 @@ mod tests;
 
 use std::collections::{HashMap, HashSet};
 
+pub use compress::WeightFormat;
+pub(crate) use compress::{Choice, Compressor};
+
+use self::fold::Weights;
 use crate::graph::{Arg, Body, Graph, Node, Op, Value};
 use crate::{Constant, Result};
 
@@ -55,7 +60,7 @@ pub(crate) fn optimize(graph: &mut Graph, rules: &Rules) -> Result<()> {
 /// Folds constants and removes what is repeated or unused. It adds no composite.
 pub(crate) fn tidy(graph: &mut Graph, rules: &Rules) -> Result<()> {
     let _span = tracing::debug_span!("tidy").entered();
-    fold::run(graph, rules)?;
+    fold::run(graph, rules, Weights::MayGrow)?;
     simplify::run(graph);
     Ok(())
 }
@@ -64,7 +69,9 @@ pub(crate) fn tidy(graph: &mut Graph, rules: &Rules) -> Result<()> {
 pub(crate) fn finish(graph: &mut Graph, rules: &Rules) -> Result<()> {
     let _span = tracing::debug_span!("finish").entered();
     graph.expand_composites()?;
-    tidy(graph, rules)?;
+    // A composite widens its compressed weight in each call, which folding must not undo.
+    fold::run(graph, rules, Weights::StaySmall)?;
+    simplify::run(graph);
     in_place::run(graph);
     graph.validate()?;
     Ok(graph.compute_sizes()?)

@@ -1,5 +1,7 @@
 //! Matrix products, convolution, norms, pooling and resizing.
 
+use unladen_tensor::ScalarType;
+
 use super::{Call, Checked, Types, broadcast, require, tensor, with_indices};
 use crate::graph::types::may_equal;
 use crate::graph::{Op, Size, TensorType};
@@ -39,12 +41,31 @@ fn parameters(call: &Call<'_>, positions: std::ops::Range<usize>, sizes: &[Size]
 }
 
 pub(in crate::graph) fn linear(call: &Call<'_>) -> Types {
-    let (input, weight) = call.pair(0, 1)?;
+    let (input, weight) = (call.tensor(0)?, call.tensor(1)?);
+    let is_widened = (input.dtype, weight.dtype) == (ScalarType::F32, ScalarType::BF16);
+    require(input.dtype == weight.dtype || is_widened, "the element types differ")?;
     let ([batch @ .., inner], [outputs, inputs]) = (&input.sizes[..], &weight.sizes[..]) else {
         return Err("the input needs a dimension, and the weight must be a matrix".into());
     };
     require(!inner.differs_from(inputs), "the inner sizes differ")?;
     parameters(call, 2..3, &weight.sizes[..1])?;
+    tensor(input.dtype, batch.iter().chain([outputs]).cloned().collect())
+}
+
+pub(in crate::graph) fn quantized_linear(call: &Call<'_>) -> Types {
+    let (input, weight, scales) = (call.tensor(0)?, call.tensor(1)?, call.tensor(2)?);
+    let ([batch @ .., inner], [outputs, bytes]) = (&input.sizes[..], &weight.sizes[..]) else {
+        return Err("the input needs a dimension, and the weight must be a matrix".into());
+    };
+    let fits = match (weight.dtype, scales.dtype, &scales.sizes[..]) {
+        (ScalarType::I8, ScalarType::F32, [rows]) => rows == outputs && inner == bytes,
+        (ScalarType::U8, ScalarType::BF16, [rows, groups]) => {
+            rows == outputs && *inner == bytes * 2 && bytes.modulo(groups) == 0
+        }
+        _ => false,
+    };
+    require(fits && input.dtype == ScalarType::F32, "the input, weight and scales do not fit")?;
+    parameters(call, 3..4, &weight.sizes[..1])?;
     tensor(input.dtype, batch.iter().chain([outputs]).cloned().collect())
 }
 
