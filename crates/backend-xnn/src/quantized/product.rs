@@ -38,7 +38,9 @@ impl Multiply {
     fn product(&self, input: &Dims, output: &Dims) -> Product {
         let (engine, storage) = (self.engine, self.filter.storage);
         let Some(convolution) = self.convolution else {
-            return Product::linear(engine, input.rows(), [input.width(), output.width()], storage);
+            // Each row is an image if it may have a scale of its own.
+            let rows = if self.fixed.is_some() { [1, input.rows()] } else { [input.rows(), 1] };
+            return Product::linear(engine, rows, [input.width(), output.width()], storage);
         };
         let kind = match convolution.kind {
             ConvolutionKind::ConvTranspose2d { .. } => Kind::Transposed,

@@ -86,13 +86,13 @@ impl Geometry {
     /// The position that a window and a tap meet on one axis. Those in the near padding wrap around
     /// to huge values, so one comparison with the size rules out both paddings.
     #[inline(always)]
-    pub(super) fn position(&self, axis: usize, window: usize, tap: usize) -> usize {
+    pub(crate) fn position(&self, axis: usize, window: usize, tap: usize) -> usize {
         let start = window.wrapping_mul(self.stride[axis]).wrapping_sub(self.padding[axis]);
         start.wrapping_add(tap.wrapping_mul(self.dilation[axis]))
     }
 
     /// Turns a convolution of one column into one of one row, which has the same memory layout.
-    pub(super) fn with_long_rows(mut self) -> Self {
+    pub(crate) fn with_long_rows(mut self) -> Self {
         if (self.input[1], self.output[1], self.kernel[1], self.padding[1]) == (1, 1, 1, 0) {
             let Self { input, output, kernel, stride, dilation, padding, .. } = &mut self;
             for pair in [input, output, kernel, stride, dilation, padding] {

@@ -2,10 +2,9 @@
 
 use unladen_threads::{Chunks, Threads};
 
-use super::packed::{Encoder, Packed};
+use super::packed::{Encoder, Packed, scaled};
 use super::{Affine, Encoding};
-use crate::quantized::packed::dispatch;
-use crate::simd::{Floats, Isa};
+use crate::simd::{Floats, Isa, dispatch};
 use crate::split::rows_per_task;
 
 /// Calls `task` on parts of `target` that start on cache lines, each with the index of its start.
@@ -36,9 +35,8 @@ pub fn quantize(
 #[inline(always)]
 fn scale_to_int8<S: Packed>(simd: S, from: &[f32], factor: f32, encoding: Encoding, to: &mut [i8]) {
     let (encoder, factor) = (Encoder::new(simd, encoding), simd.splat(factor));
-    for (from, to) in from.chunks(S::HALVES).zip(to.chunks_mut(S::HALVES)) {
-        let [low, high] = simd.load_two(from);
-        encoder.store([low * factor, high * factor], to);
+    for (from, to) in from.chunks(S::BYTES).zip(to.chunks_mut(S::BYTES)) {
+        encoder.store(scaled::<S>(simd.load_floats(from), factor), to);
     }
 }
 
@@ -47,9 +45,8 @@ pub fn dequantize(isa: Isa, threads: &Threads, source: &[i8], affine: Affine, ta
     #[inline(always)]
     fn body<S: Packed>(simd: S, from: &[i8], affine: Affine, to: &mut [f32]) {
         let (zero_point, scale) = (simd.splat_i32(affine.zero_point), simd.splat(affine.scale));
-        for (from, to) in from.chunks(S::HALVES).zip(to.chunks_mut(S::HALVES)) {
-            let [low, high] = simd.load_centered(from, zero_point);
-            simd.store_two([low * scale, high * scale], to);
+        for (from, to) in from.chunks(S::BYTES).zip(to.chunks_mut(S::BYTES)) {
+            simd.store_floats(scaled::<S>(simd.load_centered(from, zero_point), scale), to);
         }
     }
     assert_eq!(source.len(), target.len());
@@ -92,7 +89,7 @@ pub fn quantize_rows(
 fn range<S: Packed>(simd: S, values: &[f32]) -> [f32; 2] {
     let (mut low, mut high, mut poison) = (simd.zero(), simd.zero(), simd.zero());
     for chunk in values.chunks(S::HALVES) {
-        let [a, b] = simd.load_two(chunk);
+        let [a, b] = simd.load_floats(chunk);
         (low, high) = (low.at_most(a.at_most(b)), high.at_least(a.at_least(b)));
         // Zero for numbers, and NaN for anything else.
         poison = poison | (a * simd.zero()) | (b * simd.zero());

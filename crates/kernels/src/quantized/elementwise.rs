@@ -3,11 +3,10 @@
 use unladen_threads::Threads;
 
 use super::convert::for_each_part;
-use super::packed::{Encoder, Packed};
+use super::packed::{Encoder, Packed, scaled};
 use super::{Affine, Encoding};
 use crate::elementwise::{Cursor, Operand, Unary, unary_in_place};
-use crate::quantized::packed::dispatch;
-use crate::simd::{Floats, Isa};
+use crate::simd::{Floats, Isa, dispatch};
 
 /// The elements of a broadcast operand that are written out at a time.
 const BLOCK: usize = 2048;
@@ -65,8 +64,8 @@ fn combine<S: Packed>(
     };
     let (a_factor, b_factor) = (simd.splat(a_factor), simd.splat(b_factor));
     let (a_zero, b_zero) = (simd.splat_i32(a.zero_point), simd.splat_i32(b.zero_point));
-    let sides = left.chunks(S::HALVES).zip(right.chunks(S::HALVES));
-    for ((left, right), to) in sides.zip(to.chunks_mut(S::HALVES)) {
+    let sides = left.chunks(S::BYTES).zip(right.chunks(S::BYTES));
+    for ((left, right), to) in sides.zip(to.chunks_mut(S::BYTES)) {
         let mut results = simd.load_centered(left, a_zero);
         for (a, b) in results.iter_mut().zip(simd.load_centered(right, b_zero)) {
             *a = match function {
@@ -92,9 +91,8 @@ pub fn requantize(
         let (encoder, zero_point) =
             (Encoder::new(simd, encoding), simd.splat_i32(affine.zero_point));
         let factor = simd.splat(affine.scale / encoding.affine.scale);
-        for (from, to) in from.chunks(S::HALVES).zip(to.chunks_mut(S::HALVES)) {
-            let [low, high] = simd.load_centered(from, zero_point);
-            encoder.store([low * factor, high * factor], to);
+        for (from, to) in from.chunks(S::BYTES).zip(to.chunks_mut(S::BYTES)) {
+            encoder.store(scaled::<S>(simd.load_centered(from, zero_point), factor), to);
         }
     }
     assert_eq!(source.len(), target.len());

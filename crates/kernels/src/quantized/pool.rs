@@ -2,11 +2,10 @@
 
 use unladen_threads::{Chunks, Threads};
 
-use super::packed::{Encoder, Packed};
+use super::packed::{Encoder, Packed, scaled};
 use super::{Affine, Encoding};
 use crate::pool::{Images, Taps, Window};
-use crate::quantized::packed::dispatch;
-use crate::simd::Isa;
+use crate::simd::{Isa, dispatch};
 use crate::split::rows_per_task;
 
 /// Takes the largest value of each window, limited to the bounds of `encoding`, which source and
@@ -102,17 +101,23 @@ fn sum<S: Packed>(
     /// Floats add this many values exactly; longer sums are rounded between such blocks only.
     const EXACT: usize = (1 << f32::MANTISSA_DIGITS) / 256;
     let (encoder, zero_point) = (Encoder::new(simd, encoding), simd.splat_i32(affine.zero_point));
-    for (index, to) in to.chunks_mut(S::HALVES).enumerate() {
-        let mut totals = [simd.zero(); 2];
+    for (index, to) in to.chunks_mut(S::BYTES).enumerate() {
+        let mut totals = [simd.zero(); 4];
         for first in (0..pixels).step_by(EXACT) {
-            let mut sums = [simd.zero(); 2];
+            let mut sums = [simd.zero(); 4];
             for pixel in first..pixels.min(first + EXACT) {
-                let from = &from[pixel * channels + index * S::HALVES..];
-                let [low, high] = simd.load_centered(from, zero_point);
-                sums = [sums[0] + low, sums[1] + high];
+                let from = &from[pixel * channels + index * S::BYTES..];
+                add::<S>(&mut sums, simd.load_centered(from, zero_point));
             }
-            totals = [totals[0] + sums[0], totals[1] + sums[1]];
+            add::<S>(&mut totals, sums);
         }
-        encoder.store([totals[0] * simd.splat(factor), totals[1] * simd.splat(factor)], to);
+        encoder.store(scaled::<S>(totals, simd.splat(factor)), to);
+    }
+}
+
+#[inline(always)]
+fn add<S: Packed>(sums: &mut [S::F32; 4], terms: [S::F32; 4]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = *sum + term;
     }
 }

@@ -32,7 +32,7 @@ mod portable;
 mod tests;
 mod traits;
 #[cfg(target_arch = "x86_64")]
-mod wrap;
+pub(crate) mod wrap;
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;

@@ -28,4 +28,5 @@ macro_rules! operators {
     )*};
 }
 
-pub(super) use {intrinsics, operators};
+pub(crate) use intrinsics;
+pub(super) use operators;

@@ -8,18 +8,7 @@ use half::bf16;
 
 use super::Packed;
 use crate::simd::Avx2;
-
-/// Defines safe methods whose bodies call intrinsics.
-macro_rules! intrinsics {
-    ($(fn $method:ident($this:ident $(, $name:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        fn $method($this $(, $name: $type)*) $(-> $result)? {
-            // SAFETY: the receiver proves that the CPU has AVX2, and each pointer comes from a
-            // slice that was cut to the length accessed.
-            unsafe { $body }
-        }
-    )*};
-}
+use crate::simd::wrap::intrinsics;
 
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -49,13 +38,8 @@ impl Packed for Avx2 {
             self.ints(_mm256_cvtepi8_epi16(_mm_loadu_si128(from[..16].as_ptr().cast())))
         }
 
-        fn store_narrowed(self, vectors: [Self::I32; 2], offset: Self::I32, to: &mut [u8]) {
-            let halves = _mm256_packs_epi32(vectors[0].into(), vectors[1].into());
-            let halves = _mm256_add_epi16(halves, offset.into());
-            let high = _mm256_extracti128_si256::<1>(halves);
-            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(halves), high);
-            let in_order = _mm_shuffle_epi32::<0b11_01_10_00>(bytes);
-            _mm_storeu_si128(to[..16].as_mut_ptr().cast(), in_order);
+        fn high_half(self, vector: Self::I32) -> Self::I32 {
+            self.ints(_mm256_castsi128_si256(_mm256_extracti128_si256::<1>(vector.into())))
         }
 
         fn load_spread(self, from: &[bf16]) -> Self::F32 {
@@ -77,8 +61,13 @@ impl Packed for Avx2 {
             self.ints(_mm256_madd_epi16(a.into(), b.into()))
         }
 
-        fn dot_bytes(self, unsigned: Self::I32, signed: Self::I32) -> Self::I32 {
-            self.ints(_mm256_maddubs_epi16(unsigned.into(), signed.into()))
+        fn dot_bytes(self, inputs: Self::I32, weights: Self::I32) -> Self::I32 {
+            self.ints(_mm256_maddubs_epi16(inputs.into(), weights.into()))
+        }
+
+        fn zip_bytes(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2] {
+            let (a, b) = (a.into(), b.into());
+            [self.ints(_mm256_unpacklo_epi8(a, b)), self.ints(_mm256_unpackhi_epi8(a, b))]
         }
 
         fn zip_halves(self, a: Self::I32, b: Self::I32) -> [Self::I32; 2] {
@@ -86,10 +75,26 @@ impl Packed for Avx2 {
             [self.ints(_mm256_unpacklo_epi16(a, b)), self.ints(_mm256_unpackhi_epi16(a, b))]
         }
 
-        fn restore_order(self, zipped: [Self::I32; 2]) -> [Self::I32; 2] {
+        fn order_zipped(self, zipped: [Self::I32; 2]) -> [Self::I32; 2] {
             let (a, b) = (zipped[0].into(), zipped[1].into());
             let low = _mm256_permute2x128_si256::<0x20>(a, b);
             [self.ints(low), self.ints(_mm256_permute2x128_si256::<0x31>(a, b))]
+        }
+
+        fn round_saturating(self, vector: Self::F32) -> Self::I32 {
+            self.ints(_mm256_cvtps_epi32(vector.into()))
+        }
+
+        fn narrow(self, vectors: [Self::I32; 4], offset: Self::I32, floor: Self::I32) -> Self::I32 {
+            let [a, b, c, d] = vectors;
+            let low = _mm256_adds_epi16(_mm256_packs_epi32(a.into(), b.into()), offset.into());
+            let high = _mm256_adds_epi16(_mm256_packs_epi32(c.into(), d.into()), offset.into());
+            self.ints(_mm256_max_epi8(_mm256_packs_epi16(low, high), floor.into()))
+        }
+
+        fn order_narrowed(self, bytes: Self::I32) -> Self::I32 {
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            self.ints(_mm256_permutevar8x32_epi32(bytes.into(), order))
         }
 
         fn split_quads(self, quads: Self::I32) -> [Self::I32; 2] {

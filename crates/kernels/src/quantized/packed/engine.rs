@@ -2,28 +2,31 @@
 
 use super::Packed;
 #[cfg(target_arch = "x86_64")]
-use super::vnni::Vnni;
-use crate::simd::{Isa, Simd};
+use super::avx512::Vnni;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::Avx2;
+use crate::simd::{Isa, Portable, Simd};
 
-type Vector<M> = <<M as Multiplier>::Simd as Simd>::I32;
+/// The integer vector of a [`Multiplier`].
+pub(in crate::quantized) type Vector<M> = <<M as Multiplier>::Simd as Simd>::I32;
 
-/// Multiplies a quad of unsigned bytes by a quad of signed ones in each lane.
+/// Multiplies a quad of inputs by a quad of weights in each lane, as [`Packed::dot_bytes`] reads them.
 pub(in crate::quantized) trait Multiplier: Copy {
     type Simd: Packed;
 
-    /// Whether partial sums hold any number of any products. Otherwise they hold eight quads,
-    /// whose signed bytes must lie in `-8..8`.
+    /// Whether partial sums hold any number of any products. Otherwise they hold eight quads, one
+    /// of whose operands must lie in `-8..8`.
     const FULL_RANGE: bool;
 
     fn simd(self) -> Self::Simd;
     /// Like [`Simd::vectorize`].
-    fn enter(self, body: impl FnOnce());
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R;
     /// Adds to a partial sum, which starts as zero.
     fn add_quads(
         self,
         partial: Vector<Self>,
-        unsigned: Vector<Self>,
-        signed: Vector<Self>,
+        inputs: Vector<Self>,
+        weights: Vector<Self>,
     ) -> Vector<Self>;
     /// The value of a partial sum.
     fn total(self, partial: Vector<Self>) -> Vector<Self>;
@@ -41,13 +44,13 @@ impl<S: Packed> Multiplier for S {
     }
 
     #[inline(always)]
-    fn enter(self, body: impl FnOnce()) {
-        self.vectorize(body);
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        self.vectorize(body)
     }
 
     #[inline(always)]
-    fn add_quads(self, partial: S::I32, unsigned: S::I32, signed: S::I32) -> S::I32 {
-        self.settle(self.add_halves(partial, self.dot_bytes(unsigned, signed)))
+    fn add_quads(self, partial: S::I32, inputs: S::I32, weights: S::I32) -> S::I32 {
+        self.settle(self.add_halves(partial, self.dot_bytes(inputs, weights)))
     }
 
     #[inline(always)]
@@ -56,94 +59,81 @@ impl<S: Packed> Multiplier for S {
     }
 }
 
-/// Work that is generic over the multiplier.
-pub(in crate::quantized) trait WithMultiplier {
-    fn run<M: Multiplier>(self, multiplier: M);
-}
-
-/// The instructions that products use: those of an [`Isa`], and VNNI on request.
+/// The instructions that products use: those of an [`Isa`], and its dot products if it has any.
 #[derive(Clone, Copy, Debug)]
-pub struct Engine(Choice);
+pub struct Engine(pub(in crate::quantized) Choice);
 
 #[derive(Clone, Copy, Debug)]
-enum Choice {
-    Plain(Isa),
+pub(in crate::quantized) enum Choice {
+    Portable(Portable),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
     Vnni(Vnni),
 }
 
-impl From<Isa> for Engine {
-    fn from(isa: Isa) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Isa::Avx512(avx512) = isa {
-            return Isa::Avx2(avx512.avx2()).into();
+/// Like [`crate::dispatch`], with the [`Multiplier`] of an [`Engine`].
+macro_rules! engage {
+    ($engine:expr, |$multiplier:ident| $body:expr) => {{
+        use $crate::quantized::packed::Choice;
+        match $engine.0 {
+            Choice::Portable($multiplier) => engage!(@ $multiplier, $body),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Avx2($multiplier) => engage!(@ $multiplier, $body),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Vnni($multiplier) => engage!(@ $multiplier, $body),
         }
-        Self(Choice::Plain(isa))
-    }
+    }};
+    (@ $multiplier:ident, $body:expr) => {
+        $crate::quantized::packed::Multiplier::enter($multiplier, #[inline(always)] || $body)
+    };
 }
+pub(in crate::quantized) use engage;
 
 impl Engine {
     /// The fastest engine that goes with `isa`.
     pub fn best(isa: Isa) -> Self {
-        Self::with_vnni(isa).unwrap_or(isa.into())
+        Self(match isa {
+            Isa::Portable(simd) => Choice::Portable(simd),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(simd) => Choice::Avx2(simd),
+            // Too few CPUs have AVX-512 without VNNI to compile every product once more for them.
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx2(simd.avx2()), Choice::Vnni),
+        })
     }
 
-    /// `isa` with 256-bit VNNI, if it is AVX2 and this CPU has AVX-VNNI or AVX-512 VNNI.
-    fn with_vnni(isa: Isa) -> Option<Self> {
-        match isa {
-            Isa::Portable(_) => None,
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(avx2) => Vnni::detect(avx2).map(|vnni| Self(Choice::Vnni(vnni))),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(avx512) => Self::with_vnni(Isa::Avx2(avx512.avx2())),
-        }
-    }
-
-    /// Every engine that this CPU runs, and VNNI in software.
+    /// Every engine that this CPU runs.
     #[cfg(test)]
-    pub(in crate::quantized) fn under_test() -> Vec<Self> {
-        let mut engines = Vec::new();
-        for isa in Isa::available() {
-            engines.push(isa.into());
-            engines.extend(Self::with_vnni(isa));
-            #[cfg(target_arch = "x86_64")]
-            if let Isa::Avx2(avx2) = isa {
-                engines.push(Self(Choice::Vnni(Vnni::emulated(avx2))));
-            }
-        }
-        engines
-    }
-
-    pub(in crate::quantized) fn isa(self) -> Isa {
-        match self.0 {
-            Choice::Plain(isa) => isa,
-            #[cfg(target_arch = "x86_64")]
-            Choice::Vnni(vnni) => Isa::Avx2(vnni.avx2()),
-        }
+    pub(in crate::quantized) fn available() -> Vec<Self> {
+        Isa::available().map(Self::best).collect()
     }
 
     /// [`Multiplier::FULL_RANGE`].
     pub(in crate::quantized) fn full_range(self) -> bool {
-        !matches!(self.0, Choice::Plain(_))
+        self.facts().0
     }
 
-    /// [`Packed::HALVES`].
-    pub(in crate::quantized) fn halves(self) -> usize {
-        fn of<S: Packed>(_: S) -> usize {
-            S::HALVES
+    /// [`Simd::LANES`].
+    pub(in crate::quantized) fn lanes(self) -> usize {
+        self.facts().1
+    }
+
+    /// [`Packed::INPUT_OFFSET`].
+    pub(in crate::quantized) fn input_offset(self) -> u8 {
+        self.facts().2
+    }
+
+    fn facts(self) -> (bool, usize, u8) {
+        fn of<M: Multiplier>(_: M) -> (bool, usize, u8) {
+            (M::FULL_RANGE, M::Simd::LANES, M::Simd::INPUT_OFFSET)
         }
-        super::dispatch!(self.isa(), |simd| of(simd))
-    }
-
-    pub(in crate::quantized) fn run(self, work: impl WithMultiplier) {
         match self.0 {
-            Choice::Plain(Isa::Portable(simd)) => work.run(simd),
+            Choice::Portable(multiplier) => of(multiplier),
             #[cfg(target_arch = "x86_64")]
-            Choice::Plain(Isa::Avx2(simd)) => work.run(simd),
+            Choice::Avx2(multiplier) => of(multiplier),
             #[cfg(target_arch = "x86_64")]
-            Choice::Plain(Isa::Avx512(simd)) => work.run(simd.avx2()),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Vnni(vnni) => vnni.run(work),
+            Choice::Vnni(multiplier) => of(multiplier),
         }
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast, pod_read_unaligned};
 use half::bf16;
 
 use super::Packed;
-use crate::simd::{Portable, Simd};
+use crate::simd::{Floats, Portable, Simd};
 
 type Vector = <Portable as Simd>::I32;
 
@@ -45,11 +45,8 @@ impl Packed for Portable {
     }
 
     #[inline(always)]
-    fn store_narrowed(self, vectors: [Vector; 2], offset: Vector, to: &mut [u8]) {
-        let (lanes, offset): ([i32; 8], [i16; 8]) =
-            (cast(vectors.map(open::<[i32; 4]>)), open(offset));
-        let bytes: [u8; 8] = from_fn(|at| (lanes[at] as i16).wrapping_add(offset[at]) as u8);
-        to[..8].copy_from_slice(&bytes);
+    fn high_half(self, vector: Vector) -> Vector {
+        close([open::<[u64; 2]>(vector)[1]; 2])
     }
 
     #[inline(always)]
@@ -77,12 +74,18 @@ impl Packed for Portable {
     }
 
     #[inline(always)]
-    fn dot_bytes(self, unsigned: Vector, signed: Vector) -> Vector {
-        let (a, b): ([u16; 8], [i16; 8]) = (open(unsigned), open(signed));
+    fn dot_bytes(self, inputs: Vector, weights: Vector) -> Vector {
+        let (a, b): ([u16; 8], [i16; 8]) = (open(inputs), open(weights));
         halves(|at| {
             let low = (a[at] & 0xff).cast_signed() * (b[at] << 8 >> 8);
             low.wrapping_add((a[at] >> 8).cast_signed() * (b[at] >> 8))
         })
+    }
+
+    #[inline(always)]
+    fn zip_bytes(self, a: Vector, b: Vector) -> [Vector; 2] {
+        let both: [[u8; 16]; 2] = [open(a), open(b)];
+        [0, 8].map(|first| close::<[u8; 16]>(from_fn(|at| both[at % 2][first + at / 2])))
     }
 
     #[inline(always)]
@@ -92,8 +95,29 @@ impl Packed for Portable {
     }
 
     #[inline(always)]
-    fn restore_order(self, zipped: [Vector; 2]) -> [Vector; 2] {
+    fn order_zipped(self, zipped: [Vector; 2]) -> [Vector; 2] {
         zipped
+    }
+
+    #[inline(always)]
+    fn round_saturating(self, vector: Self::F32) -> Vector {
+        // Any bound will do that saturates in `narrow` and is within the reach of the rounding.
+        self.splat(i16::MIN.into()).at_least(vector).round_to_int()
+    }
+
+    #[inline(always)]
+    fn narrow(self, vectors: [Vector; 4], offset: Vector, floor: Vector) -> Vector {
+        let lanes: [i32; 16] = cast(vectors.map(open::<[i32; 4]>));
+        let (offset, floor): ([i16; 8], [i8; 16]) = (open(offset), open(floor));
+        close::<[i8; 16]>(from_fn(|at| {
+            let half = lanes[at].clamp(i16::MIN.into(), i16::MAX.into()) as i16;
+            (half.saturating_add(offset[at % 8]).clamp(-128, 127) as i8).max(floor[at])
+        }))
+    }
+
+    #[inline(always)]
+    fn order_narrowed(self, bytes: Vector) -> Vector {
+        bytes
     }
 
     #[inline(always)]

@@ -97,16 +97,17 @@ impl Axis {
     }
 
     /// The outputs in `range` that leave the remainder `phase`.
+    #[inline]
     pub(super) fn phase(&self, phase: usize, range: Range<usize>) -> Phase {
-        let period = self.phases();
+        if self.kind == Kind::Forward {
+            let (first_output, outputs) = (range.start, range.len());
+            let origin = (first_output * self.stride) as isize - self.padding as isize;
+            return Phase { first_output, outputs, taps: self.kernel, first_tap: 0, origin };
+        }
+        let period = self.stride;
         let first_output = range.start + (phase + period - range.start % period) % period;
         let outputs = range.end.saturating_sub(first_output).div_ceil(period);
-        let (taps, first_tap, origin) = match self.kind {
-            Kind::Forward => {
-                (self.kernel, 0, (first_output * self.stride) as isize - self.padding as isize)
-            }
-            Kind::Transposed => self.transposed_taps(first_output + self.padding),
-        };
+        let (taps, first_tap, origin) = self.transposed_taps(first_output + self.padding);
         Phase { first_output, outputs, taps, first_tap, origin }
     }
 

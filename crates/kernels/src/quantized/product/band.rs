@@ -5,7 +5,6 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::axis::Phase;
-use super::plan::Form;
 use super::task::Job;
 use crate::quantized::packed::Packed;
 
@@ -19,7 +18,7 @@ pub(super) struct Pixel {
     pub(super) row: usize,
     /// The scale of its inputs.
     pub(super) scale: f32,
-    /// The unsigned byte that stands for zero among them.
+    /// What stands for zero among them, if they are bytes.
     pub(super) zero: i32,
 }
 
@@ -41,7 +40,7 @@ pub(super) struct Band<'a> {
     /// The phase down the image.
     pub(super) row_phase: usize,
     pub(super) across: Phase,
-    /// Input channels or, for a depthwise convolution, the output channels that read them.
+    /// The input channels of one group.
     pub(super) channels: Range<usize>,
 }
 
@@ -94,11 +93,12 @@ impl Band<'_> {
             start: piece.staged.start * self.row_len(),
             row: row * width + self.across.first_output,
             scale: affine.scale,
-            zero: affine.zero_point + 128,
+            zero: self.job.zero(affine),
         }
     }
 
-    /// Lists the band's output pixels at the start of `table`.
+    /// Lists the band's output pixels at the start of `table`. If their number is odd, the last
+    /// comes twice.
     pub(super) fn list_pixels<'t>(&self, table: &'t mut [Pixel]) -> &'t [Pixel] {
         let [down, across] = &self.job.plan.axes;
         let width = self.job.plan.product.geometry.output[1];
@@ -119,7 +119,8 @@ impl Band<'_> {
                 line.row += down.phases() * width;
             }
         }
-        &table[..len]
+        table[len] = table[len - 1];
+        &table[..len.next_multiple_of(2)]
     }
 
     /// Lists the runs that every pixel has at the start of `table`.
@@ -210,21 +211,14 @@ impl<S: Packed> Writer<'_, S> {
     #[inline(always)]
     fn pad(&self, pixels: usize, to: &mut [u8]) {
         let wide = self.band.job.plan.form.element_size() == 2;
-        to[..pixels * self.band.pixel_len()].fill(if wide {
-            0
-        } else {
-            (self.zero_point + 128) as u8
-        });
+        let zero = if wide { 0 } else { self.zero_point as u8 ^ S::INPUT_OFFSET };
+        to[..pixels * self.band.pixel_len()].fill(zero);
     }
 
     #[inline(always)]
     fn copy(&self, pixels: Range<usize>, to: &mut [u8]) {
-        let (plan, channels) = (self.band.job.plan, &self.band.channels);
+        let channels = &self.band.channels;
         let from = &self.image[pixels.start * self.depth..];
-        let copies = plan.product.geometry.group_outputs;
-        if plan.form == Form::Depthwise && copies > 1 {
-            return self.repeat(from, pixels.len(), copies, to);
-        }
         if channels.len() == self.depth {
             return self.convert(from, pixels.len() * self.depth, to);
         }
@@ -248,21 +242,10 @@ impl<S: Packed> Writer<'_, S> {
         } else {
             let to = to[..len.next_multiple_of(S::BYTES)].chunks_exact_mut(S::BYTES);
             for (from, to) in from.chunks(S::BYTES).zip(to) {
-                simd.store_bytes(simd.load_bytes_partial(from) ^ simd.splat_bytes(0x80), to);
-            }
-        }
-    }
-
-    /// Gives each of the `copies` output channels that read an input channel a copy of it.
-    fn repeat(&self, from: &[u8], pixels: usize, copies: usize, to: &mut [u8]) {
-        let channels = &self.band.channels;
-        let to = to.as_chunks_mut::<2>().0.chunks_exact_mut(channels.len());
-        for (from, mut to) in from.chunks_exact(self.depth).zip(to).take(pixels) {
-            let mut count = copies - channels.start % copies;
-            for &value in &from[channels.start / copies..channels.end.div_ceil(copies)] {
-                let (same, rest) = to.split_at_mut(count.min(to.len()));
-                same.fill((i16::from(value.cast_signed()) - self.zero_point as i16).to_ne_bytes());
-                (to, count) = (rest, copies);
+                simd.store_bytes(
+                    simd.load_bytes_partial(from) ^ simd.splat_bytes(S::INPUT_OFFSET),
+                    to,
+                );
             }
         }
     }

@@ -16,7 +16,6 @@ use crate::simd::{Floats, Ints};
 /// A task's rectangle of the output.
 pub(super) struct Block<'a> {
     bytes: MatrixMut<'a, u8>,
-
     pub(super) pixels: Range<usize>,
     pub(super) columns: Range<usize>,
 }
@@ -62,11 +61,11 @@ pub(super) struct Finish<'a> {
     bias: Option<&'a [f32]>,
 }
 
-/// What a vector of output channels adds to its sums and multiplies them by.
+/// What `N` vectors of output channels add to their sums and multiply them by.
 #[derive(Clone, Copy)]
-pub(super) struct Channels<S: Packed> {
-    pub(super) bias: [S::F32; 2],
-    pub(super) scale: [S::F32; 2],
+pub(super) struct Channels<S: Packed, const N: usize = 2> {
+    pub(super) bias: [S::F32; N],
+    pub(super) scale: [S::F32; N],
 }
 
 impl<'a> Finish<'a> {
@@ -94,17 +93,31 @@ impl<'a> Finish<'a> {
         }
     }
 
+    pub(super) fn is_int8(&self) -> bool {
+        matches!(self.format, Format::Int8 { .. })
+    }
+
+    /// The encoding of an output that must be int8.
+    pub(super) fn encoding(&self) -> Encoding {
+        let Format::Int8 { encoding, .. } = self.format else { panic!("the output is not int8") };
+        encoding
+    }
+
     /// The output channels from `first` on.
     #[inline(always)]
-    pub(super) fn channels<S: Packed>(&self, simd: S, first: usize) -> Channels<S> {
+    pub(super) fn channels<S: Packed, const N: usize>(
+        &self,
+        simd: S,
+        first: usize,
+    ) -> Channels<S, N> {
         let bias = match self.bias {
-            Some(bias) => simd.load_two(&bias[first..]),
-            None => [simd.zero(); 2],
+            Some(bias) => simd.load_floats(&bias[first..]),
+            None => [simd.zero(); N],
         };
         let mut scale = match self.scales {
-            Scales::Tensor(scale) => [simd.splat(scale); 2],
-            Scales::Channels(scales) => simd.load_two(&scales[first..]),
-            Scales::Groups(_) => [simd.splat(1.0); 2],
+            Scales::Tensor(scale) => [simd.splat(scale); N],
+            Scales::Channels(scales) => simd.load_floats(&scales[first..]),
+            Scales::Groups(_) => [simd.splat(1.0); N],
         };
         if let Format::Int8 { input_scale, encoding } = self.format {
             for scale in &mut scale {
@@ -136,7 +149,8 @@ impl<'a> Finish<'a> {
     ) {
         match self.format {
             Format::Int8 { encoding, .. } => {
-                Encoder::new(simd, encoding).store(channels.steps(sums), cast_slice_mut(to));
+                let [low, high] = channels.steps(sums);
+                simd.store_half(Encoder::new(simd, encoding).encode([low, high, low, high]), to);
             }
             Format::Float { min, max } => {
                 let mut results = channels.bias;
@@ -149,7 +163,7 @@ impl<'a> Finish<'a> {
                         (sum * simd.splat(input_scale)).mul_add(channels.scale[half], *result);
                     *result = real.clamp(simd.splat(min), simd.splat(max));
                 }
-                simd.store_two(results, cast_slice_mut(to));
+                simd.store_floats(results, cast_slice_mut(to));
             }
         }
     }
@@ -173,6 +187,7 @@ pub(super) struct Writer<'a, S: Packed> {
 }
 
 impl<S: Packed> Writer<'_, S> {
+    /// `R` is even.
     #[inline(always)]
     pub(super) fn store_tile<const R: usize>(
         &self,
@@ -182,28 +197,32 @@ impl<S: Packed> Writer<'_, S> {
         block: &mut Block<'_>,
         columns: Range<usize>,
     ) {
-        match self.encoder {
-            // Static convolutions can have sums so short that this is half of their work.
-            Some(encoder) if columns.len() == S::HALVES => {
-                let channels = panel.channels(self.simd);
-                for (sums, pixel) in sums.into_iter().zip(pixels) {
-                    if pixel.row != OUTSIDE {
-                        let to = block.at(pixel.row, columns.start, S::HALVES, size_of::<i8>());
-                        encoder.store(channels.steps(sums), cast_slice_mut(to));
-                    }
+        let simd = self.simd;
+        // Static convolutions can have sums so short that this is half of their work.
+        let Some(encoder) = self.encoder.filter(|_| S::MASKS_STORES || columns.len() == S::HALVES)
+        else {
+            let spilled = sums;
+            return store_any(
+                simd,
+                self.finish,
+                &spilled,
+                pixels,
+                panel,
+                block.reborrow(),
+                columns,
+            );
+        };
+        let channels = panel.channels(simd);
+        let len = if S::MASKS_STORES { columns.len() } else { S::HALVES };
+        for first in (0..R / 2).map(|pair| 2 * pair) {
+            let ([a, b], [c, d]) = (channels.steps(sums[first]), channels.steps(sums[first + 1]));
+            let bytes = encoder.encode([a, b, c, d]);
+            for (pixel, half) in
+                [(&pixels[first], bytes), (&pixels[first + 1], simd.high_half(bytes))]
+            {
+                if pixel.row < block.bytes.rows() {
+                    simd.store_half(half, block.at(pixel.row, columns.start, len, size_of::<i8>()));
                 }
-            }
-            _ => {
-                let spilled = sums;
-                store_any(
-                    self.simd,
-                    self.finish,
-                    &spilled,
-                    pixels,
-                    panel,
-                    block.reborrow(),
-                    columns,
-                );
             }
         }
     }
@@ -223,11 +242,21 @@ fn store_any<S: Packed>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let channels = panel.channels(simd);
+            let (channels, weight_sums) = (panel.channels(simd), panel.weight_sums(simd));
+            let scaled = matches!(finish.scales, Scales::Groups(_));
             for (&sums, pixel) in sums.iter().zip(pixels).filter(|(_, pixel)| pixel.row != OUTSIDE)
             {
+                let mut centered = sums;
+                for (sum, weights) in centered.iter_mut().zip(weight_sums) {
+                    *sum = if scaled {
+                        let zero = simd.splat(-pixel.zero as f32);
+                        weights.bits_to_float().mul_add(zero, sum.bits_to_float()).to_bits()
+                    } else {
+                        *sum - weights * simd.splat_i32(pixel.zero)
+                    };
+                }
                 let to = block.at(pixel.row, columns.start, columns.len(), finish.element_size());
-                finish.store(simd, sums, pixel.scale, &channels, to);
+                finish.store(simd, centered, pixel.scale, &channels, to);
             }
         },
     );

@@ -7,10 +7,12 @@
 
 mod axis;
 mod band;
+mod depthwise;
 mod finish;
 mod panel;
 mod plan;
 mod single_row;
+mod step;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -113,17 +115,17 @@ pub struct Product {
 }
 
 impl Product {
-    /// A linear layer over `rows` rows, each of which counts as an image.
+    /// A linear layer over `images` runs of `rows` rows.
     pub fn linear(
         engine: Engine,
-        rows: usize,
+        [images, rows]: [usize; 2],
         [inputs, outputs]: [usize; 2],
         storage: Storage,
     ) -> Self {
         let geometry = Geometry {
-            batch: rows,
-            input: [1, 1],
-            output: [1, 1],
+            batch: images,
+            input: [rows, 1],
+            output: [rows, 1],
             kernel: [1, 1],
             stride: [1, 1],
             dilation: [1, 1],
@@ -135,10 +137,13 @@ impl Product {
         Self { engine, geometry, kind: Kind::Forward, storage }
     }
 
-    /// A convolution, whose padding stands for zero.
+    /// A convolution, whose padding stands for zero. A depthwise one gives [`Output::Int8`] only.
     pub fn convolution(engine: Engine, geometry: Geometry, kind: Kind, storage: Storage) -> Self {
         assert!(matches!(storage, Storage::Rows | Storage::Columns));
-        Self { engine, geometry: plan::tallest(geometry), kind, storage }
+        let product = Self { engine, geometry, kind, storage };
+        let depthwise = depthwise::suits(&product);
+        let geometry = if depthwise { geometry.with_long_rows() } else { plan::tallest(geometry) };
+        Self { geometry, ..product }
     }
 
     /// The bytes of scratch that [`Self::run`] needs on `threads` threads. Saturates.
@@ -147,6 +152,8 @@ impl Product {
             0
         } else if single_row::suits(self) {
             single_row::scratch_len(self)
+        } else if depthwise::suits(self) {
+            depthwise::scratch_len(self).saturating_mul(threads)
         } else {
             Plan::new(self).scratch_len().saturating_mul(threads)
         }
@@ -168,6 +175,9 @@ impl Product {
         let (finish, values) = Finish::new(&operands, output);
         if single_row::suits(self) {
             return single_row::run(self, threads, &operands, &finish, values, scratch);
+        }
+        if depthwise::suits(self) {
+            return depthwise::run(self, threads, &operands, &finish, values, scratch);
         }
         let plan = Plan::new(self);
         let job = Job { plan: &plan, operands: &operands, finish: &finish };

@@ -8,11 +8,10 @@ use std::ops::Range;
 
 use super::band::Run;
 use super::finish::Channels;
-use super::plan::Form;
 use super::task::Job;
 use super::{GROUP_UNIT, Scales, Storage};
-use crate::quantized::packed::Packed;
-use crate::simd::{Floats, Ints};
+use crate::quantized::packed::{Multiplier, Packed, Vector};
+use crate::simd::{Floats, Ints, Simd};
 
 /// The lines before the scales of groups.
 pub(super) const HEADER_LINES: usize = 3;
@@ -65,7 +64,8 @@ impl<'a> Panel<'a> {
         Channels { bias: load_real_line(simd, self.header), scale }
     }
 
-    /// The sum of each channel's quads: an integer, or a float if they are scaled.
+    /// What the sums hold for each step that zero is from the staged inputs' zero: the sum of each
+    /// channel's quads, as a float if they are scaled. Zero where nothing is left to take off.
     #[inline(always)]
     pub(super) fn weight_sums<S: Packed>(&self, simd: S) -> [S::I32; 2] {
         load_line(simd, &self.header[4 * S::BYTES..])
@@ -74,19 +74,26 @@ impl<'a> Panel<'a> {
 
 /// Packs the channels from `first` on. Lanes past the last channel hold other weights.
 #[inline(always)]
-pub(super) fn pack<S: Packed>(simd: S, job: &Job<'_>, runs: &[Run], first: usize, to: &mut [u8]) {
-    let (plan, line_len) = (job.plan, 2 * S::BYTES);
+pub(super) fn pack<M: Multiplier>(by: M, job: &Job<'_>, runs: &[Run], first: usize, to: &mut [u8]) {
+    let (simd, plan, line_len) = (by.simd(), job.plan, 2 * M::Simd::BYTES);
     let (header, rest) = to.split_at_mut(HEADER_LINES * line_len);
     let (scales, weights) = rest.split_at_mut(plan.scale_lines() * line_len);
-    let packer = Packer { simd, job, first };
+    // Known when compiling, for an engine that has no use for pairs.
+    let pairs = !M::FULL_RANGE && plan.form.element_size() == 2;
+    let packer = Packer { simd, job, first, pairs };
     let run_len = plan.runs()[1];
-    if plan.form == Form::Depthwise {
-        for (taps, line) in runs.chunks(2).zip(weights.chunks_exact_mut(line_len)) {
-            let second = packer.stored_row(taps.get(1).map(|tap| tap.weight));
-            let pairs = simd.zip_halves(packer.stored_row(Some(taps[0].weight)), second);
-            store_line(simd, pairs, line);
+    let run_lines = plan.form.lines(run_len);
+    let adjoin = |pair: &[Run]| pair[1].weight == pair[0].weight + run_len;
+    let (runs, run_len) = match runs {
+        [_, ..]
+            if 4 * run_lines == run_len * plan.form.element_size()
+                && runs.windows(2).all(adjoin) =>
+        {
+            (&runs[..1], run_len * runs.len())
         }
-    } else if run_len > 0 {
+        _ => (runs, run_len),
+    };
+    if run_len > 0 {
         let chunks = weights.chunks_exact_mut(plan.form.lines(run_len) * line_len);
         for (run, lines) in runs.iter().zip(chunks) {
             match plan.product.storage {
@@ -96,21 +103,29 @@ pub(super) fn pack<S: Packed>(simd: S, job: &Job<'_>, runs: &[Run], first: usize
         }
     }
     if let Scales::Groups(all) = job.operands.scales {
-        packer.gather_scales(all, bytemuck::cast_slice_mut(scales));
+        packer.gather_scales(all, scales);
     }
 
-    let Channels { bias, scale } = job.finish.channels(simd, first);
-    store_line(simd, [bias[0].to_bits(), bias[1].to_bits()], header);
-    store_line(simd, [scale[0].to_bits(), scale[1].to_bits()], &mut header[line_len..]);
-    if plan.form.element_size() == 1 {
-        store_line(simd, sum_quads(simd, weights, scales), &mut header[2 * line_len..]);
+    let Channels { bias, scale } = job.finish.channels::<_, 2>(simd, first);
+    let mut bias = [bias[0].to_bits(), bias[1].to_bits()];
+    let mut sums = if pairs { [simd.splat_i32(0); 2] } else { sum_quads(by, weights, scales) };
+    if job.finish.is_int8() {
+        // All pixels have the same zero, so it is taken off with the bias.
+        let zero = simd.splat_i32(job.zero(job.affine(0)));
+        (bias, sums) =
+            ([bias[0] - zero * sums[0], bias[1] - zero * sums[1]], [simd.splat_i32(0); 2]);
     }
+    store_line(simd, bias, header);
+    store_line(simd, [scale[0].to_bits(), scale[1].to_bits()], &mut header[line_len..]);
+    store_line(simd, sums, &mut header[2 * line_len..]);
 }
 
 struct Packer<'a, S> {
     simd: S,
     job: &'a Job<'a>,
     first: usize,
+    /// Whether lanes hold pairs, or else quads.
+    pairs: bool,
 }
 
 impl<S: Packed> Packer<'_, S> {
@@ -128,7 +143,7 @@ impl<S: Packed> Packer<'_, S> {
         let simd = self.simd;
         let at = |index: usize| (index < len).then_some(start + index);
         for (index, line) in lines.chunks_exact_mut(2 * S::BYTES).enumerate() {
-            let lanes = if self.job.plan.form.element_size() == 2 {
+            let lanes = if self.pairs {
                 simd.zip_halves(self.stored_row(at(2 * index)), self.stored_row(at(2 * index + 1)))
             } else {
                 let mut bytes = [simd.splat_i32(0); 4];
@@ -138,7 +153,7 @@ impl<S: Packed> Packer<'_, S> {
                 let [a, b, c, d] = bytes;
                 simd.zip_halves(a | b.shift_left(8), c | d.shift_left(8))
             };
-            store_line(simd, simd.restore_order(lanes), line);
+            store_line(simd, simd.order_zipped(lanes), line);
         }
     }
 
@@ -146,21 +161,24 @@ impl<S: Packed> Packer<'_, S> {
     #[inline(always)]
     fn transpose(&self, start: usize, len: usize, lines: &mut [u8]) {
         let (simd, plan) = (self.simd, self.job.plan);
-        match (plan.product.storage, plan.form) {
-            (Storage::Rows, Form::Quads) => self.transpose_with(
-                start,
+        let rows = Rows { bytes: self.job.operands.filter, len: plan.product.row_len(), start };
+        match plan.product.storage {
+            Storage::Rows if self.pairs => {
+                self.transpose_with(
+                    rows,
+                    lines,
+                    #[inline(always)]
+                    |quads| simd.split_quads(quads),
+                );
+            }
+            Storage::Rows => self.transpose_with(
+                rows,
                 lines,
                 #[inline(always)]
                 |quads| [quads],
             ),
-            (Storage::Rows, _) => self.transpose_with(
-                start,
-                lines,
-                #[inline(always)]
-                |quads| simd.split_quads(quads),
-            ),
             _ => self.transpose_with(
-                start,
+                rows,
                 lines,
                 #[inline(always)]
                 |nibbles| simd.split_nibbles(nibbles),
@@ -179,20 +197,25 @@ impl<S: Packed> Packer<'_, S> {
     #[inline(always)]
     fn transpose_with<const N: usize>(
         &self,
-        start: usize,
+        rows: Rows<'_>,
         lines: &mut [u8],
         split: impl Fn(S::I32) -> [S::I32; N],
     ) {
-        let (simd, product) = (self.simd, self.job.plan.product);
-        let (filter, row_len) = (self.job.operands.filter, product.row_len());
-        let line_len = 2 * S::BYTES;
-        for (index, lines) in lines.chunks_mut(N * S::LANES * line_len).enumerate() {
-            for half in 0..2 {
-                let corner = (self.first + half * S::LANES) * row_len + start + index * S::BYTES;
+        let (simd, line_len) = (self.simd, 2 * S::BYTES);
+        for half in 0..2 {
+            for (index, lines) in lines.chunks_mut(N * S::LANES * line_len).enumerate() {
+                let corner =
+                    (self.first + half * S::LANES) * rows.len + rows.start + index * S::BYTES;
                 let mut square = simd.square();
                 for (row, vector) in square.as_mut().iter_mut().enumerate() {
-                    let from = filter.get(corner + row * row_len..).unwrap_or_default();
-                    *vector = simd.load_bytes_partial(from).bits_to_float();
+                    let start = corner + row * rows.len;
+                    let words = match rows.bytes.get(start..start + S::BYTES) {
+                        Some(whole) => simd.load_bytes(whole),
+                        None => {
+                            simd.load_bytes_partial(rows.bytes.get(start..).unwrap_or_default())
+                        }
+                    };
+                    *vector = words.bits_to_float();
                 }
                 for (word, vector) in simd.transpose(square).as_ref().iter().enumerate() {
                     for (part, lanes) in split(vector.to_bits()).into_iter().enumerate() {
@@ -208,41 +231,46 @@ impl<S: Packed> Packer<'_, S> {
 
     /// Writes a line of scales for every [`GROUP_UNIT`] weights.
     #[inline(always)]
-    fn gather_scales(&self, all: &[half::bf16], to: &mut [u32]) {
+    fn gather_scales(&self, all: &[half::bf16], to: &mut [u8]) {
+        let (simd, line_len) = (self.simd, 2 * S::BYTES);
         let groups = all.len() / self.job.plan.product.channels();
-        if groups == 0 {
-            return;
-        }
-        let group_len = to.len() / groups;
-        for (lane, scales) in all[self.first * groups..].chunks(groups).take(S::HALVES).enumerate()
-        {
-            for (scale, group) in scales.iter().zip(to.chunks_exact_mut(group_len)) {
-                group[lane] = u32::from(scale.to_bits()) << 16;
-            }
-        }
-        if group_len > S::HALVES {
-            for group in to.chunks_exact_mut(group_len) {
-                let (first, rest) = group.split_at_mut(S::HALVES);
-                rest.chunks_exact_mut(S::HALVES).for_each(|line| line.copy_from_slice(first));
-            }
+        let rows = Rows { bytes: bytemuck::cast_slice(all), len: 2 * groups, start: 0 };
+        self.transpose_with(
+            rows,
+            &mut to[..groups * line_len],
+            #[inline(always)]
+            |two| [two.shift_left(16), two & simd.splat_i32(-1 << 16)],
+        );
+        let (lines, copies) = (to.len() / line_len, to.len() / line_len / groups.max(1));
+        for line in (0..lines).rev().take_while(|_| copies > 1) {
+            let scales = load_line(simd, &to[line / copies * line_len..]);
+            store_line(simd, scales, &mut to[line * line_len..]);
         }
     }
 }
 
+/// A matrix of stored bytes with a row for each channel, from one column on.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    bytes: &'a [u8],
+    len: usize,
+    start: usize,
+}
+
 /// See [`Panel::weight_sums`].
 #[inline(always)]
-fn sum_quads<S: Packed>(simd: S, weights: &[u8], scales: &[u8]) -> [S::I32; 2] {
-    let line_len = 2 * S::BYTES;
+fn sum_quads<M: Multiplier>(by: M, weights: &[u8], scales: &[u8]) -> [Vector<M>; 2] {
+    let (simd, line_len) = (by.simd(), 2 * M::Simd::BYTES);
     let (mut exact, mut scaled) = ([simd.splat_i32(0); 2], [simd.zero(); 2]);
     for (index, group) in weights.chunks(GROUP_LINES * line_len).enumerate() {
-        let mut pairs = [simd.splat_i32(0); 2];
+        let mut partials = [simd.splat_i32(0); 2];
         for line in group.chunks_exact(line_len) {
-            for (pairs, quads) in pairs.iter_mut().zip(load_line(simd, line)) {
-                *pairs = simd.add_halves(*pairs, simd.dot_bytes(simd.splat_bytes(1), quads));
+            for (partial, quads) in partials.iter_mut().zip(load_line(simd, line)) {
+                *partial = by.add_quads(*partial, simd.splat_bytes(1), quads);
             }
         }
         for half in 0..2 {
-            let sum = simd.sum_pairs(pairs[half]);
+            let sum = by.total(partials[half]);
             exact[half] = exact[half] + sum;
             if !scales.is_empty() {
                 let scale = load_real_line(simd, &scales[index * line_len..])[half];

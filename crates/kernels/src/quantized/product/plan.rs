@@ -25,11 +25,9 @@ const CACHE_LINE: usize = 64;
 pub(super) enum Form {
     /// Two `i16`. Inputs have their zero point taken off.
     Pairs,
-    /// Pairs in which every output channel has an input channel of its own.
-    Depthwise,
     /// Pairs, transformed so that a 3x3 convolution takes fewer products.
     Winograd,
-    /// Four bytes. Inputs are moved up by 128, and their zero point is taken off the sums.
+    /// Four bytes. Inputs have the engine's offset added, and their zero point is taken off the sums.
     Quads,
     /// Quads whose sums are scaled every [`GROUP_UNIT`] weights.
     ScaledQuads,
@@ -39,7 +37,7 @@ impl Form {
     /// The bytes of a staged input or a packed weight.
     pub(super) fn element_size(self) -> usize {
         match self {
-            Self::Pairs | Self::Depthwise | Self::Winograd => 2,
+            Self::Pairs | Self::Winograd => 2,
             Self::Quads | Self::ScaledQuads => 1,
         }
     }
@@ -90,19 +88,18 @@ pub(super) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub(super) fn new(product: &'a Product) -> Self {
-        let Geometry { batch, output: [height, width], groups, group_inputs, .. } =
-            product.geometry;
+        let Geometry { batch, output: [height, width], .. } = product.geometry;
         let form = match (product.storage, product.kind) {
             (Storage::NibbleGroups, _) => Form::ScaledQuads,
             (Storage::Nibbles, _) => Form::Quads,
-            (Storage::Columns, _) if groups > 1 && group_inputs == 1 => Form::Depthwise,
             _ if product.engine.full_range() => Form::Quads,
             (Storage::Rows, Kind::Forward) if winograd::suits(&product.geometry) => Form::Winograd,
             _ => Form::Pairs,
         };
         let least_rows = BAND_PIXELS.div_ceil(width);
         let axes = [Axis::new(product, 0, height), Axis::new(product, 1, width)];
-        let mut plan = Self { product, form, axes, width: product.engine.halves(), band_rows: 1 };
+        let mut plan =
+            Self { product, form, axes, width: 2 * product.engine.lanes(), band_rows: 1 };
         let step = axes[0].staged_steps()[0];
         let row = plan.staged_row_len().saturating_mul(step);
         plan.band_rows = match form {
@@ -123,14 +120,6 @@ impl<'a> Plan<'a> {
         if self.form == Form::Winograd { 2 } else { 1 }
     }
 
-    /// The channels that are staged together.
-    fn staged_channels(&self) -> usize {
-        match self.form {
-            Form::Depthwise => self.product.channels(),
-            _ => self.product.geometry.group_inputs,
-        }
-    }
-
     /// The outputs that are staged along a row. Winograd's tiles are two wide.
     pub(super) fn staged_outputs(&self, outputs: usize) -> usize {
         outputs.saturating_add(outputs % self.row_unit())
@@ -138,7 +127,7 @@ impl<'a> Plan<'a> {
 
     fn staged_row_len(&self) -> usize {
         let outputs = self.product.geometry.output[1].div_ceil(self.axes[1].phases());
-        let pixel = self.staged_channels().saturating_mul(self.form.element_size());
+        let pixel = self.product.geometry.group_inputs.saturating_mul(self.form.element_size());
         self.axes[1].staged(self.staged_outputs(outputs)).saturating_mul(pixel)
     }
 
@@ -154,15 +143,12 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn runs_are_kernel_rows(&self) -> bool {
-        self.axes[1].taps_adjoin() && !matches!(self.form, Form::Depthwise | Form::Winograd)
+        self.axes[1].taps_adjoin() && self.form != Form::Winograd
     }
 
     /// The lines of weights in a panel for `runs` runs.
     pub(super) fn weight_lines(&self, runs: usize) -> usize {
-        match self.form {
-            Form::Depthwise => runs.div_ceil(2),
-            _ => runs.saturating_mul(self.form.lines(self.runs()[1])),
-        }
+        runs.saturating_mul(self.form.lines(self.runs()[1]))
     }
 
     /// The lines of scales in a panel.
@@ -187,10 +173,12 @@ impl<'a> Plan<'a> {
             Form::Winograd => winograd::scratch_len(self, rows),
             _ => 0,
         };
+        // One more than there are, to make their number even.
+        let pixels = rows.saturating_mul(self.staged_outputs(width)).saturating_add(1);
         let lens = [
             // Whole vectors are read and written, also where a row ends inside one.
             band.saturating_add(MAX_BYTES),
-            rows.saturating_mul(self.staged_outputs(width)).saturating_mul(size_of::<Pixel>()),
+            pixels.saturating_mul(size_of::<Pixel>()),
             runs.saturating_mul(size_of::<Run>()),
             self.panel_len(runs).max(PANELS_BYTES),
             transforms,
@@ -218,8 +206,7 @@ impl<'a> Plan<'a> {
         let Geometry { batch, output: [height, width], groups, group_outputs, .. } =
             self.product.geometry;
         let (rows, channels) = (batch * height, self.product.channels());
-        let whole_groups = groups > 1 && self.form != Form::Depthwise;
-        let column_unit = if whole_groups { group_outputs } else { self.width };
+        let column_unit = if groups > 1 { group_outputs } else { self.width };
         let lines = self.weight_lines(self.runs()[0]) + panel::HEADER_LINES;
         let packing = PACKING_COST * self.axes[0].phases() * self.axes[1].phases().min(width);
         let staged_row = self.staged_row_len() / (2 * self.width);
@@ -230,7 +217,6 @@ impl<'a> Plan<'a> {
             let columns = channels.div_ceil(across).next_multiple_of(column_unit);
             let staging = self.axes[0].most_staged(band_rows, 1) * staged_row;
             let staging = match self.form {
-                Form::Depthwise => staging * columns / channels,
                 Form::Winograd => staging * winograd::STAGING_COST,
                 _ => staging * columns.div_ceil(group_outputs),
             };

@@ -5,11 +5,11 @@ use half::bf16;
 use unladen_threads::{Chunks, Threads};
 
 use super::finish::Finish;
+use super::step::{Bytes, Nibbles, STEP_VECTORS, Step};
 use super::{GROUP_UNIT, Kind, Operands, Product, Scales, Storage};
 use crate::conv::Geometry;
-use crate::quantized::packed::dispatch;
-use crate::quantized::packed::{MAX_BYTES, Packed};
-use crate::simd::{Floats, Ints, MAX_LANES};
+use crate::quantized::packed::{BLOCK_BYTES, MAX_BYTES, Multiplier, Packed, Vector, engage};
+use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 use crate::split::per_task;
 
 /// The rows of weights that share each load of the input.
@@ -19,8 +19,6 @@ const TASK_BYTES: usize = 12 << 10;
 /// How far ahead of their use weights are fetched.
 const PREFETCH_BYTES: usize = 4 << 10;
 const CACHE_LINE: usize = 64;
-/// The vectors of prepared input that meet one vector of weights, at most.
-const STEP_VECTORS: usize = 3;
 
 pub(super) fn suits(product: &Product) -> bool {
     let Geometry { batch, input, output, kernel, padding, groups, group_inputs, .. } =
@@ -56,7 +54,7 @@ pub(super) fn run(
     output: &mut [u8],
     scratch: &mut [u8],
 ) {
-    let (isa, width) = (product.engine.isa(), product.engine.halves());
+    let (engine, width) = (product.engine, 2 * product.engine.lanes());
     let (inputs, channels) = (product.geometry.group_inputs, product.channels());
     let groups = match operands.scales {
         Scales::Groups(scales) => scales.len() / channels,
@@ -65,16 +63,16 @@ pub(super) fn run(
     let segment = if inputs / groups == GROUP_UNIT { inputs } else { inputs / groups };
     let row =
         Row { operands, storage: product.storage, row_len: product.row_len(), segment, groups };
-    let steps = dispatch!(isa, |simd| row.prepare(simd, &operands.input[..inputs], scratch));
+    let steps = engage!(engine, |by| row.prepare(by, &operands.input[..inputs], scratch));
     let steps = &scratch[..steps];
 
     let worth = operands.filter.len() / TASK_BYTES;
     let columns = per_task(threads, channels.div_ceil(width), worth) * width;
     let size = finish.element_size();
     threads.for_each(Chunks::new(output, columns * size), |task, output| {
-        dispatch!(isa, |simd| {
+        engage!(engine, |by| {
             for (index, to) in output.chunks_mut(width * size).enumerate() {
-                row.multiply(simd, steps, finish, task * columns + index * width, to);
+                row.multiply(by, steps, finish, task * columns + index * width, to);
             }
         });
     });
@@ -82,41 +80,32 @@ pub(super) fn run(
 
 impl Row<'_> {
     /// Lays the input out in steps, padded with zeros, and returns their length.
-    ///
-    /// For bytes, a step is two vectors of inputs less their zero point. For nibbles it is the even
-    /// inputs, the odd ones, and what the weights' offset of eight adds to their products.
     #[inline(always)]
-    fn prepare<S: Packed>(&self, simd: S, input: &[i8], to: &mut [u8]) -> usize {
-        let zero_point = self.operands.affines[0].zero_point;
-        let input: &[u8] = bytemuck::cast_slice(input);
-        let mut len = 0;
+    fn prepare<M: Multiplier>(&self, by: M, input: &[i8], to: &mut [u8]) -> usize {
+        let zero_point = self.zero_point();
+        match self.storage {
+            Storage::Rows => self.prepare_for(Bytes::new(by, zero_point), input, to),
+            _ => self.prepare_for(Nibbles::new(by, zero_point), input, to),
+        }
+    }
 
-        let inputs_per_step = if self.storage == Storage::Rows { S::BYTES } else { 2 * S::BYTES };
-        for segment in input.chunks(self.segment) {
-            for inputs in segment.chunks(inputs_per_step) {
-                let mut padded = [zero_point as u8; 2 * MAX_BYTES];
-                padded[..inputs.len()].copy_from_slice(inputs);
-                if self.storage == Storage::Rows {
-                    for half in [&padded, &padded[S::HALVES..]] {
-                        let zero_point = simd.splat_halves(zero_point as i16);
-                        let centered = simd.sub_halves(simd.load_widened(half), zero_point);
-                        simd.store_bytes(centered, &mut to[len..]);
-                        len += S::BYTES;
-                    }
-                    continue;
-                }
-                let mut split = [[0; MAX_BYTES]; 2];
-                for at in 0..S::BYTES {
-                    (split[0][at], split[1][at]) = (padded[2 * at], padded[2 * at + 1]);
-                }
-                let (even, odd) = (simd.load_bytes(&split[0]), simd.load_bytes(&split[1]));
-                let eight = simd.splat_bytes(8);
-                let sum = simd.add_halves(simd.dot_bytes(eight, even), simd.dot_bytes(eight, odd));
-                let offset = simd.sub_halves(sum, simd.splat_halves(32 * zero_point as i16));
-                for vector in [even, odd, offset] {
-                    simd.store_bytes(vector, &mut to[len..]);
-                    len += S::BYTES;
-                }
+    #[inline(always)]
+    fn prepare_for<M: Multiplier, T: Step<M>>(
+        &self,
+        kind: T,
+        input: &[i8],
+        to: &mut [u8],
+    ) -> usize {
+        let zero_point = self.zero_point().cast_unsigned();
+        let mut len = 0;
+        for segment in bytemuck::cast_slice::<i8, u8>(input).chunks(self.segment) {
+            let mut whole = segment.chunks_exact(T::INPUTS);
+            let mut padded = [zero_point; 2 * MAX_BYTES];
+            let rest = whole.remainder();
+            padded[..rest.len()].copy_from_slice(rest);
+            for inputs in whole.by_ref().chain((!rest.is_empty()).then_some(&padded[..T::INPUTS])) {
+                kind.prepare(inputs, &mut to[len..][..T::LEN]);
+                len += T::LEN;
             }
         }
         len
@@ -124,49 +113,70 @@ impl Row<'_> {
 
     /// Computes up to two vectors of output channels, from `first` on.
     #[inline(always)]
-    fn multiply<S: Packed>(
+    fn multiply<M: Multiplier>(
         &self,
-        simd: S,
+        by: M,
         steps: &[u8],
         finish: &Finish<'_>,
         first: usize,
         to: &mut [u8],
     ) {
+        let simd = by.simd();
         let last = first + to.len() / finish.element_size() - 1;
         let mut lanes = [simd.zero(); 2 * MAX_LANES];
-        for (index, lanes) in lanes[..S::HALVES].as_chunks_mut().0.iter_mut().enumerate() {
+        for (index, lanes) in lanes[..M::Simd::HALVES].as_chunks_mut().0.iter_mut().enumerate() {
             let rows = std::array::from_fn(|row| last.min(first + ROWS * index + row));
-            *lanes = self.dot(simd, steps, rows);
+            *lanes = self.dot(by, steps, rows);
         }
         // Transposing puts the lanes of each row in one place of every vector.
         let mut sums = [simd.splat_i32(0); 2];
-        for (sum, lanes) in sums.iter_mut().zip(lanes.chunks_exact(S::LANES)) {
+        for (sum, lanes) in sums.iter_mut().zip(lanes.chunks_exact(M::Simd::LANES)) {
             let mut square = simd.square();
             square.as_mut().copy_from_slice(lanes);
-            for &vector in simd.transpose(square).as_ref() {
-                *sum = match self.storage {
-                    Storage::NibbleGroups => (sum.bits_to_float() + vector).to_bits(),
-                    _ => *sum + vector.to_bits(),
-                };
-            }
+            let negated = self.storage != Storage::Rows && Nibbles::<M>::negates(self.zero_point());
+            let sign = if negated { -1 } else { 1 };
+            let vectors = simd.transpose(square);
+            *sum = if self.storage == Storage::NibbleGroups {
+                let total = vectors.as_ref().iter().fold(
+                    simd.zero(),
+                    #[inline(always)]
+                    |sum, &term| sum + term,
+                );
+                (total * simd.splat(sign as f32)).to_bits()
+            } else {
+                let total = vectors.as_ref().iter().fold(
+                    *sum,
+                    #[inline(always)]
+                    |sum, term| sum + term.to_bits(),
+                );
+                total * simd.splat_i32(sign)
+            };
         }
         let scale = self.operands.affines[0].scale;
         finish.store(simd, sums, scale, &finish.channels(simd, first), to);
     }
 
+    #[inline(always)]
+    fn zero_point(&self) -> i8 {
+        self.operands.affines[0].zero_point as i8
+    }
+
     /// Lanes that add up to each row's product: scaled floats for groups, else integers' bits.
     #[inline(always)]
-    fn dot<S: Packed>(&self, simd: S, steps: &[u8], rows: [usize; ROWS]) -> [S::F32; ROWS] {
+    fn dot<M: Multiplier>(&self, by: M, steps: &[u8], rows: [usize; ROWS]) -> Reals<M> {
+        let simd = by.simd();
         let mut weights = [self.operands.filter; ROWS];
         for (weights, row) in weights.iter_mut().zip(rows) {
             *weights = &weights[row * self.row_len..];
         }
-        let nibbles = Nibbles::new(simd, self.operands.affines[0].zero_point);
+        let nibbles = Nibbles::new(by, self.zero_point());
         let mut lanes = [simd.zero(); ROWS];
         let Scales::Groups(scales) = self.operands.scales else {
             let sums = match self.storage {
-                Storage::Rows => dot_steps(simd, Bytes(simd), steps, weights, 0),
-                _ => dot_steps(simd, nibbles, steps, weights, 0),
+                Storage::Rows => {
+                    dot_steps(by, Bytes::new(by, self.zero_point()), steps, weights, 0)
+                }
+                _ => dot_steps(by, nibbles, steps, weights, 0),
             };
             for (lanes, sum) in lanes.iter_mut().zip(sums) {
                 *lanes = sum.bits_to_float();
@@ -175,15 +185,15 @@ impl Row<'_> {
         };
         let mut scales = [scales; ROWS];
         for (scales, row) in scales.iter_mut().zip(rows) {
-            *scales = &scales[row * self.groups..][..self.groups];
+            *scales = &scales[row * self.groups..];
         }
         if self.row_len * 2 == self.groups * GROUP_UNIT {
-            return dot_short_groups(simd, nibbles, steps, weights, scales);
+            return dot_short_groups(by, nibbles, steps, weights, scales);
         }
-        let steps_len = (self.segment / 2).div_ceil(S::BYTES) * STEP_VECTORS * S::BYTES;
+        let steps_len = self.segment.div_ceil(Nibbles::<M>::INPUTS) * Nibbles::<M>::LEN;
         for group in 0..self.groups {
             let steps = &steps[group * steps_len..][..steps_len];
-            let sums = dot_steps(simd, nibbles, steps, weights, group * self.segment / 2);
+            let sums = dot_steps(by, nibbles, steps, weights, group * self.segment / 2);
             for row in 0..ROWS {
                 let scale =
                     simd.splat(f32::from_bits(u32::from(scales[row][group].to_bits()) << 16));
@@ -194,61 +204,8 @@ impl Row<'_> {
     }
 }
 
-/// Multiplies a step by a vector of stored weights.
-trait Step<S: Packed>: Copy {
-    const VECTORS: usize;
-
-    /// `weights` may end early, where the step is padding.
-    fn dot(self, step: &[u8], weights: &[u8]) -> S::I32;
-}
-
-#[derive(Clone, Copy)]
-struct Bytes<S>(S);
-
-impl<S: Packed> Step<S> for Bytes<S> {
-    const VECTORS: usize = 2;
-
-    #[inline(always)]
-    fn dot(self, step: &[u8], weights: &[u8]) -> S::I32 {
-        let Self(simd) = self;
-        let (low, high) = weights.split_at(weights.len().min(S::HALVES));
-        simd.dot_pairs(simd.load_bytes(step), simd.load_widened_partial(low))
-            + simd.dot_pairs(simd.load_bytes(&step[S::BYTES..]), simd.load_widened_partial(high))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Nibbles<S: Packed> {
-    simd: S,
-    zero_point: S::I32,
-}
-
-impl<S: Packed> Nibbles<S> {
-    #[inline(always)]
-    fn new(simd: S, zero_point: i32) -> Self {
-        Self { simd, zero_point: simd.splat_bytes(zero_point as u8) }
-    }
-}
-
-impl<S: Packed> Step<S> for Nibbles<S> {
-    const VECTORS: usize = STEP_VECTORS;
-
-    #[inline(always)]
-    fn dot(self, step: &[u8], weights: &[u8]) -> S::I32 {
-        let Self { simd, zero_point } = self;
-        let (stored, mask) = (simd.load_bytes_partial(weights), simd.splat_bytes(0x0f));
-        let (even, odd) = (stored & mask, stored.shift_right_logical(4) & mask);
-        let products = simd.add_halves(
-            simd.dot_bytes(even, simd.load_bytes(step)),
-            simd.dot_bytes(odd, simd.load_bytes(&step[S::BYTES..])),
-        );
-        let offsets = simd.add_halves(
-            simd.dot_bytes(even + odd, zero_point),
-            simd.load_bytes(&step[2 * S::BYTES..]),
-        );
-        simd.sum_pairs(simd.sub_halves(products, offsets))
-    }
-}
+/// A vector of floats for each row.
+type Reals<M> = [<<M as Multiplier>::Simd as Simd>::F32; ROWS];
 
 /// Asks for as many bytes as one step of all rows reads, further on in the filter. The processor
 /// does not see these short, interleaved rows as the one stream that they are.
@@ -270,53 +227,54 @@ fn cut<T>(mut rows: [&[T]; ROWS], start: usize, len: usize) -> [&[T]; ROWS] {
 
 /// Multiplies `steps` by the weights from byte `start` of each row.
 #[inline(always)]
-fn dot_steps<S: Packed, T: Step<S>>(
-    simd: S,
+fn dot_steps<M: Multiplier, T: Step<M>>(
+    by: M,
     kind: T,
     steps: &[u8],
     weights: [&[u8]; ROWS],
     start: usize,
-) -> [S::I32; ROWS] {
-    let step_len = T::VECTORS * S::BYTES;
+) -> [Vector<M>; ROWS] {
+    let (simd, bytes) = (by.simd(), M::Simd::BYTES);
     // Only the filter's last rows can end inside a vector.
-    let whole = (steps.len() / step_len).min((weights[ROWS - 1].len() - start) / S::BYTES);
-    let (steps, last) = steps.split_at(whole * step_len);
-    let rows = cut(weights, start, whole * S::BYTES);
+    let whole = (steps.len() / T::LEN).min((weights[ROWS - 1].len() - start) / bytes);
+    let (steps, last) = steps.split_at(whole * T::LEN);
+    let rows = cut(weights, start, whole * bytes);
     let mut sums = [simd.splat_i32(0); ROWS];
-    for (index, step) in steps.chunks_exact(step_len).enumerate() {
-        prefetch(simd, weights[0], start + index * S::BYTES);
-        for (sum, weights) in sums.iter_mut().zip(cut(rows, index * S::BYTES, S::BYTES)) {
+    for (index, step) in steps.chunks_exact(T::LEN).enumerate() {
+        prefetch(simd, weights[0], start + index * bytes);
+        for (sum, weights) in sums.iter_mut().zip(cut(rows, index * bytes, bytes)) {
             *sum = *sum + kind.dot(step, weights);
         }
     }
     if !last.is_empty() {
         for (sum, weights) in sums.iter_mut().zip(weights) {
-            *sum = *sum + kind.dot(last, &weights[start + whole * S::BYTES..]);
+            *sum = *sum + kind.dot(last, &weights[start + whole * bytes..]);
         }
     }
     sums
 }
 
-/// Multiplies `steps` by rows in which every four lanes have a scale of their own.
+/// Multiplies `steps` by rows in which every block of a vector has a scale of its own. Past the
+/// end of a row, the weights and scales of the next meet inputs of zero.
 #[inline(always)]
-fn dot_short_groups<S: Packed>(
-    simd: S,
-    nibbles: Nibbles<S>,
+fn dot_short_groups<M: Multiplier>(
+    by: M,
+    nibbles: Nibbles<M>,
     steps: &[u8],
     weights: [&[u8]; ROWS],
     scales: [&[bf16]; ROWS],
-) -> [S::F32; ROWS] {
-    let (per_step, step_len) = (S::LANES / 4, STEP_VECTORS * S::BYTES);
-    let whole = scales[0].len() / per_step;
+) -> Reals<M> {
+    let (simd, bytes, step_len) = (by.simd(), M::Simd::BYTES, Nibbles::<M>::LEN);
+    let per_step = bytes / BLOCK_BYTES;
+    let whole = (steps.len() / step_len).min(scales[ROWS - 1].len() / per_step);
     let (steps, last) = steps.split_at(whole * step_len);
-    let (rows, row_scales) = (cut(weights, 0, whole * S::BYTES), cut(scales, 0, whole * per_step));
+    let (rows, row_scales) = (cut(weights, 0, whole * bytes), cut(scales, 0, whole * per_step));
     let mut sums = [simd.zero(); ROWS];
     for (index, step) in steps.chunks_exact(step_len).enumerate() {
-        prefetch(simd, weights[0], index * S::BYTES);
-        simd.prefetch(
-            scales[0].as_ptr().wrapping_add(PREFETCH_BYTES / 8 + ROWS * index * per_step),
-        );
-        let weights = cut(rows, index * S::BYTES, S::BYTES);
+        prefetch(simd, weights[0], index * bytes);
+        let ahead = PREFETCH_BYTES / BLOCK_BYTES + ROWS * index * per_step;
+        simd.prefetch(scales[0].as_ptr().wrapping_add(ahead));
+        let weights = cut(rows, index * bytes, bytes);
         let scales = cut(row_scales, index * per_step, per_step);
         for row in 0..ROWS {
             let dot = nibbles.dot(step, weights[row]).to_float();
@@ -325,11 +283,11 @@ fn dot_short_groups<S: Packed>(
     }
     if !last.is_empty() {
         for row in 0..ROWS {
-            let mut padded = [bf16::ZERO; MAX_LANES / 4];
+            let mut padded = [bf16::ZERO; MAX_BYTES / BLOCK_BYTES];
             for (to, &scale) in padded.iter_mut().zip(&scales[row][whole * per_step..]) {
                 *to = scale;
             }
-            let dot = nibbles.dot(last, &weights[row][whole * S::BYTES..]);
+            let dot = nibbles.dot(last, &weights[row][whole * bytes..]);
             sums[row] = dot.to_float().mul_add(simd.load_spread(&padded), sums[row]);
         }
     }

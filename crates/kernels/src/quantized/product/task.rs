@@ -6,9 +6,9 @@ use super::band::{Band, Run};
 use super::finish::{Block, Finish};
 use super::plan::{Buffers, Form, Plan};
 use super::tile::Sweep;
-use super::{Operands, panel, winograd};
+use super::{Operands, Scales, Storage, panel, winograd};
 use crate::quantized::Affine;
-use crate::quantized::packed::dispatch;
+use crate::quantized::packed::{Multiplier, engage};
 
 /// The most panels that one sweep uses.
 const MOST_PANELS: usize = 32;
@@ -22,8 +22,16 @@ pub(super) struct Job<'a> {
 
 impl Job<'_> {
     pub(super) fn affine(&self, image: usize) -> Affine {
-        let affines = self.operands.affines;
-        affines[image / (self.plan.product.geometry.batch / affines.len())]
+        match (self.operands.affines, self.plan.product.geometry.batch) {
+            (&[shared], _) => shared,
+            (each, batch) if each.len() == batch => each[image],
+            (each, batch) => each[image / (batch / each.len())],
+        }
+    }
+
+    /// What stands for zero among inputs that are staged as bytes.
+    pub(super) fn zero(&self, affine: Affine) -> i32 {
+        affine.zero_point + i32::from(self.plan.product.engine.input_offset())
     }
 
     pub(super) fn run(&self, mut block: Block<'_>, scratch: &mut [u8]) {
@@ -35,12 +43,8 @@ impl Job<'_> {
         let mut first = block.columns.start;
         while first < block.columns.end {
             let group = first / outputs;
-            let (columns, channels) = if self.plan.form == Form::Depthwise {
-                (block.columns.clone(), block.columns.clone())
-            } else {
-                let end = block.columns.end.min((group + 1) * outputs);
-                (first..end, group * inputs..(group + 1) * inputs)
-            };
+            let columns = first..block.columns.end.min((group + 1) * outputs);
+            let channels = group * inputs..(group + 1) * inputs;
             for row_phase in 0..down.phases().min(height) {
                 for column_phase in 0..across.phases().min(width) {
                     let across = across.phase(column_phase, 0..width);
@@ -64,9 +68,9 @@ impl Job<'_> {
         block: &mut Block<'_>,
     ) {
         let (plan, engine) = (self.plan, self.plan.product.engine);
-        dispatch!(engine.isa(), |simd| band.stage(simd, buffers.band));
+        engage!(engine, |by| band.stage(by.simd(), buffers.band));
         if plan.form == Form::Winograd {
-            return winograd::multiply(band, columns, buffers, block);
+            return engage!(engine, |by| winograd::multiply(by, band, columns, buffers, block));
         }
         let (pixels, runs) = (band.list_pixels(buffers.pixels), band.list_runs(buffers.runs));
         let panel_len = plan.panel_len(runs.len());
@@ -79,21 +83,36 @@ impl Job<'_> {
                 firsts[count] = first;
                 count += 1;
             }
-            engine.run(Sweep {
+            let next = all.peek().map_or(0..0, |&next| next..next + count * plan.width);
+            let sweep = Sweep {
                 job: self,
-                band,
                 staged: buffers.band,
                 pixels,
                 runs,
                 panels: buffers.panels,
                 firsts: &firsts[..count],
                 columns: columns.len().min(plan.width),
-                block,
-            });
+                upcoming: self.stored(next),
+            };
+            engage!(engine, |by| sweep.run(by, block));
         }
     }
 
+    /// The stored weights of some columns and their scales, where each lie together.
+    fn stored(&self, columns: Range<usize>) -> [&[u8]; 2] {
+        let product = self.plan.product;
+        let scales = match self.operands.scales {
+            _ if product.storage == Storage::Columns => return [&[]; 2],
+            Scales::Groups(scales) => bytemuck::cast_slice(scales),
+            _ => &[][..],
+        };
+        [self.operands.filter, scales].map(|all| {
+            let row_len = all.len() / product.channels();
+            &all[columns.start * row_len..all.len().min(columns.end * row_len)]
+        })
+    }
+
     pub(super) fn pack(&self, runs: &[Run], first: usize, to: &mut [u8]) {
-        dispatch!(self.plan.product.engine.isa(), |simd| panel::pack(simd, self, runs, first, to));
+        engage!(self.plan.product.engine, |by| panel::pack(by, self, runs, first, to));
     }
 }

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::quantized::tests::{affine, bytes, encoding};
+use crate::simd::Isa;
 use crate::testing::{noise, pools};
 
 #[derive(Clone, Debug)]
@@ -32,8 +33,7 @@ impl Case {
     }
 
     fn linear(rows: [usize; 2], sizes: [usize; 2], storage: Storage, seed: u64) -> Self {
-        let product =
-            Product::linear(crate::simd::Isa::PORTABLE.into(), rows[0] * rows[1], sizes, storage);
+        let product = Product::linear(Engine::best(Isa::PORTABLE), rows, sizes, storage);
         Self::new(product.geometry, Kind::Forward, storage, seed)
     }
 
@@ -108,13 +108,18 @@ impl Case {
         mut check: impl FnMut(&mut dyn FnMut(Output<'_>), &str),
     ) {
         let filter = self.stored();
-        for engine in Engine::under_test() {
-            let Geometry { batch, group_inputs, group_outputs, .. } = self.geometry;
+        for engine in Engine::available() {
+            let Geometry { batch, input, group_inputs, group_outputs, .. } = self.geometry;
             let product = match self.storage {
                 Storage::Rows | Storage::Columns => {
                     Product::convolution(engine, self.geometry, self.kind, self.storage)
                 }
-                _ => Product::linear(engine, batch, [group_inputs, group_outputs], self.storage),
+                _ => Product::linear(
+                    engine,
+                    [batch, input[0]],
+                    [group_inputs, group_outputs],
+                    self.storage,
+                ),
             };
             for threads in pools() {
                 let mut scratch =
@@ -255,11 +260,12 @@ proptest! {
 
     #[test]
     fn depthwise_convolutions_are_exact(
-        geometry in geometry((1_usize..24, Just(1), prop_oneof![Just(1), 1_usize..4])),
+        geometry in geometry((1_usize..80, Just(1), prop_oneof![Just(1), 1_usize..4])),
+        taller in 0_usize..4,
         from in affine(), to in encoding(), seed: u64,
     ) {
-        let case = Case::new(geometry, Kind::Forward, Storage::Columns, seed);
-        case.check_sums(from);
+        let kernel = [geometry.kernel[0] + taller, geometry.kernel[1]];
+        let case = Case::new(Geometry { kernel, ..geometry }, Kind::Forward, Storage::Columns, seed);
         case.check_requantized(from, to);
     }
 }
@@ -296,17 +302,28 @@ fn the_largest_products_do_not_saturate() {
 fn large_products_span_bands_and_tasks() {
     let affine = Affine { scale: 0.02, zero_point: -3 };
     let tall = three_by_three(3, [601, 5], [2, 3]);
-    let depthwise = Geometry { groups: 50, ..three_by_three(1, [9, 9], [1, 5]) };
     let cases = [
         Case::new(tall, Kind::Forward, Storage::Rows, 1),
         Case::new(Geometry { stride: [2, 2], ..tall }, Kind::Transposed, Storage::Rows, 2),
         Case::new(three_by_three(3, [33, 7], [16, 8]), Kind::Forward, Storage::Rows, 3),
-        Case::new(depthwise, Kind::Forward, Storage::Columns, 4),
         Case::linear([5, 1], [300, 200], Storage::Rows, 5),
         Case::linear([1, 1], [400, 300], Storage::Nibbles, 6),
     ];
     for case in cases {
         case.check_sums(affine);
+    }
+}
+
+#[test]
+fn large_depthwise_convolutions_span_stretches_and_tasks() {
+    let affine = Affine { scale: 0.02, zero_point: -3 };
+    let wide = Geometry { groups: 70, ..three_by_three(2, [9, 31], [1, 1]) };
+    let column =
+        Geometry { input: [70, 1], output: [70, 1], kernel: [7, 1], padding: [3, 0], ..wide };
+    for geometry in [wide, Geometry { input: [18, 62], stride: [2, 2], groups: 5, ..wide }, column]
+    {
+        Case::new(geometry, Kind::Forward, Storage::Columns, 4)
+            .check_requantized(affine, affine.into());
     }
 }
 
@@ -330,7 +347,7 @@ fn sparse_windows_need_little_scratch() {
         Geometry { dilation: [far, far], padding: [far, far], ..geometry },
         Geometry { stride: [far, far], padding: [far, far], ..geometry },
     ] {
-        let engine = crate::simd::Isa::best().into();
+        let engine = Engine::best(Isa::best());
         let product = Product::convolution(engine, geometry, Kind::Forward, Storage::Rows);
         assert!(product.scratch_len(1) < 1 << 16);
         Case::new(geometry, Kind::Forward, Storage::Rows, 0)

@@ -1,25 +1,23 @@
 //! Multiplies a few pixels by a panel, in registers.
 
-use super::band::{Band, Pixel, Run};
+use super::band::{Pixel, Run};
 use super::finish::Block;
 use super::panel::{GROUP_LINES, Panel, load_line, load_real_line};
 use super::plan::Form;
 use super::task::Job;
-use crate::quantized::packed::{Multiplier, Packed, WithMultiplier};
+use crate::quantized::packed::{Multiplier, Packed};
 use crate::simd::{Floats, Ints, Simd};
 
-/// The pixels in a tile. Larger tiles measure no faster, since the multipliers are then the limit.
-pub(super) const TILE: usize = 4;
+const CACHE_LINE: usize = 64;
 
 /// Two vectors of sums for each of `R` pixels.
 pub(super) type Sums<S, const R: usize> = [[<S as Simd>::I32; 2]; R];
 
 /// The work of multiplying every pixel of a band by some panels.
-pub(super) struct Sweep<'a, 'b> {
+pub(super) struct Sweep<'a> {
     pub(super) job: &'a Job<'a>,
-    pub(super) band: &'a Band<'a>,
     pub(super) staged: &'a [u8],
-    /// In the order of their inputs.
+    /// An even number, in the order of their inputs.
     pub(super) pixels: &'a [Pixel],
     pub(super) runs: &'a [Run],
     pub(super) panels: &'a [u8],
@@ -27,43 +25,59 @@ pub(super) struct Sweep<'a, 'b> {
     pub(super) firsts: &'a [usize],
     /// The columns of each panel that are results.
     pub(super) columns: usize,
-    pub(super) block: &'a mut Block<'b>,
+    /// What the next panels are packed from, which is fetched meanwhile.
+    pub(super) upcoming: [&'a [u8]; 2],
 }
 
-impl WithMultiplier for Sweep<'_, '_> {
-    fn run<M: Multiplier>(self, multiplier: M) {
-        let simd = multiplier.simd();
+impl Sweep<'_> {
+    #[inline(always)]
+    pub(super) fn run<M: Multiplier>(&self, by: M, block: &mut Block<'_>) {
         match self.job.plan.form {
-            Form::Pairs | Form::Winograd => self.with::<_, Pairs>(simd),
-            Form::Depthwise => self.with::<_, Depthwise>(simd),
-            Form::Quads => self.with::<_, Quads>(multiplier),
-            Form::ScaledQuads => self.with::<_, ScaledQuads>(multiplier),
+            Form::ScaledQuads => self.with::<M, ScaledQuads, 4>(by, block),
+            _ if M::FULL_RANGE => self.with::<M, Quads, 8>(by, block),
+            Form::Quads => self.with::<M, Quads, 4>(by, block),
+            Form::Pairs | Form::Winograd => self.with::<M, Pairs, 4>(by, block),
         }
     }
-}
 
-impl Sweep<'_, '_> {
-    fn with<M: Multiplier, T: Tile>(mut self, multiplier: M) {
-        let (tiles, rest) = self.pixels.as_chunks::<TILE>();
-        multiplier.enter(
+    /// Uses tiles of `R` pixels while they last.
+    #[inline(always)]
+    fn with<M: Multiplier, T: Tile, const R: usize>(&self, by: M, block: &mut Block<'_>) {
+        let (tiles, rest) = self.pixels.as_chunks::<R>();
+        by.enter(
             #[inline(always)]
-            || self.tiles::<M, T, TILE>(multiplier, tiles),
+            || self.tiles::<M, T, R>(by, tiles, self.upcoming, block),
         );
-        multiplier.enter(
+        by.enter(
             #[inline(always)]
-            || self.tiles::<M, T, 1>(multiplier, rest.as_chunks().0),
+            || self.tiles::<M, T, 2>(by, rest.as_chunks().0, [&[]; 2], block),
         );
     }
 
     #[inline(always)]
-    fn tiles<M: Multiplier, T: Tile, const R: usize>(&mut self, by: M, tiles: &[[Pixel; R]]) {
+    fn tiles<M: Multiplier, T: Tile, const R: usize>(
+        &self,
+        by: M,
+        tiles: &[[Pixel; R]],
+        upcoming: [&[u8]; 2],
+        block: &mut Block<'_>,
+    ) {
+        if tiles.is_empty() {
+            return;
+        }
         let (simd, plan, runs) = (by.simd(), self.job.plan, self.runs);
         let (panel_len, scale_lines) = (plan.panel_len(runs.len()), plan.scale_lines());
         let lines = plan.form.lines(plan.runs()[1]);
-        let (staged, firsts, first_channel) = (self.staged, self.firsts, self.band.channels.start);
-        let (columns, mut block) = (self.columns, self.block.reborrow());
+        let (staged, firsts) = (self.staged, self.firsts);
+        let (columns, mut block) = (self.columns, block.reborrow());
         let writer = self.job.finish.writer(simd);
-        for pixels in tiles {
+        let shares = upcoming.map(|bytes| bytes.len().div_ceil(CACHE_LINE).div_ceil(tiles.len()));
+        for (tile, pixels) in tiles.iter().enumerate() {
+            for (bytes, share) in upcoming.into_iter().zip(shares) {
+                for line in tile * share..(tile + 1) * share {
+                    simd.prefetch(bytes.as_ptr().wrapping_add(line * CACHE_LINE));
+                }
+            }
             // With one length for all rows, one check of bounds serves them all.
             let mut rows = [staged; R];
             for (row, pixel) in rows.iter_mut().zip(pixels) {
@@ -72,8 +86,7 @@ impl Sweep<'_, '_> {
             for (index, &first) in firsts.iter().enumerate() {
                 let panel = &self.panels[index * panel_len..][..panel_len];
                 let panel = Panel::new::<M::Simd>(panel, scale_lines);
-                let channel = first.wrapping_sub(first_channel);
-                let sums = T::sums(by, Inputs { rows, pixels, runs, lines, channel }, panel);
+                let sums = T::sums(by, Inputs { rows, runs, lines }, panel);
                 writer.store_tile(sums, pixels, panel, &mut block, first..first + columns);
             }
         }
@@ -85,12 +98,9 @@ impl Sweep<'_, '_> {
 struct Inputs<'a, const R: usize> {
     /// The band, from the start of each pixel's inputs.
     rows: [&'a [u8]; R],
-    pixels: &'a [Pixel; R],
     runs: &'a [Run],
     /// The lines of the panel that each run meets.
     lines: usize,
-    /// In a depthwise convolution, the staged channel that the panel's first column reads.
-    channel: usize,
 }
 
 impl<'a, const R: usize> Inputs<'a, R> {
@@ -106,7 +116,7 @@ impl<'a, const R: usize> Inputs<'a, R> {
 }
 
 trait Tile {
-    /// Exact sums, or the bits of floats where groups have scales.
+    /// Exact sums of the staged inputs, or the bits of floats where groups have scales.
     fn sums<M: Multiplier, const R: usize>(
         multiplier: M,
         inputs: Inputs<'_, R>,
@@ -156,6 +166,24 @@ pub(super) fn add_pairs<S: Packed, const R: usize>(
     )
 }
 
+/// Adds the products of `rows` and lines of quads to partial sums.
+#[inline(always)]
+fn add_quads<M: Multiplier, const R: usize>(
+    multiplier: M,
+    partials: Sums<M::Simd, R>,
+    rows: [&[u8]; R],
+    weights: &[u8],
+) -> Sums<M::Simd, R> {
+    accumulate(
+        multiplier.simd(),
+        partials,
+        rows,
+        weights,
+        #[inline(always)]
+        |partial, inputs, weights| multiplier.add_quads(partial, inputs, weights),
+    )
+}
+
 /// The products of `rows` and as many lines of quads as a partial sum holds.
 #[inline(always)]
 fn dot_quads<M: Multiplier, const R: usize>(
@@ -163,15 +191,8 @@ fn dot_quads<M: Multiplier, const R: usize>(
     rows: [&[u8]; R],
     weights: &[u8],
 ) -> Sums<M::Simd, R> {
-    let simd = multiplier.simd();
-    let mut sums = accumulate(
-        simd,
-        [[simd.splat_i32(0); 2]; R],
-        rows,
-        weights,
-        #[inline(always)]
-        |partial, inputs, weights| multiplier.add_quads(partial, inputs, weights),
-    );
+    let zeros = [[multiplier.simd().splat_i32(0); 2]; R];
+    let mut sums = add_quads(multiplier, zeros, rows, weights);
     for sum in sums.as_flattened_mut() {
         *sum = multiplier.total(*sum);
     }
@@ -199,53 +220,6 @@ impl Tile for Pairs {
     }
 }
 
-struct Depthwise;
-
-impl Tile for Depthwise {
-    #[inline(always)]
-    fn sums<M: Multiplier, const R: usize>(
-        multiplier: M,
-        inputs: Inputs<'_, R>,
-        panel: Panel<'_>,
-    ) -> Sums<M::Simd, R> {
-        let (simd, bytes) = (multiplier.simd(), M::Simd::BYTES);
-        let mut sums = [[simd.splat_i32(0); 2]; R];
-        let start = inputs.channel * size_of::<i16>();
-        let (pairs, odd) = inputs.runs.as_chunks();
-        let mut lines = panel.weights.chunks_exact(2 * bytes);
-        for ([first, second], line) in pairs.iter().zip(&mut lines) {
-            let taps =
-                [inputs.at(start + first.offset, bytes), inputs.at(start + second.offset, bytes)];
-            add_taps(simd, &mut sums, taps, line);
-        }
-        if let ([last], Some(line)) = (odd, lines.next()) {
-            // It is paired with itself, and with a weight of zero.
-            add_taps(simd, &mut sums, [inputs.at(start + last.offset, bytes); 2], line);
-        }
-        for sums in &mut sums {
-            *sums = simd.restore_order(*sums);
-        }
-        sums
-    }
-}
-
-/// Adds the products of two taps, channel by channel.
-#[inline(always)]
-fn add_taps<S: Packed, const R: usize>(
-    simd: S,
-    sums: &mut Sums<S, R>,
-    [first, second]: [[&[u8]; R]; 2],
-    line: &[u8],
-) {
-    let weights = load_line(simd, line);
-    for (row, sums) in sums.iter_mut().enumerate() {
-        let pairs = simd.zip_halves(simd.load_bytes(first[row]), simd.load_bytes(second[row]));
-        for half in 0..2 {
-            sums[half] = sums[half] + simd.dot_pairs(pairs[half], weights[half]);
-        }
-    }
-}
-
 struct Quads;
 
 impl Tile for Quads {
@@ -256,25 +230,23 @@ impl Tile for Quads {
         panel: Panel<'_>,
     ) -> Sums<M::Simd, R> {
         let simd = multiplier.simd();
-        let mut sums = [panel.weight_sums(simd); R];
-        for (sums, pixel) in sums.iter_mut().zip(inputs.pixels) {
-            let zero = simd.splat_i32(-pixel.zero);
-            *sums = [sums[0] * zero, sums[1] * zero];
-        }
-        let mut rest = panel.weights;
+        let mut sums = [[simd.splat_i32(0); 2]; R];
+        let (mut rest, line_len) = (panel.weights, 2 * M::Simd::BYTES);
         for run in inputs.runs {
-            let mut done = 0;
-            while done < inputs.lines {
-                let left = inputs.lines - done;
-                let lines = if M::FULL_RANGE { left } else { left.min(GROUP_LINES) };
-                let weights;
-                (weights, rest) = rest.split_at(lines * 2 * M::Simd::BYTES);
-                let rows = inputs.at(run.offset + 4 * done, 4 * lines);
+            let weights;
+            (weights, rest) = rest.split_at(inputs.lines * line_len);
+            if M::FULL_RANGE {
+                sums =
+                    add_quads(multiplier, sums, inputs.at(run.offset, 4 * inputs.lines), weights);
+                continue;
+            }
+            for (index, weights) in weights.chunks(GROUP_LINES * line_len).enumerate() {
+                let rows =
+                    inputs.at(run.offset + index * 4 * GROUP_LINES, 4 * (weights.len() / line_len));
                 let parts = dot_quads(multiplier, rows, weights);
                 for (sum, &part) in sums.as_flattened_mut().iter_mut().zip(parts.as_flattened()) {
                     *sum = *sum + part;
                 }
-                done += lines;
             }
         }
         sums
@@ -305,12 +277,9 @@ impl Tile for ScaledQuads {
                 }
             }
         }
-        let mut bits = [panel.weight_sums(simd); R];
-        for ((bits, sums), pixel) in bits.iter_mut().zip(sums).zip(inputs.pixels) {
-            let zero = simd.splat(-pixel.zero as f32);
-            for half in 0..2 {
-                bits[half] = bits[half].bits_to_float().mul_add(zero, sums[half]).to_bits();
-            }
+        let mut bits = [[simd.splat_i32(0); 2]; R];
+        for (bits, sum) in bits.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            *bits = sum.to_bits();
         }
         bits
     }

@@ -10,14 +10,15 @@ use super::band::{Band, Pixel};
 use super::finish::{Block, Finish, OUTSIDE};
 use super::panel::{Panel, firsts, store_line};
 use super::plan::{Buffers, Plan};
-use super::tile::{TILE, add_pairs};
+use super::tile::add_pairs;
 use crate::conv::Geometry;
-use crate::quantized::packed::dispatch;
-use crate::quantized::packed::{MAX_BYTES, Packed};
+use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed};
 use crate::simd::Ints;
 
 /// How much longer staging takes with the input's transform.
 pub(super) const STAGING_COST: usize = 10;
+/// The tiles that are multiplied together.
+const TILE: usize = 4;
 /// The points of a transformed tile.
 const POINTS: usize = 16;
 /// With fewer channels the transforms cost more than they save. With more, four times a sum
@@ -89,14 +90,19 @@ fn list_tiles<'t>(band: &Band<'_>, table: &'t mut [Pixel]) -> &'t [[Pixel; 4]] {
 }
 
 /// Computes `columns` of a band that is already staged.
-pub(super) fn multiply(
+#[inline(always)]
+pub(super) fn multiply<M: Multiplier>(
+    multiplier: M,
     band: &Band<'_>,
     columns: Range<usize>,
     buffers: &mut Buffers<'_>,
     block: &mut Block<'_>,
 ) {
+    if M::FULL_RANGE {
+        unreachable!("quads are as fast without a transform");
+    }
     let (job, plan) = (band.job, band.job.plan);
-    let (isa, geometry) = (plan.product.engine.isa(), &plan.product.geometry);
+    let (simd, geometry) = (multiplier.simd(), &plan.product.geometry);
     let (tiles, runs) = (list_tiles(band, buffers.pixels), band.list_runs(buffers.runs));
     let [inputs_len, weights_len, sums_len] = point_lens(plan, tiles.len());
     let (inputs, rest) = buffers.transforms.split_at_mut(POINTS * inputs_len);
@@ -107,25 +113,37 @@ pub(super) fn multiply(
     let line_len = 4 * plan.width;
     let used = plan.form.lines(geometry.group_inputs) * line_len;
 
-    dispatch!(isa, |simd| transform_inputs(simd, band, buffers.band, tiles, inputs));
+    multiplier.enter(
+        #[inline(always)]
+        || transform_inputs(simd, band, buffers.band, tiles, inputs),
+    );
     for first in firsts(columns.clone(), plan.width) {
         job.pack(runs, first, panel);
-        dispatch!(isa, |simd| transform_weights(simd, panel, weights));
+        multiplier.enter(
+            #[inline(always)]
+            || transform_weights(simd, panel, weights),
+        );
         for point in 0..POINTS {
             let inputs = &inputs[point * inputs_len..][..tiles.len() * tile_len];
             let weights = &weights[point * weights_len..][..used];
             let sums = &mut sums[point * sums_len..];
-            dispatch!(isa, |simd| {
-                let done = multiply_point::<_, TILE>(simd, inputs, tile_len, weights, sums);
-                let (inputs, sums) = (&inputs[done * tile_len..], &mut sums[done * line_len..]);
-                multiply_point::<_, 1>(simd, inputs, tile_len, weights, sums);
-            });
+            multiplier.enter(
+                #[inline(always)]
+                || {
+                    let done = multiply_point::<_, TILE>(simd, inputs, tile_len, weights, sums);
+                    let (inputs, sums) = (&inputs[done * tile_len..], &mut sums[done * line_len..]);
+                    multiply_point::<_, 1>(simd, inputs, tile_len, weights, sums);
+                },
+            );
         }
         let columns = first..columns.end.min(first + plan.width);
-        dispatch!(isa, |simd| {
-            let results = Results { sums, point_len: sums_len, panel, columns };
-            results.store(simd, job.finish, tiles, block.reborrow());
-        });
+        multiplier.enter(
+            #[inline(always)]
+            || {
+                let results = Results { sums, point_len: sums_len, panel, columns };
+                results.store(simd, job.finish, tiles, block.reborrow());
+            },
+        );
     }
 }
 
