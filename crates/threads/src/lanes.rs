@@ -28,16 +28,17 @@ impl Lanes {
         Self { lanes: std::array::from_fn(lane), used }
     }
 
-    /// Runs the indices left in `worker`'s lane, then those left in the others.
-    pub(crate) fn drain(&self, worker: usize, mut task: impl FnMut(usize)) {
+    /// Takes the indices left in `worker`'s lane, then those left in the others.
+    pub(crate) fn drain(&self, worker: usize) -> impl Iterator<Item = usize> {
         let (before, from) = self.lanes[..self.used].split_at(worker % self.used);
-        for lane in from.iter().chain(before) {
-            while lane.next.load(Ordering::Relaxed) < lane.end {
-                let index = lane.next.fetch_add(1, Ordering::Relaxed);
-                if index < lane.end {
-                    task(index);
-                }
-            }
-        }
+        from.iter().chain(before).flat_map(|lane| std::iter::from_fn(|| lane.take()))
+    }
+}
+
+impl Lane {
+    fn take(&self) -> Option<usize> {
+        // Looking first spares the owner's cache line when nothing is left.
+        let open = self.next.load(Ordering::Relaxed) < self.end;
+        open.then(|| self.next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < self.end)
     }
 }

@@ -73,40 +73,54 @@ impl Threads {
     ///
     /// Each thread starts on its own run of neighbouring parts, the same one in every loop, and
     /// then takes what the others have left.
-    #[allow(unsafe_code)]
     pub fn for_each<P: Parts>(&self, parts: P, task: impl Fn(usize, P::Part) + Sync) {
-        // SAFETY: `run` gives out each index below the count once.
-        self.run(parts.count(), &|index, _| task(index, unsafe { parts.take(index) }));
+        self.for_each_with(parts, &mut [(); 0], |index, part, _| task(index, part));
     }
 
     /// Like [`for_each`](Self::for_each), and lends each task the running thread's share of
     /// `scratch`, which is `scratch.len() / self.count()` elements long.
-    #[allow(unsafe_code)]
     pub fn for_each_with<P: Parts, S: Send>(
         &self,
         parts: P,
         scratch: &mut [S],
         task: impl Fn(usize, P::Part, &mut [S]) + Sync,
     ) {
+        self.for_each_init(parts, scratch, |share| share, |index, part, s| task(index, part, s));
+    }
+
+    /// Like [`for_each_with`](Self::for_each_with), but each thread that takes part first makes a
+    /// value from its share with `init`. Its tasks get that value, and can leave work for the next.
+    #[allow(unsafe_code)]
+    pub fn for_each_init<'s, P: Parts, S: Send, W>(
+        &self,
+        parts: P,
+        scratch: &'s mut [S],
+        init: impl Fn(&'s mut [S]) -> W + Sync,
+        task: impl Fn(usize, P::Part, &mut W) + Sync,
+    ) {
         let share = scratch.len() / self.count();
         let shares = Chunks::new(&mut scratch[..share * self.count()], share);
-        self.run(parts.count(), &|index, worker| {
-            // SAFETY: `run` gives out each index once. A worker runs one task at a time, and the
-            // task cannot keep its share of the scratch.
-            let (part, scratch) = unsafe { (parts.take(index), shares.chunk(worker)) };
-            task(index, part, scratch);
+        self.run(parts.count(), &|worker, indices| {
+            // SAFETY: `run` calls this at most once for each worker.
+            let mut state = init(unsafe { shares.chunk(worker) });
+            for index in indices {
+                // SAFETY: `run` gives out each index below the count once.
+                task(index, unsafe { parts.take(index) }, &mut state);
+            }
         });
     }
 
-    /// Calls `task(index, worker)` once for each index below `count`, with `worker < self.count()`.
-    fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+    /// Calls `work` at most once for each worker below `self.count()`, with indices that together
+    /// are those below `count`.
+    fn run(&self, count: usize, work: &(dyn Fn(usize, &mut dyn Iterator<Item = usize>) + Sync)) {
         match &self.crew {
             Some(crew) if count > 1 => {
                 let workers = count.min(self.count());
                 let lanes = Lanes::new(count, workers);
-                crew.share(workers - 1, &|worker| lanes.drain(worker, |index| task(index, worker)));
+                crew.share(workers - 1, &|worker| work(worker, &mut lanes.drain(worker)));
             }
-            _ => (0..count).for_each(|index| task(index, 0)),
+            _ if count > 0 => work(0, &mut (0..count)),
+            _ => {}
         }
     }
 }

@@ -49,6 +49,21 @@ fn tuples_advance_together_and_scratch_is_private() {
 }
 
 #[test]
+fn each_thread_keeps_its_state_through_a_loop() {
+    for threads in kinds() {
+        let mut totals = vec![0; threads.count()];
+        let init = |share: &'_ mut [usize]| -> usize { std::mem::replace(&mut share[0], 1) };
+        let mut taken = [0; 50];
+        threads.for_each_init(Chunks::new(&mut taken, 1), &mut totals, init, |_, slot, count| {
+            *count += 1;
+            slot[0] = *count;
+        });
+        let firsts = taken.iter().filter(|&&count| count == 1).count();
+        assert!(!taken.contains(&0) && (1..=totals.iter().sum()).contains(&firsts));
+    }
+}
+
+#[test]
 fn helpers_take_part_again_after_resting() {
     for threads in [Threads::new(2), pool(2).into()] {
         for _ in 0..3 {

@@ -1,5 +1,7 @@
 //! The sizes of a convolution.
 
+use std::ops::Range;
+
 /// The sizes of a convolution, with pairs as `[height, width]`. The default is all ones, unpadded.
 ///
 /// Output position `o` and tap `k` meet input position `o * stride + k * dilation - padding`, and
@@ -89,6 +91,14 @@ impl Geometry {
     pub(crate) fn position(&self, axis: usize, window: usize, tap: usize) -> usize {
         let start = window.wrapping_mul(self.stride[axis]).wrapping_sub(self.padding[axis]);
         start.wrapping_add(tap.wrapping_mul(self.dilation[axis]))
+    }
+
+    /// The windows on one axis that meet no padding.
+    pub(super) fn inner_windows(&self, axis: usize) -> Range<usize> {
+        let reach = self.kernel[axis].saturating_sub(1).saturating_mul(self.dilation[axis]);
+        let room = self.input[axis].saturating_add(self.padding[axis]).saturating_sub(reach);
+        let end = room.div_ceil(self.stride[axis]).min(self.output[axis]);
+        self.padding[axis].div_ceil(self.stride[axis]).min(end)..end
     }
 
     /// Turns a convolution of one column into one of one row, which has the same memory layout.

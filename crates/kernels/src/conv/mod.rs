@@ -149,7 +149,7 @@ impl Conv {
         match &self.method {
             Method::Nothing => {}
             Method::Patches => patches::run(call, output),
-            Method::Winograd(plan) => plan.run(call, winograd::Filter::Ohwi, output, scratch),
+            Method::Winograd(plan) => plan.run(call, winograd::Order::Ohwi, output, scratch),
             Method::Depthwise => depthwise::run(call, output),
             Method::Transposed => transposed::nhwc(call, output, scratch),
             Method::PlanarWinograd(plan) if operands.residual.is_none() => {

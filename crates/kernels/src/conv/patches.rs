@@ -5,20 +5,17 @@ use std::ops::Range;
 use unladen_threads::Threads;
 
 use super::{Call, Geometry};
-use crate::gemm::blocked::{self, Left, MAX_DEPTH, Visit};
+use crate::gemm::blocked::{self, Left, Visit};
 use crate::gemm::split::{task_count, work};
-use crate::gemm::stack::StackBuffer;
-use crate::gemm::tile::{ROWS, Segment};
+use crate::gemm::tile::{ROWS, Rows};
 use crate::gemm::{Bias, Matrix, MatrixMut, Product, Values, gemm};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
 
-/// With fewer channels, a tap is too short a segment, and patches are gathered instead.
-const MIN_CHANNELS: usize = 16;
+/// The fewest neighbouring patches that are worth a product of their own.
+const MIN_IN_PLACE: usize = 2 * ROWS;
 
-/// Short runs are copied in whole chunks of this length, which takes no call and no branch.
-const CHUNK: usize = 8;
-
-/// What a tap in the padding reads.
-static ZEROS: [f32; MAX_DEPTH] = [0.0; MAX_DEPTH];
+/// About how many floats of patches are gathered at a time, which the first-level cache holds.
+const GATHERED_LEN: usize = 4096;
 
 pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
     let (outputs, depth) = (call.geometry.group_outputs, call.geometry.depth());
@@ -54,7 +51,7 @@ pub(super) fn with_filters<'a>(
                 let a = Matrix::strided(&input[first * channels..], c.rows(), depth, channels, 1);
                 gemm(isa, within, &Product { a, b: filter(group), epilogue }, c);
             } else {
-                let patches = Patches { geometry, input, first };
+                let patches = Patches { isa, geometry, input, first };
                 blocked::multiply(isa, within, &patches, &filter(group), depth, &epilogue, c);
             }
         }
@@ -63,157 +60,153 @@ pub(super) fn with_filters<'a>(
 
 /// One group's patches: a row for each output pixel from `first` on.
 struct Patches<'a> {
+    isa: Isa,
     geometry: &'a Geometry,
     /// The input from the group's first channel on.
     input: &'a [f32],
     first: usize,
 }
 
-/// Where a patch lies: its image's first row in the batch, and the position of its first tap.
-#[derive(Clone, Copy, Default)]
-struct Window {
-    image_row: usize,
+/// An output pixel.
+#[derive(Clone, Copy)]
+struct Pixel {
+    image: usize,
     y: usize,
     x: usize,
 }
 
-/// Consecutive steps of the sum that lie within one row of the filter.
-#[derive(Clone, Copy, Default)]
-struct Run {
-    /// The distance of the first tap from the window's corner.
-    down: usize,
-    across: usize,
-    /// Where the run starts within that tap's channels.
-    channel: usize,
-    len: usize,
-}
-
 impl Left for Patches<'_> {
-    fn for_each_tile(&self, rows: Range<usize>, depth: Range<usize>, visit: &mut Visit<'_>) {
-        if self.geometry.group_inputs >= MIN_CHANNELS {
-            self.in_place(rows, depth, visit);
-        } else {
-            self.gathered(rows, depth, visit);
+    /// Stretches of a row whose windows avoid the padding are read in place, and the rest gathered.
+    fn for_each_strip(
+        &self,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        room: &mut [f32],
+        visit: &mut Visit<'_>,
+    ) {
+        let mut done = rows.start;
+        let inner = self.geometry.inner_windows(1);
+        if let Some(shape) = self.shape_in_place(&depth).filter(|_| inner.len() >= MIN_IN_PLACE) {
+            let (width, inner_rows) = (self.geometry.output[1], self.geometry.inner_windows(0));
+            let (start, end) = (self.first + rows.start, self.first + rows.end);
+            for line in (start / width..end.div_ceil(width)).map(|line| line * width) {
+                let stretch = start.max(line + inner.start)..end.min(line + inner.end);
+                let stretch = stretch.start - self.first..stretch.end.saturating_sub(self.first);
+                let pixel = self.pixel(stretch.start);
+                if stretch.len() >= MIN_IN_PLACE && inner_rows.contains(&pixel.y) {
+                    self.gather(done..stretch.start, &depth, room, visit);
+                    done = stretch.end;
+                    let first_tap = depth.start / self.geometry.group_inputs;
+                    let at = self.offset(pixel, [first_tap / self.geometry.kernel[1], 0]);
+                    visit(stretch, &Rows { values: &self.input[at.unwrap_or(0)..], ..shape });
+                }
+            }
         }
+        self.gather(done..rows.end, &depth, room, visit);
     }
 }
 
 impl Patches<'_> {
-    /// Gives each tap a segment that points into the input.
-    fn in_place(&self, rows: Range<usize>, depth: Range<usize>, visit: &mut Visit<'_>) {
-        const MOST: usize = MAX_DEPTH / MIN_CHANNELS + 1;
-        let mut runs = [Run::default(); MOST];
-        let count = runs.iter_mut().zip(self.runs(depth, 1)).map(|(slot, run)| *slot = run).count();
-        let mut segments = runs.map(|run| Segment { rows: [&ZEROS; ROWS], len: run.len });
-        let mut windows = self.windows(rows.start);
-        for tile in blocked::tiles(rows) {
-            for (row, window) in (0..tile.len()).zip(&mut windows) {
-                for (segment, run) in segments.iter_mut().zip(&runs[..count]) {
-                    let pixel = self.pixel(window, run.down, run.across);
-                    segment.rows[row] = pixel.map_or(&ZEROS, |at| &self.input[at + run.channel..]);
-                }
+    /// Whether the taps of a row of the filter read one run of the input.
+    fn taps_adjoin(&self) -> bool {
+        self.geometry.groups == 1 && self.geometry.dilation[1] == 1
+    }
+
+    /// The strides of patches in the input, if `depth` is whole rows of the filter, each one run.
+    fn shape_in_place(&self, depth: &Range<usize>) -> Option<Rows<'static>> {
+        let Geometry { kernel, stride, dilation, input, group_inputs, .. } = *self.geometry;
+        let (run_len, channels) = (kernel[1] * group_inputs, self.geometry.input_channels());
+        let whole = depth.start.is_multiple_of(run_len) && depth.end.is_multiple_of(run_len);
+        (!depth.is_empty() && whole && (self.taps_adjoin() || kernel[1] == 1)).then(|| Rows {
+            runs: depth.len() / run_len,
+            run_stride: dilation[0].saturating_mul(input[1] * channels),
+            ..Rows::new(&[], stride[1].saturating_mul(channels), run_len)
+        })
+    }
+
+    fn gather(
+        &self,
+        rows: Range<usize>,
+        depth: &Range<usize>,
+        room: &mut [f32],
+        visit: &mut Visit<'_>,
+    ) {
+        if rows.is_empty() {
+            return;
+        }
+        // Copies are in whole vectors, so a row needs room for one to overhang.
+        let stride = depth.len().next_multiple_of(MAX_LANES) + MAX_LANES;
+        for strip in blocked::strips(rows, (GATHERED_LEN / stride / ROWS).clamp(2, 8) * ROWS) {
+            if !depth.is_empty() {
+                let patches = &mut room[..strip.len() * stride];
+                dispatch!(self.isa, |simd| self.copy(simd, strip.start, depth, patches, stride));
             }
-            visit(tile, &segments[..count], 1);
+            visit(strip, &Rows::new(room, stride, depth.len()));
         }
     }
 
-    /// Copies each tile's patches to the stack.
-    fn gathered(&self, rows: Range<usize>, depth: Range<usize>, visit: &mut Visit<'_>) {
-        let Geometry { kernel, dilation, groups, group_inputs, input: [_, width], .. } =
-            *self.geometry;
-        // Neighbouring taps are one run of the input unless something lies between them.
-        let taps = if groups == 1 && dilation[1] == 1 { kernel[1] } else { 1 };
-        let stride = depth.len() + CHUNK;
-        let mut buffer = StackBuffer::<{ ROWS * (MAX_DEPTH + CHUNK) }>::new();
-        let patches = buffer.zeroed(ROWS * stride);
-        let runs = self.runs(depth.clone(), taps);
-        let mut windows = self.windows(rows.start);
-        for tile in blocked::tiles(rows) {
-            for (patch, window) in
-                patches.chunks_exact_mut(stride).take(tile.len()).zip(&mut windows)
-            {
-                let mut to = patch;
-                for run in runs.clone() {
-                    let inside = window.x.wrapping_add(run.across).wrapping_add(taps - 1) < width;
-                    let whole = self.pixel(window, run.down, run.across).filter(|_| inside);
-                    let padded = run.len.next_multiple_of(CHUNK);
-                    match whole.and_then(|at| self.input[at + run.channel..].get(..padded)) {
-                        Some(from) => copy_chunks(from, to),
-                        None => self.gather_at_edge(window, run, group_inputs, to),
-                    }
-                    to = &mut to[run.len..];
-                }
-            }
-            let rows_at = std::array::from_fn(|row| &patches[row * stride..]);
-            visit(tile, &[Segment { rows: rows_at, len: depth.len() }], 1);
-        }
-    }
-
-    fn gather_at_edge(&self, window: Window, mut run: Run, channels: usize, to: &mut [f32]) {
-        for value in &mut to[..run.len] {
-            while run.channel >= channels {
-                (run.across, run.channel) = (run.across + 1, run.channel - channels);
-            }
-            let pixel = self.pixel(window, run.down, run.across);
-            *value = pixel.map_or(0.0, |at| self.input[at + run.channel]);
-            run.channel += 1;
-        }
-    }
-
-    /// Where in the input a tap of a window lies, unless in the padding.
+    /// Fills `patches`, which are `stride` apart, with the rows from `first` on.
     #[inline(always)]
-    fn pixel(&self, window: Window, down: usize, across: usize) -> Option<usize> {
-        let [height, width] = self.geometry.input;
-        let (y, x) = (window.y.wrapping_add(down), window.x.wrapping_add(across));
-        (y < height && x < width)
-            .then(|| ((window.image_row + y) * width + x) * self.geometry.input_channels())
-    }
-
-    /// The windows of the rows from `row` on.
-    fn windows(&self, row: usize) -> impl Iterator<Item = Window> {
-        let (geometry, pixel) = (self.geometry, self.first + row);
-        let [height, width] = geometry.output;
-        let (mut image, mut y, mut x) =
-            (pixel / width / height, pixel / width % height, pixel % width);
-        std::iter::repeat_with(move || {
-            let window = Window {
-                image_row: image * geometry.input[0],
-                y: geometry.position(0, y, 0),
-                x: geometry.position(1, x, 0),
-            };
-            x += 1;
-            if x == width {
-                (image, y, x) = if y + 1 == height { (image + 1, 0, 0) } else { (image, y + 1, 0) };
+    fn copy<S: Simd>(
+        &self,
+        simd: S,
+        first: usize,
+        depth: &Range<usize>,
+        patches: &mut [f32],
+        stride: usize,
+    ) {
+        let Geometry { kernel, group_inputs, output: [height, width], .. } = *self.geometry;
+        let (first_tap, first_channel) = (depth.start / group_inputs, depth.start % group_inputs);
+        let first_tap = [first_tap / kernel[1], first_tap % kernel[1]];
+        let inner = if self.taps_adjoin() { self.geometry.inner_windows(1) } else { 0..0 };
+        let mut pixel = self.pixel(first);
+        for patch in patches.chunks_exact_mut(stride) {
+            let (mut tap, mut channel, mut done) = (first_tap, first_channel, 0);
+            while done < depth.len() {
+                let taps = if inner.contains(&pixel.x) { kernel[1] - tap[1] } else { 1 };
+                let len = (taps * group_inputs - channel).min(depth.len() - done);
+                let to = &mut patch[done..done + len.next_multiple_of(S::LANES)];
+                match self.offset(pixel, tap) {
+                    Some(at) => copy_vectors(simd, &self.input[at + channel..], to),
+                    None => copy_vectors(simd, &[], to),
+                }
+                tap = if tap[1] + taps == kernel[1] {
+                    [tap[0] + 1, 0]
+                } else {
+                    [tap[0], tap[1] + taps]
+                };
+                (channel, done) = (0, done + len);
             }
-            window
-        })
+            pixel.x += 1;
+            if pixel.x == width {
+                let last = pixel.y + 1 == height;
+                let (image, y) =
+                    if last { (pixel.image + 1, 0) } else { (pixel.image, pixel.y + 1) };
+                pixel = Pixel { image, y, x: 0 };
+            }
+        }
     }
 
-    /// Cuts steps of the sum into runs of `taps` taps: one, or a row of the filter.
-    fn runs(&self, depth: Range<usize>, taps: usize) -> impl Iterator<Item = Run> + Clone {
-        let Geometry { kernel: [_, width], dilation, group_inputs, .. } = *self.geometry;
-        let whole = (taps * group_inputs).max(1);
-        let tap = depth.start / whole * taps;
-        let (mut y, mut x) = (tap / width.max(1), tap % width.max(1));
-        let (mut channel, mut left) = (depth.start % whole, depth.len());
-        std::iter::from_fn(move || {
-            (left > 0).then(|| {
-                let len = left.min(whole - channel);
-                let run = Run { down: y * dilation[0], across: x * dilation[1], channel, len };
-                (y, x) = if x + taps == width { (y + 1, 0) } else { (y, x + taps) };
-                (channel, left) = (0, left - len);
-                run
-            })
-        })
+    fn pixel(&self, row: usize) -> Pixel {
+        let ([height, width], index) = (self.geometry.output, self.first + row);
+        Pixel { image: index / width / height, y: index / width % height, x: index % width }
+    }
+
+    /// Where in the input a tap of a pixel's window lies, unless in the padding.
+    #[inline(always)]
+    fn offset(&self, pixel: Pixel, tap: [usize; 2]) -> Option<usize> {
+        let (geometry, [height, width]) = (self.geometry, self.geometry.input);
+        let (y, x) = (geometry.position(0, pixel.y, tap[0]), geometry.position(1, pixel.x, tap[1]));
+        (y < height && x < width)
+            .then(|| ((pixel.image * height + y) * width + x) * geometry.input_channels())
     }
 }
 
-/// Copies `from`, whose length is a multiple of [`CHUNK`], to the start of `to`.
+/// Fills whole vectors from the start of `from`, and with zeros past its end.
 #[inline(always)]
-fn copy_chunks(from: &[f32], to: &mut [f32]) {
-    for (from, to) in from.as_chunks::<CHUNK>().0.iter().zip(to.as_chunks_mut().0) {
-        *to = *from;
-        // Keeps the compiler from turning the loop into a call, which costs more than the copy.
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::Release);
+fn copy_vectors<S: Simd>(simd: S, mut from: &[f32], to: &mut [f32]) {
+    for to in to.chunks_exact_mut(S::LANES) {
+        simd.store(simd.load_partial(from), to);
+        from = &from[S::LANES.min(from.len())..];
     }
 }

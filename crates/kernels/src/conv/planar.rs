@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use unladen_threads::{Chunks, Threads};
 
-use super::winograd::{Filter, Winograd};
+use super::winograd::{Order, Winograd};
 use super::{Call, Geometry, Operands};
 use crate::gemm::blocked::{self, Right};
 use crate::gemm::split::{task_count, work};
@@ -63,20 +63,15 @@ struct Patches<'a> {
 
 impl Right for Patches<'_> {
     fn pack(&self, isa: Isa, depth: Range<usize>, columns: Range<usize>, panels: &mut [f32]) {
-        dispatch!(isa, |simd| {
-            let width = tile::width_of(isa);
-            let lanes = lanes_of(simd);
-            for first in (0..columns.len()).step_by(lanes) {
-                let to = &mut panels[first / width * width * depth.len() + first % width..];
-                let pixels = columns.start + first..columns.end.min(columns.start + first + lanes);
-                self.pack_lanes(simd, depth.clone(), pixels, to);
+        for (panel, width) in tile::panels(isa, columns.len()) {
+            for first in panel.clone().step_by(isa.lanes()) {
+                let to = &mut panels[panel.start * depth.len() + first - panel.start..];
+                let pixels =
+                    columns.start + first..columns.start + panel.end.min(first + isa.lanes());
+                dispatch!(isa, |simd| self.pack_lanes(simd, depth.clone(), pixels, to, width));
             }
-        });
+        }
     }
-}
-
-fn lanes_of<S: Simd>(_: S) -> usize {
-    S::LANES
 }
 
 impl Patches<'_> {
@@ -88,8 +83,9 @@ impl Patches<'_> {
         depth: Range<usize>,
         pixels: Range<usize>,
         to: &mut [f32],
+        width: usize,
     ) {
-        let (geometry, width) = (self.geometry, tile::width::<S>());
+        let geometry = self.geometry;
         let (taps, plane) = (geometry.taps(), geometry.input_pixels());
         let mut windows = [[0; 2]; MAX_LANES];
         for (window, pixel) in windows.iter_mut().zip(pixels.clone()) {
@@ -149,7 +145,7 @@ pub(super) fn winograd(call: &Call<'_>, plan: &Winograd, output: &mut [f32], scr
     let (result, scratch) = scratch.split_at_mut(geometry.batch * after[0] * after[1]);
     transpose(isa, threads, before, operands.input, input);
     let call = Call { operands: Operands { input, ..operands }, ..*call };
-    plan.run(&call, Filter::Oihw, result, scratch);
+    plan.run(&call, Order::Oihw, result, scratch);
     transpose(isa, threads, after, result, &mut output[..result.len()]);
 }
 
@@ -206,7 +202,7 @@ fn transpose(
         threads.for_each(Chunks::new(to, BAND * rows), |band, to| {
             let (from, len) = (&from[band * BAND..], to.len() / rows);
             dispatch!(isa, |simd| {
-                let lanes = lanes_of(simd);
+                let lanes = isa.lanes();
                 let whole = rows / lanes * lanes;
                 for row in (0..whole).step_by(lanes) {
                     pack::transpose(

@@ -151,6 +151,10 @@ fn common_shapes_match_their_definition() {
         square(2, [9, 11], 1, 1, [1, 24, 20]),
         square(1, [9, 11], 1, 1, [3, 5, 17]),
         square(1, [21, 20], 7, 2, [1, 3, 16]),
+        square(2, [5, 37], 3, 2, [1, 5, 50]),
+        square(1, [4, 17], 3, 1, [1, 272, 2]),
+        square(1, [3, 40], 1, 2, [2, 7, 9]),
+        Geometry { dilation: [2, 1], ..square(1, [7, 30], 5, 1, [1, 2, 3]) },
         square(1, [6, 5], 7, 2, [1, 13, 5]),
         square(1, [7, 7], 3, 2, [1, 70, 33]),
         square(2, [15, 14], 3, 1, [4, 4, 4]),
@@ -173,14 +177,15 @@ fn every_depthwise_width_and_stride_matches_its_definition() {
 }
 
 #[test]
-fn winograd_matches_the_definition_across_slices_bands_and_passes() {
+fn winograd_matches_the_definition_across_slices_bands_and_batches() {
     let shapes = [
         square(1, [7, 7], 3, 1, [1, 150, 70]),
         square(9, [11, 10], 3, 1, [1, 33, 35]),
         square(2, [38, 31], 3, 1, [1, 16, 17]),
+        square(1, [13, 14], 3, 1, [1, 70, 40]),
         square(1, [4, 298], 3, 1, [1, 17, 16]),
         Geometry { output: [12, 16], padding: [0, 2], ..square(1, [14, 14], 3, 1, [1, 24, 24]) },
-        square(1, [28, 72], 3, 1, [1, 136, 7]),
+        square(1, [20, 56], 3, 1, [1, 136, 7]),
     ];
     for (g, seed) in shapes.into_iter().zip(0..) {
         assert!(Winograd::plan(&g).is_some(), "{g:?}");

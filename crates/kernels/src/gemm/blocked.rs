@@ -1,4 +1,4 @@
-//! The driver of large products: threads, cache blocks and edges.
+//! The driver of large products: threads and cache blocks.
 //!
 //! Operands are traits, so that a convolution can stand in for a matrix that is never built.
 
@@ -6,37 +6,46 @@ use std::ops::Range;
 
 use unladen_threads::Threads;
 
+use super::matrix::tail;
 use super::prefetch::Prefetch;
-use super::split::{even_ranges, even_size, ranges, task_count, work};
-use super::stack::StackBuffer;
-use super::tile::{self, ROWS, Segment, Strip};
+use super::split::{even_size, task_count, work};
+use super::tile::{self, MAX_WIDTH, ROWS, Rows};
+use super::workspace::Workspace;
 use super::{Epilogue, Matrix, MatrixMut};
-use crate::simd::{Isa, dispatch};
+use crate::simd::{Isa, MAX_LANES};
 
 /// The most steps of the sum in one block. Longer sums pass through the output.
-pub(crate) const MAX_DEPTH: usize = 512;
+pub(crate) const MAX_DEPTH: usize = 768;
 
 /// Floats in a packed block, which stays in the second-level cache.
-const BLOCK_LEN: usize = MAX_DEPTH * tile::MAX_WIDTH;
+const BLOCK_LEN: usize = MAX_DEPTH * MAX_WIDTH;
 
 /// The most rows in a task, so that they stay in cache from one block to the next.
-const MAX_ROWS: usize = 384;
+const MAX_ROWS: usize = 64 * ROWS;
 
-/// The fewest rows worth packing the right operand again for.
-const MIN_ROWS: usize = 96;
+/// The most rows that are multiplied at once, so that they stay in cache from panel to panel.
+const STRIP_ROWS: usize = 8 * ROWS;
 
-/// Multiplies the given rows of the left operand, described by segments and a step, by a block.
-pub(crate) type Visit<'v> = dyn FnMut(Range<usize>, &[Segment<'_>], usize) + 'v;
+/// Multiplies some rows of the left operand, given with their numbers, by a block.
+pub(crate) type Visit<'v> = dyn FnMut(Range<usize>, &Rows<'_>) + 'v;
 
-/// A left operand, which is read in place.
+/// A left operand, which is read in place if it can be.
 pub(crate) trait Left: Sync {
-    /// Calls `visit` with each of [`tiles`]`(rows)` and its values in the columns `depth`.
-    fn for_each_tile(&self, rows: Range<usize>, depth: Range<usize>, visit: &mut Visit<'_>);
+    /// Calls `visit` for strips that cover `rows`, with their values in the columns `depth`.
+    /// Those may be gathered in `room`.
+    fn for_each_strip(
+        &self,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        room: &mut [f32],
+        visit: &mut Visit<'_>,
+    );
 }
 
 /// A right operand, which is packed a block at a time.
 pub(crate) trait Right: Sync {
-    /// Copies a block, never empty, to panels. What lies past its last column is of no account.
+    /// Copies a block, never empty, to [`tile::panels`]. What lies past its last column is of no
+    /// account.
     fn pack(&self, isa: Isa, depth: Range<usize>, columns: Range<usize>, panels: &mut [f32]);
 
     /// The memory of a block, whose columns may lie past the end.
@@ -45,19 +54,28 @@ pub(crate) trait Right: Sync {
     }
 }
 
-/// Cuts rows into tiles of like height, since a very low one cannot keep the FMA units busy.
-pub(crate) fn tiles(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    even_ranges(rows.len(), ROWS).map(move |tile| rows.start + tile.start..rows.start + tile.end)
+/// Cuts rows into strips of about `most`, with as few tiles as the rows need.
+pub(crate) fn strips(rows: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    // The last strip takes the odd rows, and is long enough to spread them over its tiles.
+    let count = ((rows.len() + most / 2) / most).max(1);
+    (0..count).map(move |index| {
+        let start = rows.start + index * most;
+        start..if index + 1 == count { rows.end } else { start + most }
+    })
 }
 
 impl Left for Matrix<&[f32]> {
-    fn for_each_tile(&self, rows: Range<usize>, depth: Range<usize>, visit: &mut Visit<'_>) {
-        for tile in tiles(rows) {
-            let mut segment = Segment { rows: [&[]; ROWS], len: depth.len() };
-            for (values, row) in segment.rows.iter_mut().zip(tile.clone()) {
-                *values = super::matrix::tail(self.data, self.offset(row, depth.start));
-            }
-            visit(tile, &[segment], self.column_stride);
+    fn for_each_strip(
+        &self,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        _: &mut [f32],
+        visit: &mut Visit<'_>,
+    ) {
+        for strip in strips(rows, STRIP_ROWS) {
+            let values = tail(self.data, self.offset(strip.start, depth.start));
+            let step = self.column_stride;
+            visit(strip, &Rows { step, ..Rows::new(values, self.row_stride, depth.len()) });
         }
     }
 }
@@ -72,34 +90,13 @@ pub(crate) fn multiply(
     epilogue: &Epilogue<'_>,
     mut c: MatrixMut<'_, f32>,
 ) {
-    let width = tile::width_of(isa);
-    let size = task_size(threads, [c.rows(), c.columns()], depth, width);
-    let job = Job { isa, left, right, depth, width };
-    c.for_each_block(threads, size, |at, c| job.run(at, &epilogue.at(at, c.stride()), c));
-}
-
-/// Tall outputs are cut into rows, which keeps each thread on the same pixels from layer to layer.
-/// Others are cut into columns, so that no weight is packed twice.
-fn task_size(
-    threads: &Threads,
-    [rows, columns]: [usize; 2],
-    depth: usize,
-    width: usize,
-) -> [usize; 2] {
-    let tasks = task_count(threads, work([rows, columns], depth));
-    let (team, panels) = (threads.count().min(tasks), columns.div_ceil(width));
-    let one_block = depth <= MAX_DEPTH && depth * panels * width <= BLOCK_LEN;
-    let mut down = if one_block { 1 } else { rows.div_ceil(MAX_ROWS) };
-    if rows >= MIN_ROWS * team || (panels < 4 * team && !panels.is_multiple_of(team)) {
-        down = down.max(tasks.min(rows / (2 * MIN_ROWS))).max(1).next_multiple_of(team);
-    }
-    let across = tasks.div_ceil(down);
-    let mut task_panels = (panels / across).max(1);
-    // An odd task at the end would leave all threads but one idle.
-    while task_panels > 1 && !(down * panels.div_ceil(task_panels)).is_multiple_of(team) {
-        task_panels -= 1;
-    }
-    [rows.div_ceil(down), task_panels * width]
+    let block_depth = even_size(depth, MAX_DEPTH, MAX_LANES).min(depth.max(1));
+    let job = Job { isa, left, right, depth, block_depth };
+    let size = job.task_size(threads, [c.rows(), c.columns()]);
+    let start = |_: &mut [()]| Packer { workspace: Workspace::borrow(), holds: None };
+    c.for_each_block_init(threads, size, &mut [], start, |at, c, packer| {
+        job.run(at, &epilogue.at(at, c.stride()), c, packer);
+    });
 }
 
 struct Job<'a> {
@@ -107,43 +104,78 @@ struct Job<'a> {
     left: &'a dyn Left,
     right: &'a dyn Right,
     depth: usize,
-    width: usize,
+    block_depth: usize,
+}
+
+/// One thread's packed block, which its next task may need too.
+struct Packer {
+    workspace: Workspace,
+    /// The block's first step and column.
+    holds: Option<[usize; 2]>,
 }
 
 impl Job<'_> {
-    /// Computes the rectangle of the output that starts at `[top, first]`.
-    fn run(&self, [top, first]: [usize; 2], epilogue: &Epilogue<'_>, mut c: MatrixMut<'_, f32>) {
-        let block_depth = even_size(self.depth, MAX_DEPTH, 16).min(self.depth.max(1));
-        let most_columns = BLOCK_LEN / block_depth / self.width * self.width;
-        let block_columns = even_size(c.columns(), most_columns, self.width);
-        let mut buffer = StackBuffer::<BLOCK_LEN>::new();
-        let panels = buffer.zeroed(block_depth * block_columns);
+    /// The most columns in a block.
+    fn block_columns(&self) -> usize {
+        BLOCK_LEN / self.block_depth / MAX_WIDTH * MAX_WIDTH
+    }
 
-        for columns in ranges(c.columns(), block_columns) {
-            let source = first + columns.start..first + columns.end;
-            // An empty sum still has an epilogue.
-            for start in (0..self.depth.max(1)).step_by(block_depth) {
-                let depth = start..self.depth.min(start + block_depth);
-                let last = depth.end == self.depth;
-                if !depth.is_empty() {
-                    self.right.pack(self.isa, depth.clone(), source.clone(), panels);
-                }
-                // The columns after this task's are most likely this thread's next.
-                let mut ahead = if last {
-                    self.right.prefetch(0..block_depth, source.end..source.end + block_columns)
-                } else {
-                    let next = depth.end..self.depth.min(depth.end + block_depth);
-                    self.right.prefetch(next, source.clone())
-                };
-                let part = epilogue.of_part(start == 0, last);
-                let (rows, len) = (top..top + c.rows(), depth.len());
-                self.left.for_each_tile(rows, depth, &mut |rows, segments, step| {
-                    let epilogue = &part.at([rows.start - top, columns.start], c.stride());
-                    let strip = Strip { segments, step, panels, depth: len, epilogue };
-                    let mut c = c.block(rows.start - top..rows.end - top, columns.clone());
-                    dispatch!(self.isa, |simd| tile::multiply(simd, &strip, &mut c, &mut ahead));
-                });
+    /// Tall outputs are cut into rows, which keeps each thread on the same pixels from layer to
+    /// layer. Others are cut into columns, so that no weight is packed twice.
+    fn task_size(&self, threads: &Threads, [rows, columns]: [usize; 2]) -> [usize; 2] {
+        /// The fewest rows worth packing the right operand again for, if it is wide.
+        const MIN_ROWS: usize = 96;
+        let tasks = task_count(threads, work([rows, columns], self.depth));
+        let team = threads.count().min(tasks);
+        let tall = rows >= MIN_ROWS * team || rows >= columns;
+        if tall && self.depth <= MAX_DEPTH && columns <= self.block_columns() {
+            // Each thread packs the only block once, however many tasks it takes.
+            let tasks = tasks.min(rows / STRIP_ROWS / team * team).max(team);
+            return [rows.div_ceil(tasks), columns];
+        }
+        let down = rows.div_ceil(MAX_ROWS).next_multiple_of(if tall { team } else { 1 });
+        // Blocks no larger than they need be, since nothing prefetches a thread's first.
+        let widest = (BLOCK_LEN / 3 / self.block_depth / MAX_WIDTH).max(1) * MAX_WIDTH;
+        // An odd task at the end would leave all threads but one idle, and narrow ones are slower.
+        let time = |&width: &usize| {
+            (down * columns.div_ceil(width)).div_ceil(team) * (width.min(columns) + 2)
+        };
+        let widths = (2..=widest / MAX_LANES).map(|vectors| vectors * MAX_LANES);
+        let widths = widths.filter(|width| width % MAX_WIDTH != MAX_LANES);
+        [rows.div_ceil(down), widths.min_by_key(time).unwrap_or(widest)]
+    }
+
+    /// Computes the rectangle of the output that starts at `[top, first]`, and is one block wide.
+    fn run(
+        &self,
+        [top, first]: [usize; 2],
+        epilogue: &Epilogue<'_>,
+        mut c: MatrixMut<'_, f32>,
+        packer: &mut Packer,
+    ) {
+        let (size, columns) = ([c.rows(), c.columns()], first..first + c.columns());
+        let (panels, room) = packer.workspace.floats().split_at_mut(BLOCK_LEN);
+        // An empty sum still has an epilogue.
+        for start in (0..self.depth.max(1)).step_by(self.block_depth) {
+            let depth = start..self.depth.min(start + self.block_depth);
+            let last = depth.end == self.depth;
+            if !depth.is_empty() && packer.holds.replace([start, first]) != Some([start, first]) {
+                self.right.pack(self.isa, depth.clone(), columns.clone(), panels);
             }
+            // The columns after this task's are most likely this thread's next.
+            let ahead = if last {
+                self.right.prefetch(0..self.block_depth, columns.end..columns.end + columns.len())
+            } else {
+                let next = depth.end..self.depth.min(depth.end + self.block_depth);
+                self.right.prefetch(next, columns.clone())
+            };
+            let mut ahead = ahead.spread_over(tile::bursts(self.isa, size, depth.len()));
+            let part = epilogue.of_part(start == 0, last);
+            self.left.for_each_strip(top..top + size[0], depth, room, &mut |rows, left| {
+                let epilogue = &part.at([rows.start - top, 0], c.stride());
+                let mut c = c.block(rows.start - top..rows.end - top, 0..size[1]);
+                tile::multiply(self.isa, left, panels, epilogue, &mut c, &mut ahead);
+            });
         }
     }
 }

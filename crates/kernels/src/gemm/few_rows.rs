@@ -5,7 +5,7 @@ use unladen_threads::Threads;
 
 use super::matrix::{Element, with_values};
 use super::split::{even_ranges, ranges, task_count};
-use super::stack::StackBuffer;
+use super::workspace::Workspace;
 use super::{Matrix, MatrixMut, Product};
 use crate::simd::{Floats, Isa, Simd, dispatch};
 
@@ -51,15 +51,16 @@ pub(super) fn multiply(
     // Whole cache lines of the output to each task.
     let task_columns = b.columns.div_ceil(task_count(threads, product.work())).next_multiple_of(16);
     c.for_each_block(threads, [a.rows, task_columns], |[_, first], mut c| {
-        let mut buffer = StackBuffer::<SUMS_LEN>::new();
+        let mut buffer = Workspace::borrow();
         for columns in ranges(c.columns(), SUMS_LEN / a.rows / 16 * 16) {
-            let sums = buffer.zeroed(a.rows * columns.len());
+            let sums = &mut buffer.floats()[..a.rows * columns.len()];
             with_values!(b.data, |values| {
                 let values = &values[b.offset(0, first + columns.start)..];
                 let b = Matrix { columns: columns.len(), ..b.with_data(values) };
                 if by_dots(a, &b) {
                     dispatch!(isa, |simd| dots(simd, a, &b, sums));
                 } else {
+                    sums.fill(0.0);
                     dispatch!(isa, |simd| scaled_rows(simd, a, &b, sums));
                 }
             });

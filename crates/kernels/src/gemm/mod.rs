@@ -16,7 +16,7 @@
 //! assert_eq!(output, [1.5, 0.0, 3.5]);
 //! ```
 //!
-//! A product of many rows copies one cache-sized block of `b` at a time to the stack, while the
+//! A product of many rows copies one cache-sized block of `b` at a time to panels, while the
 //! next is prefetched, and multiplies rows of `a` by it in register tiles. One of few rows is bound
 //! by memory, so it streams `b` straight through the registers. Neither needs scratch.
 
@@ -29,10 +29,10 @@ mod output;
 pub(crate) mod pack;
 pub(crate) mod prefetch;
 pub(crate) mod split;
-pub(crate) mod stack;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
+pub(crate) mod workspace;
 
 pub use batch::{BatchAxis, batched};
 pub use epilogue::{Bias, Epilogue};

@@ -46,7 +46,14 @@ impl<'a, T: Send> MatrixMut<'a, T> {
             owned: data.len(),
             borrow: PhantomData,
         };
-        assert!(matrix.repeats_fit(&[]), "{rows} rows of {columns} do not fit {}", matrix.owned);
+        let end = rows
+            .checked_sub(1)
+            .map_or(0, |last| last.saturating_mul(stride).saturating_add(columns));
+        assert!(
+            stride >= columns && end <= data.len(),
+            "{rows} rows of {columns} do not fit {}",
+            data.len()
+        );
         matrix
     }
 
@@ -96,20 +103,37 @@ impl<'a, T: Send> MatrixMut<'a, T> {
     pub fn for_each_block_with<S: Send>(
         &mut self,
         threads: &Threads,
-        [rows, columns]: [usize; 2],
+        size: [usize; 2],
         scratch: &mut [S],
         task: impl Fn([usize; 2], MatrixMut<'_, T>, &mut [S]) + Sync,
+    ) {
+        self.for_each_block_init(threads, size, scratch, |share| share, |at, c, s| task(at, c, s));
+    }
+
+    /// Like [`for_each_block`](Self::for_each_block), with state as [`Threads::for_each_init`] has.
+    pub fn for_each_block_init<'s, S: Send, W>(
+        &mut self,
+        threads: &Threads,
+        [rows, columns]: [usize; 2],
+        scratch: &'s mut [S],
+        init: impl Fn(&'s mut [S]) -> W + Sync,
+        task: impl Fn([usize; 2], MatrixMut<'_, T>, &mut W) + Sync,
     ) {
         let (rows, columns) = (rows.max(1), columns.max(1));
         let across = self.columns.div_ceil(columns);
         let whole = &*self;
-        threads.for_each_with(self.rows.div_ceil(rows) * across, scratch, |index, _, scratch| {
-            let [row, column] = [index / across * rows, index % across * columns];
-            let rows = row..row + rows.min(whole.rows - row);
-            let columns = column..column + columns.min(whole.columns - column);
-            // SAFETY: each index comes once, and names a rectangle of its own.
-            task([row, column], unsafe { whole.block_unguarded(rows, columns) }, scratch);
-        });
+        threads.for_each_init(
+            self.rows.div_ceil(rows) * across,
+            scratch,
+            init,
+            |index, _, state| {
+                let [row, column] = [index / across * rows, index % across * columns];
+                let rows = row..row + rows.min(whole.rows - row);
+                let columns = column..column + columns.min(whole.columns - column);
+                // SAFETY: each index comes once, and names a rectangle of its own.
+                task([row, column], unsafe { whole.block_unguarded(rows, columns) }, state);
+            },
+        );
     }
 
     /// Runs `task` on the copy of this matrix at each position of `axes`, `chunk` copies to a task.

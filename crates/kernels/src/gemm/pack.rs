@@ -1,4 +1,5 @@
 //! Copies blocks of a matrix into panels, widening and transposing as needed.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -10,12 +11,15 @@ use crate::simd::{Isa, Simd, dispatch};
 
 impl Right for Matrix<Values<'_>> {
     fn pack(&self, isa: Isa, depth: Range<usize>, columns: Range<usize>, panels: &mut [f32]) {
-        with_values!(self.data, |values| {
-            let values = &values[self.offset(depth.start, columns.start)..];
-            let block =
-                Matrix { rows: depth.len(), columns: columns.len(), ..self.with_data(values) };
-            dispatch!(isa, |simd| pack(simd, &block, panels));
-        });
+        for (panel, width) in tile::panels(isa, columns.len()) {
+            let to = &mut panels[panel.start * depth.len()..][..width * depth.len()];
+            with_values!(self.data, |values| {
+                let values = &values[self.offset(depth.start, columns.start + panel.start)..];
+                let block =
+                    Matrix { rows: depth.len(), columns: panel.len(), ..self.with_data(values) };
+                dispatch!(isa, |simd| pack(simd, &block, to, width));
+            });
+        }
     }
 
     fn prefetch(&self, depth: Range<usize>, columns: Range<usize>) -> Prefetch {
@@ -31,43 +35,34 @@ impl Right for Matrix<Values<'_>> {
     }
 }
 
+/// Fills one panel, whose rows are `width` long.
 #[inline(always)]
-fn pack<S: Simd, T: Element>(simd: S, block: &Matrix<&[T]>, panels: &mut [f32]) {
-    let width = tile::width::<S>();
-    let panels = panels.chunks_exact_mut(block.rows * width);
-    for (first, panel) in (0..block.columns).step_by(width).zip(panels) {
-        let values = &block.data[first * block.column_stride..];
-        let columns = width.min(block.columns - first);
-        if block.row_stride == 1 {
-            for lane in (0..columns).step_by(S::LANES) {
-                let values = &values[lane * block.column_stride..];
-                let count = S::LANES.min(columns - lane);
-                let size = [count, block.rows];
-                transpose(simd, values, block.column_stride, size, &mut panel[lane..], width);
-            }
-            continue;
+fn pack<S: Simd, T: Element>(simd: S, block: &Matrix<&[T]>, panel: &mut [f32], width: usize) {
+    let columns = block.columns;
+    if block.row_stride == 1 {
+        for lane in (0..columns).step_by(S::LANES) {
+            let values = &block.data[lane * block.column_stride..];
+            let size = [S::LANES.min(columns - lane), block.rows];
+            transpose(simd, values, block.column_stride, size, &mut panel[lane..], width);
         }
-        for (row, to) in panel.chunks_exact_mut(width).enumerate() {
-            let from = &values[row * block.row_stride..];
-            if block.column_stride != 1 {
-                for (column, to) in to[..columns].iter_mut().enumerate() {
-                    *to = from[column * block.column_stride].into();
-                }
-            } else if columns == width {
-                for lane in (0..width).step_by(S::LANES) {
-                    simd.store(T::load(simd, &from[..width][lane..][..S::LANES]), &mut to[lane..]);
-                }
-            } else {
-                for lane in (0..columns).step_by(S::LANES) {
-                    simd.store(T::load(simd, &from[lane..columns]), &mut to[lane..]);
-                }
+        return;
+    }
+    for (row, to) in panel.chunks_exact_mut(width).enumerate() {
+        let from = &block.data[row * block.row_stride..];
+        if block.column_stride == 1 {
+            for (from, to) in from[..columns].chunks(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+                simd.store(T::load(simd, from), to);
+            }
+        } else {
+            for (column, to) in to[..columns].iter_mut().enumerate() {
+                *to = from[column * block.column_stride].into();
             }
         }
     }
 }
 
 /// Turns `count` runs of `len` values, `stride` apart, into `len` vectors that are `width` apart.
-/// Lanes from `count` on repeat the last run.
+/// Neither number is zero. Lanes from `count` on repeat the last run.
 #[inline(always)]
 pub(crate) fn transpose<S: Simd, T: Element>(
     simd: S,
@@ -77,28 +72,30 @@ pub(crate) fn transpose<S: Simd, T: Element>(
     to: &mut [f32],
     width: usize,
 ) {
-    let mut runs = [&from[..len]; crate::simd::MAX_LANES];
-    for (index, run) in runs[..S::LANES].iter_mut().enumerate() {
-        *run = &from[index.min(count - 1) * stride..][..len];
+    assert!(from.len() >= (count - 1) * stride + len && to.len() >= (len - 1) * width + S::LANES);
+    let (whole, last) = (len / S::LANES * S::LANES, (count - 1) * stride);
+    macro_rules! square {
+        ($at:expr, $len:expr) => {{
+            let (mut square, mut start) = (simd.square(), 0);
+            for vector in square.as_mut() {
+                // SAFETY: these lanes lie in one of the runs, whose end was checked above.
+                *vector =
+                    T::load(simd, unsafe { from.get_unchecked(start + $at..start + $at + $len) });
+                start = last.min(start + stride);
+            }
+            for (index, &vector) in simd.transpose(square).as_ref().iter().enumerate() {
+                if index < $len {
+                    let at = ($at + index) * width;
+                    // SAFETY: this is one of the `len` vectors, whose end was checked above.
+                    simd.store(vector, unsafe { to.get_unchecked_mut(at..at + S::LANES) });
+                }
+            }
+        }};
     }
-    let mut square = simd.square();
-    let mut at = 0;
-    while at + S::LANES <= len {
-        for (vector, run) in square.as_mut().iter_mut().zip(&runs) {
-            *vector = T::load(simd, &run[..len][at..at + S::LANES]);
-        }
-        let to = &mut to[at * width..][..(S::LANES - 1) * width + S::LANES];
-        for (index, &vector) in simd.transpose(square).as_ref().iter().enumerate() {
-            simd.store(vector, &mut to[index * width..]);
-        }
-        at += S::LANES;
+    for at in (0..whole).step_by(S::LANES) {
+        square!(at, S::LANES);
     }
-    if at < len {
-        for (vector, run) in square.as_mut().iter_mut().zip(&runs) {
-            *vector = T::load(simd, &run[at..]);
-        }
-        for (index, &vector) in (at..len).zip(simd.transpose(square).as_ref()) {
-            simd.store(vector, &mut to[index * width..]);
-        }
+    if whole < len {
+        square!(whole, len - whole);
     }
 }

@@ -4,10 +4,13 @@ use crate::simd::Simd;
 
 const CACHE_LINE: usize = 64;
 
+/// More lines than this at once would fill the queue of cache misses, and stall the core.
+const MAX_BURST: usize = 24;
+
 /// A walk over the cache lines of some equally spaced runs of memory.
 ///
-/// Packing a block from main memory takes as long as multiplying dozens of rows by it. Taking one
-/// step every few multiplications hides that time, and never fills the queue of cache misses.
+/// Packing a block from main memory takes as long as multiplying dozens of rows by it. Asking for
+/// a few lines every few multiplications hides that time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Prefetch {
     next: usize,
@@ -15,6 +18,8 @@ pub(crate) struct Prefetch {
     run_bytes: usize,
     stride_bytes: usize,
     runs_left: usize,
+    /// Zero when the walk is over.
+    burst_lines: usize,
 }
 
 impl Prefetch {
@@ -24,23 +29,37 @@ impl Prefetch {
         let (next, run_bytes) = (values.as_ptr().addr(), len * size_of::<T>());
         Self {
             next,
-            run_end: if runs == 0 { 0 } else { next + run_bytes },
+            run_end: next + run_bytes,
             run_bytes,
             stride_bytes: stride * size_of::<T>(),
-            runs_left: runs.saturating_sub(1),
+            runs_left: runs,
+            burst_lines: 0,
         }
     }
 
-    /// Asks for one more line, if any is left.
+    /// Starts the walk, at a pace that finishes it in this many calls of [`advance`](Self::advance).
+    pub(crate) fn spread_over(self, bursts: usize) -> Self {
+        let lines = self.runs_left * (self.run_bytes / CACHE_LINE + 1);
+        Self { burst_lines: lines.div_ceil(bursts.max(1)).min(MAX_BURST), ..self }
+    }
+
+    /// Asks for the next few lines, if any are left.
     #[inline(always)]
-    pub(crate) fn step<S: Simd>(&mut self, simd: S) {
-        if self.next < self.run_end {
-            simd.prefetch(std::ptr::without_provenance::<u8>(self.next));
-            self.next = (self.next | (CACHE_LINE - 1)) + 1;
-        } else if self.runs_left > 0 {
-            self.runs_left -= 1;
-            self.run_end += self.stride_bytes;
-            self.next = self.run_end - self.run_bytes;
+    pub(crate) fn advance<S: Simd>(&mut self, simd: S) {
+        let mut next = self.next;
+        for _ in 0..self.burst_lines {
+            simd.prefetch(std::ptr::without_provenance::<u8>(next));
+            next = (next | (CACHE_LINE - 1)) + 1;
+            if next >= self.run_end {
+                self.runs_left -= 1;
+                if self.runs_left == 0 {
+                    self.burst_lines = 0;
+                    break;
+                }
+                self.run_end += self.stride_bytes;
+                next = self.run_end - self.run_bytes;
+            }
         }
+        self.next = next;
     }
 }

@@ -1,234 +1,268 @@
 //! The register tile: a few rows of the left operand times packed panels of the right.
 //!
-//! A panel holds [`width`] columns. Its rows follow one another, so each step of the sum loads whole
-//! vectors from it, and broadcasts one value from each row of the left operand.
+//! A panel holds [`width`] columns, and the last as few whole vectors as will do. Its rows follow
+//! one another, so each step of the sum loads whole vectors from it, and broadcasts one value from
+//! each row of the left operand.
 #![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use super::prefetch::Prefetch;
 use super::{Bias, Epilogue, MatrixMut};
-use crate::simd::{Floats, Isa, MAX_LANES, Simd, dispatch};
+use crate::simd::{Floats, Isa, MAX_LANES, Simd, with_token};
 
 /// The most rows in a tile.
 pub(crate) const ROWS: usize = 6;
 
-/// The most vectors in a row of a tile.
-pub(crate) const MAX_VECTORS: usize = 4;
-
 /// The most columns in a panel.
-pub(crate) const MAX_WIDTH: usize = MAX_VECTORS * MAX_LANES;
+pub(crate) const MAX_WIDTH: usize = 4 * MAX_LANES;
 
-/// Steps of the sum between prefetches.
-const UNROLL: usize = 4;
+/// Steps of the sum between bursts of prefetches.
+const BURST_STEPS: usize = 32;
 
-/// Columns in a panel: as many as leave registers for one of its rows and a broadcast.
-pub(crate) const fn width<S: Simd>() -> usize {
-    S::LANES * if S::REGISTERS >= 32 { MAX_VECTORS } else { 2 }
+/// Vectors in a row of a panel: as many as leave registers for that row and a broadcast.
+const fn vectors(registers: usize) -> usize {
+    if registers >= 32 { 4 } else { 2 }
 }
 
-/// [`width`] for an instruction set chosen at run time.
-pub(crate) fn width_of(isa: Isa) -> usize {
-    fn of<S: Simd>(_: S) -> usize {
-        width::<S>()
-    }
-    dispatch!(isa, |simd| of(simd))
+/// Columns in a whole panel.
+pub(crate) fn width(isa: Isa) -> usize {
+    isa.lanes() * vectors(isa.registers())
 }
 
-/// Consecutive steps of the sum, over which each row of the left operand has one stride.
+/// The panels of a block: the columns of each, and the length of its rows.
+pub(crate) fn panels(isa: Isa, columns: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let lanes = isa.lanes();
+    super::split::ranges(columns, width(isa))
+        .map(move |panel| (panel.clone(), (panel.len() + lanes - 1) & !(lanes - 1)))
+}
+
+/// How many times a product of these sizes lets a [`Prefetch`] advance.
+pub(crate) fn bursts(isa: Isa, [rows, columns]: [usize; 2], depth: usize) -> usize {
+    rows.div_ceil(ROWS) * columns.div_ceil(width(isa)) * depth.div_ceil(BURST_STEPS)
+}
+
+/// Rows of the left operand where they lie. Each is some equally spaced runs of steps of the sum.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Segment<'a> {
-    /// Each row from its first value on. Those beyond the tile's height are ignored.
-    pub(crate) rows: [&'a [f32]; ROWS],
-    /// The number of steps.
-    pub(crate) len: usize,
-}
-
-/// One tile's rows of the left operand, and the panels that they multiply.
-pub(crate) struct Strip<'a> {
-    /// The steps of the sum, in order. Their lengths add up to `depth`.
-    pub(crate) segments: &'a [Segment<'a>],
-    /// The distance between the values of a row.
+pub(crate) struct Rows<'a> {
+    pub(crate) values: &'a [f32],
+    /// The distances between rows, between runs, and between the values of a run.
+    pub(crate) row_stride: usize,
+    pub(crate) run_stride: usize,
     pub(crate) step: usize,
-    /// Whole panels of `depth` rows, one after another.
-    pub(crate) panels: &'a [f32],
-    pub(crate) depth: usize,
-    pub(crate) epilogue: &'a Epilogue<'a>,
+    pub(crate) runs: usize,
+    pub(crate) run_len: usize,
 }
 
-/// Writes the product to `c`, which has at most [`ROWS`] rows.
-#[inline(always)]
-pub(crate) fn multiply<S: Simd>(
-    simd: S,
-    strip: &Strip<'_>,
+impl<'a> Rows<'a> {
+    /// Rows of `len` adjacent values.
+    pub(crate) fn new(values: &'a [f32], row_stride: usize, len: usize) -> Self {
+        Self { values, row_stride, run_stride: 0, step: 1, runs: 1, run_len: len }
+    }
+
+    fn depth(&self) -> usize {
+        self.runs * self.run_len
+    }
+
+    /// Whether `values` holds this many rows.
+    fn holds(&self, rows: usize) -> bool {
+        let axes =
+            [(rows, self.row_stride), (self.runs, self.run_stride), (self.run_len, self.step)];
+        let last = axes.iter().try_fold(0_usize, |sum, &(len, stride)| {
+            Some(sum.saturating_add(len.checked_sub(1)?.saturating_mul(stride)))
+        });
+        last.is_none_or(|last| last < self.values.len())
+    }
+}
+
+/// Writes the product of `left` and `panels` to `c`.
+pub(crate) fn multiply(
+    isa: Isa,
+    left: &Rows<'_>,
+    panels: &[f32],
+    epilogue: &Epilogue<'_>,
     c: &mut MatrixMut<'_, f32>,
     ahead: &mut Prefetch,
 ) {
-    macro_rules! by_height {
-        ($($rows:literal)*) => {
-            match c.rows() {
-                $($rows => of_height::<S, $rows>(simd, strip, c, ahead),)*
-                rows => unreachable!("a tile of {rows} rows"),
+    assert!(left.holds(c.rows()), "the left operand is too short");
+    // Tiles of like height, since a very low one cannot keep the FMA units busy.
+    let (rows, columns) = (c.rows(), c.columns());
+    let count = rows.div_ceil(ROWS).max(1);
+    let (height, taller) = (rows / count, rows % count);
+    let (middle, whole) = (taller * (height + 1), columns & !(width(isa) - 1));
+    for (height, rows) in [(height + 1, 0..middle), (height, middle..rows)] {
+        for columns in [0..whole, whole..columns] {
+            if !rows.is_empty() && !columns.is_empty() {
+                let area = Area { left, panels, epilogue, rows: rows.clone(), columns };
+                with_token!(isa, |simd| area.choose_tile(simd, height, c, ahead));
             }
-        };
-    }
-    by_height!(1 2 3 4 5 6);
-}
-
-#[inline(always)]
-fn of_height<S: Simd, const R: usize>(
-    simd: S,
-    strip: &Strip<'_>,
-    c: &mut MatrixMut<'_, f32>,
-    ahead: &mut Prefetch,
-) {
-    // A last panel that is half empty gets a tile of half the width.
-    let (width, columns) = (width::<S>(), c.columns());
-    let wide = if columns % width > width / 2 { columns } else { columns / width * width };
-    macro_rules! tiles {
-        ($vectors:expr, $columns:expr) => {
-            if !$columns.is_empty() {
-                simd.vectorize(
-                    #[inline(always)]
-                    || {
-                        for column in $columns.step_by(self::width::<S>()) {
-                            let sums = sum::<S, R, { $vectors }>(simd, strip, column, ahead);
-                            finish(simd, sums, strip.epilogue, column, c);
-                        }
-                    },
-                );
-            }
-        };
-    }
-    if const { S::REGISTERS >= 32 } {
-        tiles!(MAX_VECTORS, 0..wide);
-        tiles!(MAX_VECTORS / 2, wide..columns);
-    } else {
-        tiles!(2, 0..wide);
-        tiles!(1, wide..columns);
+        }
     }
 }
 
-/// The raw sums of the tile whose panel starts at `column`.
+/// A rectangle of the output whose tiles have one size. `left` holds all of its rows.
+struct Area<'a> {
+    left: &'a Rows<'a>,
+    panels: &'a [f32],
+    epilogue: &'a Epilogue<'a>,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl Area<'_> {
+    fn choose_tile<S: Simd>(
+        &self,
+        simd: S,
+        height: usize,
+        c: &mut MatrixMut<'_, f32>,
+        ahead: &mut Prefetch,
+    ) {
+        let needed = self.columns.len().div_ceil(S::LANES);
+        macro_rules! by_height {
+            ($($rows:literal)*) => {
+                match height {
+                    $($rows => match needed {
+                        1 => self.fill::<S, $rows, 1>(simd, c, ahead),
+                        3.. if const { vectors(S::REGISTERS) == 4 } => match needed {
+                            3 => self.fill::<S, $rows, 3>(simd, c, ahead),
+                            _ => self.fill::<S, $rows, 4>(simd, c, ahead),
+                        },
+                        _ => self.fill::<S, $rows, 2>(simd, c, ahead),
+                    },)*
+                    _ => unreachable!("a tile of {height} rows"),
+                }
+            };
+        }
+        by_height!(1 2 3 4 5 6);
+    }
+
+    /// Covers the area with tiles of `R` rows and `V` vectors.
+    fn fill<S: Simd, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        c: &mut MatrixMut<'_, f32>,
+        ahead: &mut Prefetch,
+    ) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let (left, epilogue) = (*self.left, *self.epilogue);
+                let (depth, width) = (left.depth(), V * S::LANES);
+                let mut row = self.rows.start;
+                while row + R <= self.rows.end {
+                    let mut column = self.columns.start;
+                    while column < self.columns.end {
+                        let panel = &self.panels[column * depth..][..width * depth];
+                        // SAFETY: `multiply` checked that `left` holds these rows.
+                        let sums = unsafe { sum::<S, R, V>(simd, &left, row, panel, ahead) };
+                        finish(simd, sums, &epilogue, [row, column], c);
+                        column += width;
+                    }
+                    row += R;
+                }
+            },
+        );
+    }
+}
+
+/// The raw sums of a tile.
+///
+/// # Safety
+/// `left` must hold `R` rows from `first` on, and `panel` have `V` vectors for each of their steps.
 #[inline(always)]
-fn sum<S: Simd, const R: usize, const V: usize>(
+unsafe fn sum<S: Simd, const R: usize, const V: usize>(
     simd: S,
-    strip: &Strip<'_>,
-    column: usize,
+    left: &Rows<'_>,
+    first: usize,
+    panel: &[f32],
     ahead: &mut Prefetch,
 ) -> [[S::F32; V]; R] {
-    let width = width::<S>();
     let mut sums = [[simd.zero(); V]; R];
-    let mut panel = &strip.panels[column * strip.depth..];
-    for segment in strip.segments {
-        let Some(last) = segment.len.checked_sub(1) else { continue };
-        let reach = last.saturating_mul(strip.step);
-        let mut rows = [std::ptr::null(); R];
-        for (start, row) in rows.iter_mut().zip(&segment.rows) {
-            assert!(reach < row.len(), "the left operand is too short");
-            *start = row.as_ptr();
-        }
-        let (steps, later) = panel.split_at(segment.len.saturating_mul(width));
-        panel = later;
-
-        let mut at = 0;
-        let mut add_step = {
-            #[inline(always)]
-            |panel_row: &[f32]| {
+    let mut rows = [left.values.as_ptr(); R];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = row.wrapping_add((first + index) * left.row_stride);
+    }
+    let mut panel = panel.as_ptr();
+    for run in 0..left.runs {
+        let (mut at, mut steps) = (run * left.run_stride, left.run_len);
+        while steps > 0 {
+            ahead.advance(simd);
+            let burst = steps.min(BURST_STEPS);
+            steps -= burst;
+            let end = panel.wrapping_add(burst * V * S::LANES);
+            while panel != end {
+                // SAFETY: this is a step of the sum, for which the caller vouches.
+                let panel_row = unsafe { std::slice::from_raw_parts(panel, V * S::LANES) };
                 let mut right = [simd.zero(); V];
                 for (v, vector) in right.iter_mut().enumerate() {
                     *vector = simd.load(&panel_row[v * S::LANES..]);
                 }
                 for (sums, row) in sums.iter_mut().zip(rows) {
-                    // SAFETY: `steps` has `segment.len` rows, so `at` is at most `reach`.
+                    // SAFETY: likewise.
                     let left = simd.splat(unsafe { *row.add(at) });
                     for (sum, right) in sums.iter_mut().zip(right) {
                         *sum = left.mul_add(right, *sum);
                     }
                 }
-                at += strip.step;
+                (at, panel) = (at.wrapping_add(left.step), panel.wrapping_add(V * S::LANES));
             }
-        };
-        let mut groups = steps.chunks_exact(UNROLL * width);
-        for group in &mut groups {
-            ahead.step(simd);
-            for index in 0..UNROLL {
-                add_step(&group[index * width..][..width]);
-            }
-        }
-        for panel_row in groups.remainder().chunks_exact(width) {
-            add_step(panel_row);
         }
     }
     sums
 }
 
-/// Applies the epilogue to a tile, and stores it at `column`.
+/// Applies the epilogue to a tile, and stores it. The output's edge may cut its last vector short.
 #[inline(always)]
 fn finish<S: Simd, const R: usize, const V: usize>(
     simd: S,
     mut tile: [[S::F32; V]; R],
     epilogue: &Epilogue<'_>,
-    column: usize,
+    [top, column]: [usize; 2],
     c: &mut MatrixMut<'_, f32>,
 ) {
+    let (len, stride) = ((c.columns() - column).min(V * S::LANES), c.stride());
+    assert!(len > (V - 1) * S::LANES);
+    let mut c = c.block(top..top + R, column..column + len);
+    // One test for each stage, with every index a constant, keeps the sums in registers.
     macro_rules! each {
-        (|$value:ident, $row:ident, $lane:ident| $body:expr) => {
-            for $row in 0..R {
-                for vector in 0..V {
-                    let ($value, $lane) = (&mut tile[$row][vector], vector * S::LANES);
+        (|$value:ident, $row:pat_param, $lanes:pat_param| $body:expr) => {
+            for (row, values) in tile.iter_mut().enumerate() {
+                for (vector, $value) in values.iter_mut().enumerate() {
+                    let end = if vector + 1 == V { len } else { (vector + 1) * S::LANES };
+                    let ($row, $lanes) = (row, vector * S::LANES..end);
                     $body;
                 }
             }
         };
     }
-    let columns = column..column + V * S::LANES;
-    if columns.end > c.columns() {
-        let mut sums = [[0.0; MAX_WIDTH]; R];
-        each!(|value, row, lane| simd.store(*value, &mut sums[row][lane..]));
-        return finish_ragged(simd, &sums, epilogue, column, c);
+    if epilogue.alpha != 1.0 {
+        each!(|value, _, _| *value = *value * simd.splat(epilogue.alpha));
     }
-
-    let (alpha, stride) = (simd.splat(epilogue.alpha), c.stride());
     match epilogue.bias {
-        Bias::None => each!(|value, _row, _lane| *value = *value * alpha),
+        Bias::None => {}
         Bias::PerColumn(bias) => {
-            let bias = &bias[columns.clone()];
-            each!(|value, _row, lane| *value = value.mul_add(alpha, simd.load(&bias[lane..])));
+            let bias = &bias[column..column + len];
+            each!(|value, _, lanes| *value = *value + simd.load_partial(&bias[lanes]));
         }
         Bias::PerRow(bias) => {
-            each!(|value, row, _lane| *value = value.mul_add(alpha, simd.splat(bias[row])));
+            let bias = &bias[top..][..R];
+            each!(|value, row, _| *value = *value + simd.splat(bias[row]));
         }
     }
     if let Some(residual) = epilogue.residual {
-        each!(|value, row, lane| {
-            *value = *value + simd.load(&residual[row * stride + column..][..V * S::LANES][lane..])
+        let residual = &residual[top * stride + column..][..(R - 1) * stride + len];
+        each!(|value, row, lanes| {
+            // SAFETY: `residual` was cut to the end of the tile's last row.
+            let row = unsafe { residual.get_unchecked(row * stride..row * stride + len) };
+            *value = *value + simd.load_partial(&row[lanes])
         });
     }
     if epilogue.accumulate {
-        each!(|value, row, lane| *value = *value + simd.load(&c.row(row)[columns.clone()][lane..]));
+        each!(|value, row, lanes| *value = *value + simd.load_partial(&c.row(row)[lanes]));
     }
     if epilogue.min != f32::NEG_INFINITY || epilogue.max != f32::INFINITY {
         let (min, max) = (simd.splat(epilogue.min), simd.splat(epilogue.max));
-        each!(|value, _row, _lane| *value = value.clamp(min, max));
+        each!(|value, _, _| *value = value.clamp(min, max));
     }
-    each!(|value, row, lane| simd.store(*value, &mut c.row(row)[columns.clone()][lane..]));
-}
-
-/// Finishes a tile that the output's edge cuts short. One copy of this serves tiles of all sizes.
-#[inline(always)]
-fn finish_ragged<S: Simd>(
-    simd: S,
-    sums: &[[f32; MAX_WIDTH]],
-    epilogue: &Epilogue<'_>,
-    column: usize,
-    c: &mut MatrixMut<'_, f32>,
-) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for (row, sums) in sums.iter().enumerate() {
-                let epilogue = epilogue.at([row, column], c.stride());
-                epilogue.finish_row(simd, sums, &mut c.row(row)[column..]);
-            }
-        },
-    );
+    each!(|value, row, lanes| simd.store_partial(*value, &mut c.row(row)[lanes]));
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 #[cfg(target_arch = "x86_64")]
 use super::{Avx2, Avx512};
-use super::{Portable, Simd};
+use super::{Portable, Simd, with_token};
 
 /// An instruction set that this CPU runs. Each variant holds the token that proves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,26 +63,23 @@ impl Isa {
     }
 
     /// Elements in a vector.
+    #[inline]
     pub fn lanes(self) -> usize {
         self.shape()[0]
     }
 
     /// Vector registers.
+    #[inline]
     pub fn registers(self) -> usize {
         self.shape()[1]
     }
 
+    #[inline]
     fn shape(self) -> [usize; 2] {
         fn of<S: Simd>(_: S) -> [usize; 2] {
             [S::LANES, S::REGISTERS]
         }
-        match self {
-            Self::Portable(simd) => of(simd),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(simd) => of(simd),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(simd) => of(simd),
-        }
+        with_token!(self, |simd| of(simd))
     }
 }
 
@@ -92,29 +89,30 @@ impl Default for Isa {
     }
 }
 
-/// Evaluates `body` with `simd` bound to the [`Simd`](crate::simd::Simd) token of an [`Isa`],
-/// compiled for that instruction set.
+/// Evaluates `body` with `simd` bound to the [`Simd`](crate::simd::Simd) token of an [`Isa`].
+///
+/// This is for code that only chooses among kernels, each of which calls `vectorize` itself.
+#[macro_export]
+macro_rules! with_token {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa {
+            $crate::simd::Isa::Portable($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512($simd) => $body,
+        }
+    };
+}
+
+/// Like [`with_token!`], with `body` compiled for that instruction set.
 #[macro_export]
 macro_rules! dispatch {
     ($isa:expr, |$simd:ident| $body:expr) => {
-        match $isa {
-            $crate::simd::Isa::Portable($simd) => $crate::simd::Simd::vectorize(
-                $simd,
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($simd) => $crate::simd::Simd::vectorize(
-                $simd,
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx512($simd) => $crate::simd::Simd::vectorize(
-                $simd,
-                #[inline(always)]
-                || $body,
-            ),
-        }
+        $crate::with_token!($isa, |$simd| $crate::simd::Simd::vectorize(
+            $simd,
+            #[inline(always)]
+            || $body,
+        ))
     };
 }

@@ -42,7 +42,7 @@ pub use isa::Isa;
 pub use portable::Portable;
 pub use traits::{Bits, Floats, Ints, Mask, Simd};
 
-pub use crate::dispatch;
+pub use crate::{dispatch, with_token};
 
 /// The most lanes that any instruction set has, for sizing buffers on the stack.
 pub const MAX_LANES: usize = 16;

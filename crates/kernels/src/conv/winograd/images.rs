@@ -2,26 +2,26 @@
 
 use std::ops::Range;
 
-use super::products::Sums;
+use super::points::Points;
 use super::transforms::{self, OUT, SIDE};
-use super::{POINTS, Winograd};
+use super::{COLUMNS, POINTS, Winograd};
 use crate::conv::Call;
-use crate::gemm::{MatrixMut, tile};
+use crate::gemm::MatrixMut;
 use crate::simd::{Floats, Simd};
 
-/// Fills `points`, which has a row for each slice and point, from the tiles from `first` on.
+/// Fills `points` from `tiles`.
 #[inline(always)]
 pub(super) fn load<S: Simd>(
     simd: S,
     plan: &Winograd,
     call: &Call<'_>,
-    first: usize,
-    points: &mut MatrixMut<'_, f32>,
+    tiles: Range<usize>,
+    points: &mut [f32],
 ) {
     let geometry = call.geometry;
     let ([height, width], channels) = (geometry.input, geometry.group_inputs);
-    for tile in 0..points.columns() / plan.slice {
-        let (image, corner) = plan.locate(first + tile);
+    for (index, tile) in tiles.enumerate() {
+        let (image, corner) = plan.locate(tile);
         // A pixel in the padding is empty, and so loads as zeros.
         let mut pixels: [[&[f32]; SIDE]; SIDE] = [[&[]; SIDE]; SIDE];
         for (down, row) in pixels.iter_mut().enumerate() {
@@ -36,8 +36,9 @@ pub(super) fn load<S: Simd>(
         }
         for (slice, start) in (0..channels).step_by(plan.slice).enumerate() {
             for channel in (start..channels.min(start + plan.slice)).step_by(S::LANES) {
-                let at = tile * plan.slice + channel - start;
-                let mut to = points.block(slice * POINTS..(slice + 1) * POINTS, at..at + S::LANES);
+                let at =
+                    slice * POINTS * plan.point_stride() + index * plan.slice + channel - start;
+                let mut to = Points::new(simd, &mut points[at..], plan.point_stride());
                 let mut rows = [[simd.zero(); SIDE]; SIDE];
                 for (row, pixels) in rows.iter_mut().zip(&pixels) {
                     let mut values = [simd.zero(); SIDE];
@@ -53,7 +54,7 @@ pub(super) fn load<S: Simd>(
                 for across in 0..SIDE {
                     let values = transforms::input(simd, column(&rows, across));
                     for (down, value) in values.into_iter().enumerate() {
-                        simd.store(value, to.row(down * SIDE + across));
+                        to.store(down * SIDE + across, value);
                     }
                 }
             }
@@ -68,7 +69,7 @@ pub(super) fn store<S: Simd>(
     plan: &Winograd,
     call: &Call<'_>,
     tiles: Range<usize>,
-    sums: Sums<'_>,
+    sums: &[f32],
     [top, first_channel]: [usize; 2],
     c: &mut MatrixMut<'_, f32>,
 ) {
@@ -79,13 +80,12 @@ pub(super) fn store<S: Simd>(
         let (image, [y, x]) = plan.locate(tile);
         let corner = (image * height + y) * width + x;
         for lane in (0..c.columns()).step_by(S::LANES) {
-            let from = &sums.values[index * tile::width::<S>() + lane..];
+            let from = Points::new(simd, &sums[index * COLUMNS + lane..], plan.sum_stride());
             let mut columns = [[simd.zero(); OUT]; SIDE];
             for (across, column) in columns.iter_mut().enumerate() {
                 let mut values = [simd.zero(); SIDE];
                 for (down, value) in values.iter_mut().enumerate() {
-                    let at = (down * SIDE + across) * sums.point_stride;
-                    *value = simd.load(&from[at..at + S::LANES]);
+                    *value = from.load(down * SIDE + across);
                 }
                 *column = transforms::output(simd, values);
             }

@@ -20,6 +20,9 @@ pub(super) const SCALES: [f32; SIDE] = {
     [1.0, a, a, b, b, 1.0]
 };
 
+/// Where each point evaluates the filter as a polynomial. The last takes its highest tap instead.
+pub(super) const FILTER_ROOTS: [f32; SIDE] = [0.0, A, -A, B, -B, f32::INFINITY];
+
 /// `x * factor + addend`.
 #[inline(always)]
 fn fma<S: Simd>(simd: S, x: S::F32, factor: f32, addend: S::F32) -> S::F32 {

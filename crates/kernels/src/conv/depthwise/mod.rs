@@ -1,12 +1,14 @@
 //! Channels-last depthwise convolution, with one channel in each lane.
 #![allow(unsafe_code)]
 
+mod sliding;
+
 use super::{Call, Geometry, Operands, patches};
 use crate::gemm::split::task_count;
 use crate::gemm::{Matrix, MatrixMut, Values};
-use crate::simd::{Floats, MAX_LANES, Simd, dispatch};
+use crate::simd::{Floats, MAX_LANES, Simd, with_token};
 
-/// Neighbouring output pixels that are summed together, and share loads of the filter and input.
+/// Neighbouring output pixels that are summed together, and share loads of the filter.
 const PIXELS: usize = 8;
 
 /// The cost of a tap, and of storing an output, in multiply-adds of a matrix product.
@@ -42,7 +44,7 @@ pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
                 };
                 let row =
                     Row { geometry: *geometry, operands, y: row % height, x: at[1] / channels };
-                dispatch!(isa, |simd| row.convolve(simd, block.row(index)));
+                with_token!(isa, |simd| row.convolve(simd, block.row(index)));
             }
         },
     );
@@ -67,42 +69,39 @@ struct Tile {
 }
 
 impl Row<'_> {
-    #[inline(always)]
     fn convolve<S: Simd>(&self, simd: S, output: &mut [f32]) {
-        let Geometry { kernel, stride, dilation, group_outputs, .. } = self.geometry;
+        let Geometry { kernel, stride, dilation, groups, group_outputs, .. } = self.geometry;
+        if group_outputs > 1 {
+            return self.by_tiles::<S, true>(simd, output);
+        }
+        match (kernel, stride[1], dilation[1], groups >= S::LANES) {
+            ([3, 3], 1, 1, true) => sliding::convolve::<S, 3, 1>(simd, self, output),
+            ([3, 3], 2, 1, true) => sliding::convolve::<S, 3, 2>(simd, self, output),
+            ([5, 5], 1, 1, true) => sliding::convolve::<S, 5, 1>(simd, self, output),
+            ([5, 5], 2, 1, true) => sliding::convolve::<S, 5, 2>(simd, self, output),
+            ([7, 7], 1, 1, true) => sliding::convolve::<S, 7, 1>(simd, self, output),
+            _ => self.by_tiles::<S, false>(simd, output),
+        }
+    }
+
+    /// Serves any window. With a multiplier, neighbouring lanes `SHARE` an input channel.
+    fn by_tiles<S: Simd, const SHARE: bool>(&self, simd: S, output: &mut [f32]) {
         let channels = self.geometry.output_channels();
-        let whole = if group_outputs == 1 { channels / S::LANES * S::LANES } else { 0 };
-        macro_rules! tiles {
-            ($channels:expr, $lanes:expr, $($sum:tt)*) => {
-                simd.vectorize(
-                    #[inline(always)]
-                    || {
-                        for (index, output) in output.chunks_mut(PIXELS * channels).enumerate() {
-                            let left = self.geometry.position(1, self.x + index * PIXELS, 0);
-                            let pixels = output.len() / channels;
-                            for channel in $channels.step_by(S::LANES) {
-                                let tile = Tile { left, pixels, channel, lanes: $lanes(channel) };
-                                let sums = self.$($sum)*(simd, tile);
-                                self.finish(simd, tile, sums, index * PIXELS * channels, output);
-                            }
-                        }
-                    },
-                )
-            };
-        }
-        match (kernel[1], stride[1], dilation[1]) {
-            (3, 1, 1) => tiles!(0..whole, |_| S::LANES, sliding::<S, 3, 1>),
-            (3, 2, 1) => tiles!(0..whole, |_| S::LANES, sliding::<S, 3, 2>),
-            (5, 1, 1) => tiles!(0..whole, |_| S::LANES, sliding::<S, 5, 1>),
-            (5, 2, 1) => tiles!(0..whole, |_| S::LANES, sliding::<S, 5, 2>),
-            _ => tiles!(0..whole, |_| S::LANES, tap_by_tap::<S, false>),
-        }
-        let lanes = |channel: usize| S::LANES.min(channels - channel);
-        if whole < channels && group_outputs == 1 {
-            tiles!(whole..channels, lanes, tap_by_tap::<S, false>);
-        } else if whole < channels {
-            tiles!(0..channels, lanes, tap_by_tap::<S, true>);
-        }
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (index, output) in output.chunks_mut(PIXELS * channels).enumerate() {
+                    let left = self.geometry.position(1, self.x + index * PIXELS, 0);
+                    let pixels = output.len() / channels;
+                    for channel in (0..channels).step_by(S::LANES) {
+                        let lanes = S::LANES.min(channels - channel);
+                        let tile = Tile { left, pixels, channel, lanes };
+                        let sums = self.tap_by_tap::<S, SHARE>(simd, tile);
+                        self.finish(simd, tile, sums, index * PIXELS * channels, output);
+                    }
+                }
+            },
+        );
     }
 
     /// The rows of the input and of the filter that meet at row `tap` of the window, if any do.
@@ -120,45 +119,6 @@ impl Row<'_> {
         ))
     }
 
-    /// Sums a whole vector of channels, loading each input once for all the taps that meet it.
-    #[inline(always)]
-    fn sliding<S: Simd, const WIDTH: usize, const STRIDE: usize>(
-        &self,
-        simd: S,
-        tile: Tile,
-    ) -> [S::F32; PIXELS] {
-        let (channels, width) = (self.geometry.groups, self.geometry.input[1]);
-        assert!(tile.channel + S::LANES <= channels);
-        let mut sums = [self.bias(simd, tile); PIXELS];
-        for tap in 0..self.geometry.kernel[0] {
-            let Some((input, filter)) = self.rows(tap) else { continue };
-            let mut weights = [simd.zero(); WIDTH];
-            for (tap, weight) in weights.iter_mut().enumerate() {
-                *weight = simd.load(&filter[tap * channels + tile.channel..]);
-            }
-            // Spelled out, since the sums stay in registers only if every index is a constant.
-            macro_rules! columns {
-                ($($column:literal)*) => {$(
-                    let x = tile.left.wrapping_add($column);
-                    if $column < (PIXELS - 1) * STRIDE + WIDTH && x < width {
-                        let at = x * channels + tile.channel;
-                        // SAFETY: the row has `width` pixels, and the lanes lie within one.
-                        let value = simd.load(unsafe { input.get_unchecked(at..at + S::LANES) });
-                        for (pixel, sum) in sums.iter_mut().enumerate() {
-                            if let Some(&weight) = weights.get(usize::wrapping_sub($column, pixel * STRIDE)) {
-                                *sum = value.mul_add(weight, *sum);
-                            }
-                        }
-                    }
-                )*};
-            }
-            const { assert!((PIXELS - 1) * STRIDE + WIDTH <= 19) };
-            columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
-        }
-        sums
-    }
-
-    /// Sums any tile. With a multiplier, neighbouring lanes `SHARE` an input channel.
     #[inline(always)]
     fn tap_by_tap<S: Simd, const SHARE: bool>(&self, simd: S, tile: Tile) -> [S::F32; PIXELS] {
         let Geometry { kernel, stride, dilation, groups, group_outputs, .. } = self.geometry;
