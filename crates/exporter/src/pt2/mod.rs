@@ -1,1 +1,86 @@
 //! Import of the archives that `torch.export.save` writes.
+//!
+//! Weights stay in the mapped file, and nothing is unpickled. In-place operators and writes through
+//! views become ordinary values, and a buffer that the graph writes becomes state.
+//!
+//! ```no_run
+//! use unladen_exporter::pt2::{self, Options};
+//!
+//! let method = pt2::import("model.pt2", "forward", &Options::default().max_dim(Some(512)))?;
+//! println!("{:?} -> {:?}", method.input_names, method.output_names);
+//! # Ok::<(), pt2::ImportError>(())
+//! ```
+
+mod alias;
+mod archive;
+mod arguments;
+mod convert;
+mod error;
+mod expression;
+mod higher_order;
+mod interpreter;
+mod names;
+mod schema;
+mod signature;
+mod support;
+mod symbols;
+mod weights;
+
+use unladen_tensor::Source;
+
+use crate::Constant;
+use crate::graph::Method;
+use archive::Archive;
+pub use archive::is_archive;
+pub use error::{ImportError, Problem};
+use weights::Weights;
+
+/// Choices that an archive leaves open.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    max_dim: Option<u32>,
+}
+
+impl Options {
+    /// Bounds each dynamic size that has no bound of its own, since memory is planned ahead.
+    pub fn max_dim(mut self, max_dim: Option<u32>) -> Self {
+        self.max_dim = max_dim;
+        self
+    }
+}
+
+/// Reads the graph and the weights of an archive as the method `name`.
+pub fn import(
+    source: impl Into<Source>,
+    name: &str,
+    options: &Options,
+) -> Result<Method, ImportError> {
+    let _span = tracing::debug_span!("import", method = name).entered();
+    with_archive(source.into(), |archive| {
+        let program = archive.program()?;
+        support::check(&program.graph_module.graph)?;
+        let weights = Weights::read(archive, &program.graph_module.signature)?;
+        signature::convert(&program, &weights, name, options)
+    })
+}
+
+/// The parameters and persistent buffers of an archive, whatever operators its graph has. Tied ones
+/// appear once, with all their names.
+pub fn parameters(source: impl Into<Source>) -> Result<Vec<Constant>, ImportError> {
+    with_archive(source.into(), |archive| {
+        let program = archive.program()?;
+        Ok(Weights::read(archive, &program.graph_module.signature)?.into_parameters())
+    })
+}
+
+fn with_archive<T>(
+    source: Source,
+    read: impl FnOnce(&mut Archive) -> Result<T, Problem>,
+) -> Result<T, ImportError> {
+    let source = source
+        .open()
+        .map_err(|error| ImportError { file: error.name, problem: Problem::Open(error.cause) })?;
+    Archive::open(source.bytes)
+        .and_then(|mut archive| read(&mut archive))
+        .map_err(|problem| ImportError { file: source.name, problem })
+}

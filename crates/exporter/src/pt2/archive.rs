@@ -1,0 +1,167 @@
+//! The zip container, and how to tell it from PyTorch's other files.
+
+use std::io::{Cursor, Read};
+
+use serde::de::DeserializeOwned;
+use unladen_tensor::Bytes;
+use zip::{CompressionMethod, ZipArchive};
+
+use super::Problem;
+use super::schema::{PayloadConfig, Program, Versioned};
+
+/// The most bytes in one JSON entry. The graph of a model of 100 layers takes about 30 MiB.
+const MAX_JSON_BYTES: u64 = 1 << 30;
+const SCHEMA_MAJOR: u32 = 8;
+
+/// Whether a file that begins with `bytes` is a zip archive, as a `.pt2` is.
+pub fn is_archive(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"PK\x03\x04")
+}
+
+pub(super) struct Archive {
+    bytes: Bytes,
+    zip: ZipArchive<Cursor<Bytes>>,
+    /// The folder that holds everything, with its slash. PyTorch names it after the file.
+    root: String,
+    /// The name under which the program was saved.
+    model: String,
+}
+
+impl Archive {
+    pub(super) fn open(bytes: Bytes) -> Result<Self, Problem> {
+        if !is_archive(&bytes) {
+            return Err(Problem::WrongKind(describe(&bytes)));
+        }
+        let zip = ZipArchive::new(Cursor::new(bytes.clone()))
+            .map_err(|error| Problem::damaged(format!("{error}; is it truncated?")))?;
+        let names: Vec<String> = zip.file_names().flatten().map(Into::into).collect();
+        let (root, model) = find_program(&names)?;
+        let mut archive = Self { bytes, zip, root, model };
+        if archive.has("byteorder") && archive.read("byteorder")? != b"little" {
+            return Err(Problem::Version("it was saved on a big-endian machine".into()));
+        }
+        Ok(archive)
+    }
+
+    pub(super) fn program(&mut self) -> Result<Program, Problem> {
+        let path = format!("models/{}.json", self.model);
+        let text = self.read(&path)?;
+        let program = parse::<Program>(&path, &text);
+        // Another version may not parse, and is better reported as such than as damage.
+        let major = match &program {
+            Ok(program) => program.schema_version.major,
+            Err(_) => parse::<Versioned>(&path, &text)?.schema_version.major,
+        };
+        if major != SCHEMA_MAJOR {
+            let text = format!("its graph has schema version {major}, not {SCHEMA_MAJOR}");
+            return Err(Problem::Version(text));
+        }
+        program
+    }
+
+    /// The table of the folder `weights` or `constants`.
+    pub(super) fn payloads(&mut self, folder: &str) -> Result<PayloadConfig, Problem> {
+        let path = format!("data/{folder}/{}_{folder}_config.json", self.model);
+        if !self.has(&path) && self.has(&format!("data/{folder}/{}.pt", self.model)) {
+            return Err(pickled_weights());
+        }
+        parse(&path, &self.read(&path)?)
+    }
+
+    /// An entry's bytes, where they lie in the file.
+    pub(super) fn mapped(&mut self, path: &str) -> Result<Bytes, Problem> {
+        let index = self.index(path)?;
+        let entry = self.zip.by_index_raw(index).map_err(|error| unreadable(path, error))?;
+        if entry.compression() != CompressionMethod::Stored || entry.encrypted() {
+            let text = format!("{path} was compressed or encrypted after PyTorch wrote it");
+            return Err(Problem::Version(text));
+        }
+        let start = entry.data_start().and_then(|start| usize::try_from(start).ok());
+        let range = start.zip(usize::try_from(entry.size()).ok());
+        range
+            .and_then(|(start, len)| self.bytes.slice(start, len))
+            .ok_or_else(|| unreadable(path, "it ends after the file does"))
+    }
+
+    /// A small entry, checked against its checksum.
+    fn read(&mut self, path: &str) -> Result<Vec<u8>, Problem> {
+        let len = self.mapped(path)?.len();
+        if len as u64 > MAX_JSON_BYTES {
+            return Err(unreadable(path, format!("it has {len} bytes, over {MAX_JSON_BYTES}")));
+        }
+        let index = self.index(path)?;
+        let entry = self.zip.by_index(index).map_err(|error| unreadable(path, error))?;
+        let mut bytes = Vec::with_capacity(len);
+        entry.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(|e| unreadable(path, e))?;
+        Ok(bytes)
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.index(path).is_ok()
+    }
+
+    fn index(&self, path: &str) -> Result<usize, Problem> {
+        let index = self.zip.index_for_name(&format!("{}{path}", self.root));
+        index.ok_or_else(|| Problem::damaged(format!("it lacks {path}")))
+    }
+}
+
+fn parse<T: DeserializeOwned>(path: &str, text: &[u8]) -> Result<T, Problem> {
+    serde_json::from_slice(text).map_err(|error| unreadable(path, error))
+}
+
+fn unreadable(path: &str, cause: impl std::fmt::Display) -> Problem {
+    Problem::damaged(format!("{path}: {cause}"))
+}
+
+fn pickled_weights() -> Problem {
+    Problem::Version("an older PyTorch stored its weights as a pickle, which is never loaded".into())
+}
+
+/// The root folder and the name of the one program among the entries `names`.
+fn find_program(names: &[String]) -> Result<(String, String), Problem> {
+    let has = |end: &str| names.iter().any(|name| name.ends_with(end));
+    let Some(root) = names.iter().find_map(|name| {
+        name.strip_suffix("archive_format").filter(|root| root.is_empty() || root.ends_with('/'))
+    }) else {
+        return Err(if has("serialized_exported_program.json") {
+            pickled_weights()
+        } else if has("constants.pkl") {
+            Problem::WrongKind("a TorchScript file")
+        } else if has("data.pkl") {
+            Problem::WrongKind("a torch.save file")
+        } else {
+            Problem::WrongKind("a zip file of something else")
+        });
+    };
+    let model = |name: &String| {
+        Some(name.strip_prefix(root)?.strip_prefix("models/")?.strip_suffix(".json")?.to_owned())
+    };
+    let mut models: Vec<String> = names.iter().filter_map(model).collect();
+    if models.iter().any(|model| model == "model") {
+        models.retain(|model| model == "model");
+    }
+    match &models[..] {
+        [] => Err(Problem::WrongKind("a package without a graph, such as AOTInductor's")),
+        [model] => Ok((root.into(), model.clone())),
+        _ => Err(Problem::Signature(format!(
+            "it holds several programs ({}); save each with torch.export.save, and pass them as \
+             METHOD=FILE.pt2",
+            models.join(", ")
+        ))),
+    }
+}
+
+/// What a file that is no zip archive seems to be.
+fn describe(bytes: &[u8]) -> &'static str {
+    match bytes {
+        [] => "an empty file",
+        [_, _, _, _, b'E', b'T', b'1', b'2', ..] => "an exported .pte program",
+        [_, _, _, _, b'F', b'T', b'0', b'1', ..] => "a .ptd data file",
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors checkpoint without a graph",
+        [0x80, 2..=5, ..] => "a torch.save file or another pickle",
+        [0x1f, 0x8b, ..] => "a gzip file",
+        _ if bytes.starts_with(b"version https://git-lfs") => "a Git LFS pointer",
+        _ => "a file of an unknown kind",
+    }
+}

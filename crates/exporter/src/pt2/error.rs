@@ -1,0 +1,82 @@
+//! Why an archive cannot be imported.
+
+use std::{fmt, io};
+
+const RECIPE: &str = "Make one with:\n    \
+    program = torch.export.export(model.eval(), example_inputs)\n    \
+    torch.export.save(program, \"model.pt2\")";
+
+/// An archive was refused.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot import {file}: {problem}")]
+#[non_exhaustive]
+pub struct ImportError {
+    /// The archive's name.
+    pub file: String,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+/// What is wrong with an archive.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The file cannot be read.
+    #[error("{0}")]
+    Open(io::Error),
+    /// The file is of another kind, which the text describes.
+    #[error("it is {0}, not a .pt2 archive. {RECIPE}")]
+    WrongKind(&'static str),
+    /// The archive is of a version or a flavour that is not read.
+    #[error("{0}; export and save it again with PyTorch 2.9 or later")]
+    Version(String),
+    /// The archive is truncated or contradicts itself.
+    #[error("the archive is damaged: {0}")]
+    Damaged(String),
+    /// The weight or constant of this name is a Python object.
+    #[error(
+        "{0:?} is stored as a pickle, which is never loaded. Turn tensor subclasses into plain \
+         tensors before exporting; if it is quantized, export the model with ExecuTorch and run \
+         that .pte with `unladen run`"
+    )]
+    Pickled(String),
+    /// The graph calls this operator of a quantized model.
+    #[error(
+        "the graph is already quantized (it calls {0}). Export it with ExecuTorch, and run that \
+         .pte with `unladen run`"
+    )]
+    Quantized(String),
+    /// Every operator that cannot be imported, each with the reason if there is a particular one.
+    #[error(
+        "the graph has unsupported operators:\n    {}\nCalling run_decompositions() on the program \
+         before saving it may replace them with supported ones",
+        .0.join("\n    ")
+    )]
+    UnsupportedOperators(Vec<String>),
+    /// A dynamic size has no upper bound.
+    #[error(
+        "{0} has no upper bound, and memory is planned ahead. Pass --max-dim N, or export with \
+         torch.export.Dim(name, max=N)"
+    )]
+    Unbounded(String),
+    /// One call of a known operator cannot be imported.
+    #[error("node {node:?} ({operator}): {reason}")]
+    #[non_exhaustive]
+    Node {
+        /// The node's name in the exported graph.
+        node: String,
+        /// What it calls.
+        operator: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// The method's inputs, outputs or state cannot be expressed in a program.
+    #[error("{0}")]
+    Signature(String),
+}
+
+impl Problem {
+    pub(super) fn damaged(what: impl fmt::Display) -> Self {
+        Self::Damaged(what.to_string())
+    }
+}

@@ -1,0 +1,108 @@
+//! What each symbol of the archive stands for, and the check of inferred sizes against recorded ones.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use super::schema::{Range, SymInt};
+use super::{Options, Problem, expression};
+use crate::graph::{Builder, Size};
+
+pub(super) struct Symbols<'a> {
+    ranges: &'a HashMap<String, Range>,
+    max_dim: Option<i64>,
+    sizes: HashMap<String, Size>,
+    /// The value that each input's symbol had for the example inputs.
+    examples: HashMap<Size, i64>,
+}
+
+impl<'a> Symbols<'a> {
+    pub(super) fn new(ranges: &'a HashMap<String, Range>, options: &Options) -> Self {
+        let max_dim = options.max_dim.map(i64::from);
+        Self { ranges, max_dim, sizes: HashMap::new(), examples: HashMap::new() }
+    }
+
+    /// The size of an input, which `what` describes. Its symbols are declared if they are new.
+    pub(super) fn declare(
+        &mut self,
+        b: &Builder,
+        recorded: &SymInt,
+        what: &str,
+    ) -> Result<Size, Problem> {
+        let text = match recorded {
+            SymInt::Fixed(size) => return Ok(size.into()),
+            SymInt::Symbolic { expr_str, .. } => expr_str,
+        };
+        let mut problem = Problem::Signature(format!("{what} is {text}, which is not understood"));
+        let size = expression::parse(text, &mut |name| {
+            if !self.sizes.contains_key(name) {
+                let range = self.input_range(name, what).map_err(|error| problem = error).ok()?;
+                self.sizes.insert(name.into(), b.dynamic(range));
+            }
+            self.sizes.get(name).cloned()
+        });
+        let size = size.ok_or(problem)?;
+        if let (Some(_), Some(example)) = (expression::lone_symbol(text), recorded.example()) {
+            self.examples.insert(size.clone(), example);
+        }
+        Ok(size)
+    }
+
+    fn input_range(&self, name: &str, what: &str) -> Result<RangeInclusive<i64>, Problem> {
+        let range = self.ranges.get(name).copied().unwrap_or_default();
+        // PyTorch traces as if sizes were at least 2, but lets a call pass 1.
+        let min = range.min_val.filter(|min| *min > 2).unwrap_or(1);
+        let max = range.max_val.filter(|max| i32::try_from(*max).is_ok()).or(self.max_dim);
+        match max.ok_or_else(|| Problem::Unbounded(what.into()))? {
+            max if max >= min => Ok(min..=max),
+            max => Err(Problem::Signature(format!(
+                "{what} is at least {min}, so it cannot be bounded by {max}"
+            ))),
+        }
+    }
+
+    /// What is promised about an integer that comes from data.
+    pub(super) fn range(&self, recorded: &SymInt) -> RangeInclusive<i64> {
+        let range = lone_symbol(recorded).and_then(|name| self.ranges.get(name));
+        let Range { min_val, max_val } = range.copied().unwrap_or_default();
+        let max_dim = self.max_dim.filter(|&max| min_val.is_some_and(|min| (0..=max).contains(&min)));
+        min_val.unwrap_or(i64::MIN)..=max_val.or(max_dim).unwrap_or(i64::MAX)
+    }
+
+    /// A recorded size, if it can be expressed.
+    pub(super) fn resolve(&self, recorded: &SymInt) -> Option<Size> {
+        match recorded {
+            SymInt::Fixed(size) => Some(size.into()),
+            SymInt::Symbolic { expr_str, .. } => {
+                expression::parse(expr_str, &mut |name| self.sizes.get(name).cloned())
+            }
+        }
+    }
+
+    /// The better expression for a size that was both inferred and recorded, or `None` if the two
+    /// disagree. A symbol that is seen for the first time comes to stand for the inferred size.
+    pub(super) fn reconcile(&mut self, inferred: &Size, recorded: &SymInt) -> Option<Size> {
+        if let (Some(own), Some(example)) = (inferred.evaluate(&self.examples), recorded.example())
+            && own != example
+        {
+            return None;
+        }
+        let Some(size) = self.resolve(recorded) else {
+            if let Some(name) = lone_symbol(recorded) {
+                self.sizes.insert(name.into(), inferred.clone());
+            }
+            return Some(inferred.clone());
+        };
+        // PyTorch knows equalities between sizes that the arithmetic alone does not show.
+        let is_better = inferred.fixed().is_none()
+            && (size.fixed().is_some() || !inferred.depends_on_data())
+            && size.upper() <= inferred.upper();
+        (!size.differs_from(inferred)).then(|| if is_better { size } else { inferred.clone() })
+    }
+}
+
+fn lone_symbol(recorded: &SymInt) -> Option<&str> {
+    match recorded {
+        SymInt::Fixed(_) => None,
+        SymInt::Symbolic { expr_str, .. } => expression::lone_symbol(expr_str),
+    }
+}

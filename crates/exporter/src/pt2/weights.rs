@@ -1,0 +1,100 @@
+//! The tensors that an archive stores, as constants over its mapping.
+
+use std::collections::HashMap;
+
+use super::Problem;
+use super::archive::Archive;
+use super::schema::{InputSpec, Payload, Signature, SymInt};
+use crate::Constant;
+
+/// One stored tensor, which may have several names.
+pub(super) struct Weight {
+    /// Its first name in the model's own order.
+    pub(super) name: String,
+    pub(super) constant: Constant,
+    /// The entry that holds its bytes, and perhaps those of other tensors.
+    pub(super) path: String,
+}
+
+pub(super) struct Weights {
+    pub(super) all: Vec<Weight>,
+    positions: HashMap<String, usize>,
+}
+
+/// The names that refer to the same elements of one entry.
+struct Tied<'a> {
+    folder: &'static str,
+    payload: &'a Payload,
+    names: Vec<String>,
+}
+
+impl Weights {
+    pub(super) fn read(archive: &mut Archive, signature: &Signature) -> Result<Self, Problem> {
+        let tables = [
+            ("weights", archive.payloads("weights")?.config),
+            ("constants", archive.payloads("constants")?.config),
+        ];
+        let mut groups: Vec<Tied<'_>> = Vec::new();
+        let (mut known, mut positions) = (HashMap::new(), HashMap::new());
+        for spec in &signature.input_specs {
+            let InputSpec::Stored { name } = spec else { continue };
+            let (folder, payload) = tables
+                .iter()
+                .find_map(|(folder, table)| Some((*folder, table.get(name)?)))
+                .ok_or_else(|| Problem::damaged(format!("it lacks the tensor {name:?}")))?;
+            let position = *known.entry((folder, payload)).or_insert_with(|| {
+                groups.push(Tied { folder, payload, names: Vec::new() });
+                groups.len() - 1
+            });
+            if positions.insert(name.clone(), position).is_none() {
+                groups[position].names.push(name.clone());
+            }
+        }
+        let all = groups.iter().map(|group| group.load(archive)).collect::<Result<_, _>>()?;
+        Ok(Self { all, positions })
+    }
+
+    /// Where the tensor `name` is in [`all`](Self::all).
+    pub(super) fn position(&self, name: &str) -> Result<usize, Problem> {
+        let position = self.positions.get(name).copied();
+        position.ok_or_else(|| Problem::damaged(format!("it lacks the tensor {name:?}")))
+    }
+
+    pub(super) fn into_parameters(self) -> Vec<Constant> {
+        let constants = self.all.into_iter().map(|weight| weight.constant);
+        constants.filter(|constant| constant.as_parameter().is_some()).collect()
+    }
+}
+
+impl Tied<'_> {
+    fn load(&self, archive: &mut Archive) -> Result<Weight, Problem> {
+        let (name, tied) = (&self.names[0], &self.names[1..]);
+        let damaged = |cause: &dyn std::fmt::Display| Problem::damaged(format!("{name:?}: {cause}"));
+        let meta = self.payload.tensor_meta.as_ref().filter(|_| !self.payload.use_pickle);
+        let meta = meta.ok_or_else(|| Problem::Pickled(name.clone()))?;
+        let dtype = meta.dtype.scalar_type();
+        let dtype = dtype.map_err(|cause| Problem::Signature(format!("{name:?}: {cause}")))?;
+        let offset = meta.storage_offset.example().and_then(|at| usize::try_from(at).ok());
+        let (Some(shape), Some(strides), Some(offset)) =
+            (SymInt::examples(&meta.sizes), SymInt::examples(&meta.strides), offset)
+        else {
+            return Err(damaged(&"a size, a stride or the offset is negative"));
+        };
+
+        let path = format!("data/{}/{}", self.folder, self.payload.path_name);
+        let bytes = archive.mapped(&path)?;
+        if bytes.is_empty() && !shape.contains(&0) {
+            return Err(Problem::Signature(format!(
+                "{name:?} has no values; was the model exported on the meta device?"
+            )));
+        }
+        let start = offset.saturating_mul(dtype.size()).min(bytes.len());
+        let bytes = bytes.slice(start, bytes.len() - start).unwrap_or_default();
+        let mut constant = Constant::strided(dtype, &shape, &strides, bytes);
+        // Only what a `state_dict` holds is saved among the weights.
+        if self.folder == "weights" {
+            constant = constant.and_then(|constant| constant.named(name, tied));
+        }
+        Ok(Weight { name: name.clone(), constant: constant.map_err(|e| damaged(&e))?, path })
+    }
+}
