@@ -16,6 +16,9 @@ pub enum Error {
     /// A graph is inconsistent, or an operator was given arguments that do not fit it.
     #[error(transparent)]
     Graph(#[from] crate::graph::GraphError),
+    /// A `.pt2` archive was refused.
+    #[error(transparent)]
+    Import(#[from] crate::pt2::ImportError),
     /// A constant's bytes, shape or derivation do not fit together.
     #[error("{0}")]
     Constant(String),

@@ -26,6 +26,7 @@ pub(crate) use quantize::Scheme;
 use crate::{Error, Result};
 use quantize::Quantization;
 use view::View;
+pub(crate) use view::restride;
 
 /// A tensor whose value is known at export. Its elements are always in row-major order.
 ///

@@ -94,7 +94,7 @@ pub(super) fn pick(values: &[usize], indices: &[usize]) -> Vec<usize> {
 }
 
 /// Strides that walk the shape `to` in the order in which `strides` walk `from`, if there are any.
-pub(super) fn restride(from: &[usize], strides: &[usize], to: &[usize]) -> Option<Vec<usize>> {
+pub(crate) fn restride(from: &[usize], strides: &[usize], to: &[usize]) -> Option<Vec<usize>> {
     // Axes that continue one another merge into runs, and a new axis must lie within one run.
     let mut runs: Vec<(usize, usize)> = Vec::new();
     for (&size, &stride) in from.iter().zip(strides).filter(|&(&size, _)| size > 1) {

@@ -37,4 +37,13 @@ pub enum GraphError {
     UnknownSize { size: Size },
     #[error("two {what} are named {name:?}")]
     DuplicateName { what: &'static str, name: String },
+    #[error("the graph has more than {limit} values")]
+    TooLarge { limit: usize },
+    #[error("{problem}")]
+    Invalid { problem: String },
+}
+
+/// A mistake that no other variant describes.
+pub(crate) fn invalid(problem: impl Into<String>) -> GraphError {
+    GraphError::Invalid { problem: problem.into() }
 }

@@ -40,12 +40,15 @@ mod validate;
 pub(crate) use builder::resolve_dim;
 pub use builder::{Builder, Dim};
 pub use error::GraphError;
+pub(crate) use error::{Result, invalid};
 pub use model::{Method, Model, State};
 pub use node::{Arg, Body, Node, Value};
 pub use op::{CustomOp, Op};
 pub use size::Size;
 pub(crate) use types::broadcast;
 pub use types::{TensorType, Type};
+
+use unladen_tensor::Scalar;
 
 use crate::Constant;
 
@@ -85,6 +88,7 @@ pub struct Graph {
     pub updates: Vec<(Value, Value)>,
     values: Vec<(Type, Origin)>,
     declared_sizes: u32,
+    fixed_inputs: Vec<(Value, Scalar)>,
 }
 
 impl Graph {
@@ -123,6 +127,11 @@ impl Graph {
         if let Origin::State(state) = self.origin(value) { Some(state) } else { None }
     }
 
+    /// The number that every call must pass for the input `value`, if there is only one.
+    pub fn fixed_input(&self, value: Value) -> Option<Scalar> {
+        self.fixed_inputs.iter().find(|fixed| fixed.0 == value).map(|fixed| fixed.1)
+    }
+
     /// A new value, for the caller to make a node's result or a body's input.
     pub fn add_value(&mut self, ty: impl Into<Type>) -> Value {
         self.push_value(ty.into(), Origin::Computed)
@@ -146,6 +155,7 @@ impl Graph {
             updates: Vec::new(),
             values: self.values.clone(),
             declared_sizes: self.declared_sizes,
+            fixed_inputs: self.fixed_inputs.clone(),
         }
     }
 

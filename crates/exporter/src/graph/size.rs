@@ -1,6 +1,6 @@
 //! Integers that may be known only at run time, with bounds that are known now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
@@ -296,6 +296,34 @@ impl Size {
             quotient = quotient + step;
         }
         None
+    }
+
+    /// Whether the shapes of the method's inputs do not settle it.
+    pub(crate) fn depends_on_data(&self) -> bool {
+        let mut depends = false;
+        self.for_each_symbol(&mut |it| depends |= !matches!(it.source, SymbolSource::Declared(_)));
+        depends
+    }
+
+    /// Its value where each symbol has the one in `symbols`.
+    pub(crate) fn evaluate(&self, symbols: &HashMap<Self, i64>) -> Option<i64> {
+        let Repr::Sum(sum) = &self.0 else { return self.fixed() };
+        let factor = |atom: &Atom| {
+            let Atom::Apply(function, a, b) = atom else {
+                return symbols.get(&Self::atom(atom.clone())).copied();
+            };
+            let (a, b) = (Self::from(a.evaluate(symbols)?), b.evaluate(symbols)?);
+            match function {
+                Function::FloorDiv => a.floor_div(b),
+                Function::Mod => a.modulo(b),
+                Function::Min => a.at_most(b),
+                Function::Max => a.at_least(b),
+            }
+            .fixed()
+        };
+        sum.terms.iter().try_fold(0_i64, |sum, (atoms, &coefficient)| {
+            sum.checked_add(atoms.iter().try_fold(coefficient, |n, it| n.checked_mul(factor(it)?))?)
+        })
     }
 
     /// Calls `visit` with each symbol in the expression.

@@ -34,15 +34,7 @@ impl Tensors {
     /// A view, whose `value` has just been built from the contents of `parent`.
     pub(super) fn add_view(&mut self, b: &Builder, parent: TensorId, value: Value) -> TensorId {
         let Cell { value: source, root, version, .. } = self.cells[parent.0];
-        let (mut steps, mut at) = (Vec::new(), value);
-        while at != source {
-            let Some(node) = b.producer(at) else { return self.add(value) };
-            let Some(input) = node.args.first().and_then(Arg::as_value) else {
-                return self.add(value);
-            };
-            steps.insert(0, node);
-            at = input;
-        }
+        let Some(steps) = moves_between(b, source, value) else { return self.add(value) };
         self.cells.push(Cell { value, root, version, view: Some((parent.0, steps)) });
         TensorId(self.cells.len() - 1)
     }
@@ -86,6 +78,32 @@ impl Tensors {
     }
 }
 
+/// The nodes that made `view` from `source`, if they only move elements.
+fn moves_between(b: &Builder, source: Value, mut view: Value) -> Option<Vec<Node>> {
+    let mut steps = Vec::new();
+    while view != source {
+        let is_move = |node: &Node| {
+            matches!(node.op, Op::View | Op::Permute | Op::Slice | Op::IndexSelect | Op::Expand)
+        };
+        let node = b.producer(view).filter(is_move)?;
+        view = node.args.first()?.as_value()?;
+        steps.insert(0, node);
+    }
+    Some(steps)
+}
+
+/// `whole` with `contents` in place of the elements of `view`, which has just been built from it.
+pub(super) fn replace_view(
+    b: &Builder,
+    whole: Value,
+    view: Value,
+    contents: Value,
+) -> Result<Value> {
+    let steps =
+        moves_between(b, whole, view).ok_or_else(|| invalid("the view cannot be written"))?;
+    undo_all(b, &steps, whole, b.expand(b.cast(contents, b.dtype(view)?)?, b.sizes(view)?)?)
+}
+
 fn redo(b: &Builder, step: &Node, input: Value) -> Result<Value> {
     let value = b.call(step.op.clone(), [&args![input], &step.args[1..]].concat())?;
     b.refine(value, b.ty(step.results[0])?)?;
@@ -93,7 +111,7 @@ fn redo(b: &Builder, step: &Node, input: Value) -> Result<Value> {
 }
 
 /// `whole` with `part` in place of the elements that `steps` pick from it.
-pub(super) fn undo_all(b: &Builder, steps: &[Node], whole: Value, part: Value) -> Result<Value> {
+fn undo_all(b: &Builder, steps: &[Node], whole: Value, part: Value) -> Result<Value> {
     let Some((step, rest)) = steps.split_first() else { return Ok(part) };
     let part = if rest.is_empty() { part } else { undo_all(b, rest, redo(b, step, whole)?, part)? };
     let sizes = b.sizes(whole)?;
@@ -110,13 +128,12 @@ pub(super) fn undo_all(b: &Builder, steps: &[Node], whole: Value, part: Value) -
             indices.push(Some(*index));
             b.call(Op::IndexPut, args![whole, indices, part])
         }
-        // PyTorch refuses writes in which copies of one element could differ.
-        (Op::Expand, _) => {
+        // What is left is an expansion. PyTorch refuses writes in which copies of one element could differ.
+        _ => {
             let added = b.rank(part)? - sizes.len();
             let padded = std::iter::repeat_n(Size::from(1), added).chain(sizes.iter().cloned());
             let first = padded.enumerate().try_fold(part, |x, (dim, n)| b.narrow(x, dim, 0, n))?;
             b.view(first, sizes)
         }
-        (op, _) => Err(invalid(format!("a view made by {op} cannot be written"))),
     }
 }

@@ -115,7 +115,9 @@ fn unreadable(path: &str, cause: impl std::fmt::Display) -> Problem {
 }
 
 fn pickled_weights() -> Problem {
-    Problem::Version("an older PyTorch stored its weights as a pickle, which is never loaded".into())
+    Problem::Version(
+        "an older PyTorch stored its weights as a pickle, which is never loaded".into(),
+    )
 }
 
 /// The root folder and the name of the one program among the entries `names`.

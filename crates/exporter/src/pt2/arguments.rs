@@ -5,10 +5,11 @@
 //! makes the import fail. So an overload can never be misread silently.
 
 use std::cell::{Cell, RefCell};
+use std::ops::RangeInclusive;
 
 use unladen_tensor::ScalarType;
 
-use super::schema::TensorMeta;
+use super::schema::{Node, SymInt, TensorMeta};
 use super::symbols::Symbols;
 use crate::graph::{Arg, Result, Size, Value, invalid};
 
@@ -27,9 +28,13 @@ const INERT: [&str; 9] = [
 
 pub(super) struct Arguments<'a> {
     given: Vec<(&'a str, Arg, Cell<bool>)>,
+    /// The operator's name without its namespace and overload.
+    pub(super) operator: &'a str,
+    /// How many tensors or scalars the node returns.
+    pub(super) result_count: usize,
     /// What the archive records about the first argument and the first result.
-    pub(super) first_input: Option<&'a TensorMeta>,
-    pub(super) first_result: Option<&'a TensorMeta>,
+    input: Option<&'a TensorMeta>,
+    result: Option<&'a TensorMeta>,
     symbols: &'a Symbols<'a>,
     writes: RefCell<Vec<(&'static str, Value)>>,
 }
@@ -41,13 +46,21 @@ fn small(size: &Size) -> Option<i64> {
 
 impl<'a> Arguments<'a> {
     pub(super) fn new(
-        given: Vec<(&'a str, Arg)>,
-        first_input: Option<&'a TensorMeta>,
-        first_result: Option<&'a TensorMeta>,
+        node: &'a Node,
+        contents: Vec<Arg>,
+        [input, result]: [Option<&'a TensorMeta>; 2],
         symbols: &'a Symbols<'a>,
     ) -> Self {
-        let given = given.into_iter().map(|(name, arg)| (name, arg, false.into())).collect();
-        Self { given, first_input, first_result, symbols, writes: RefCell::default() }
+        let named = node.inputs.iter().zip(contents);
+        Self {
+            given: named.map(|(input, arg)| (&*input.name, arg, false.into())).collect(),
+            operator: node.operator().split('.').nth(1).unwrap_or_default(),
+            result_count: node.result_names().len(),
+            input,
+            result,
+            symbols,
+            writes: RefCell::default(),
+        }
     }
 
     /// Checks that every argument was understood, and gives the new contents of those written.
@@ -84,6 +97,11 @@ impl<'a> Arguments<'a> {
     /// The first argument, which is the tensor that the operator works on.
     pub(super) fn x(&self) -> Result<Value> {
         self.tensor(self.given.first().map_or("self", |given| given.0))
+    }
+
+    /// Whether the node lists the argument at all, which a device or a format needs.
+    pub(super) fn names(&self, name: &str) -> bool {
+        self.given.iter().any(|given| given.0 == name)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -185,7 +203,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn result(&self) -> Result<&TensorMeta> {
-        self.first_result.ok_or_else(|| invalid("the type of the result is not recorded"))
+        self.result.ok_or_else(|| invalid("the type of the result is not recorded"))
     }
 
     /// The recorded element type of the first result. It settles `dtype` and its defaults.
@@ -193,9 +211,24 @@ impl<'a> Arguments<'a> {
         self.result()?.dtype.scalar_type().map_err(invalid)
     }
 
+    /// What is recorded about the first argument, such as its strides in PyTorch.
+    pub(super) fn input(&self) -> Result<&TensorMeta> {
+        self.input.ok_or_else(|| invalid("the type of the input is not recorded"))
+    }
+
+    pub(super) fn resolve(&self, recorded: Option<&SymInt>) -> Result<Size> {
+        let size = recorded.and_then(|size| self.symbols.resolve(size));
+        size.ok_or_else(|| invalid("a size that must be known depends on data"))
+    }
+
     /// The recorded size of one dimension of the first result, for what arguments do not tell.
     pub(super) fn result_size(&self, dim: usize) -> Result<Size> {
-        let size = self.result()?.sizes.get(dim).and_then(|size| self.symbols.resolve(size));
-        size.ok_or_else(|| invalid("the size of the result depends on data"))
+        self.resolve(self.result()?.sizes.get(dim))
+    }
+
+    /// The bounds of a dimension of the first result that depends on data.
+    pub(super) fn result_range(&self, dim: usize) -> Result<RangeInclusive<i64>> {
+        let size = self.result()?.sizes.get(dim);
+        Ok(self.symbols.range(size.ok_or_else(|| invalid("the result lacks a dimension"))?))
     }
 }

@@ -31,7 +31,8 @@ fn malformed() -> Problem {
 
 /// Runs the node's graph on the arguments that follow it.
 fn inline(it: &mut Interpreter<'_>, scope: &Scope<'_>, node: &Node) -> Result<Vec<Binding>> {
-    let mut rest = arguments(node).into_iter().skip_while(|it| !matches!(it, Argument::Graph { .. }));
+    let mut rest =
+        arguments(node).into_iter().skip_while(|it| !matches!(it, Argument::Graph { .. }));
     let Some(Argument::Graph { graph }) = rest.next() else { return Err(malformed()) };
     let inputs = rest.map(|operand| Ok(it.bind(scope, operand)?)).collect::<Result<_>>()?;
     it.run(graph, inputs)
@@ -59,7 +60,12 @@ fn operands(it: &mut Interpreter<'_>, scope: &Scope<'_>, lists: &[&Argument]) ->
 }
 
 /// Runs a body, which may not write its inputs, and gives its tensors.
-fn body(it: &mut Interpreter<'_>, graph: &Graph, own: &[Value], outer: &[Arg]) -> Result<Vec<Value>> {
+fn body(
+    it: &mut Interpreter<'_>,
+    graph: &Graph,
+    own: &[Value],
+    outer: &[Arg],
+) -> Result<Vec<Value>> {
     let mut ids = Vec::new();
     let bind = |input: Arg| match input {
         Arg::Value(value) if it.b.tensor(value).is_ok() => {
@@ -68,7 +74,8 @@ fn body(it: &mut Interpreter<'_>, graph: &Graph, own: &[Value], outer: &[Arg]) -
         }
         other => Binding::Other(other),
     };
-    let inputs = own.iter().copied().map(Arg::Value).chain(outer.iter().cloned()).map(bind).collect();
+    let inputs =
+        own.iter().copied().map(Arg::Value).chain(outer.iter().cloned()).map(bind).collect();
     let results = it.run(graph, inputs)?;
     if ids.iter().any(|&id| it.tensors.was_written(id)) {
         return Err(Problem::Signature("a branch or a loop body writes to its input".into()));

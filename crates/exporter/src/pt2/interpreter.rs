@@ -168,11 +168,11 @@ impl<'a> Interpreter<'a> {
             } else if let Some(dtype) = autocast.filter(|dtype| dtype.is_float()) {
                 arg = cast_floats(b, arg, |_| Some(dtype))?;
             }
-            given.push((&*input.name, arg));
+            given.push(arg);
         }
 
         let oldest_new_value = b.value_count();
-        let arguments = Arguments::new(given, input, result, &self.symbols);
+        let arguments = Arguments::new(node, given, [input, result], &self.symbols);
         let (values, sharing) = match rule {
             Rule::Skip => (Vec::new(), None),
             Rule::One(run) | Rule::Wide(run) => (vec![run(b, &arguments)?], None),
@@ -228,7 +228,8 @@ impl<'a> Interpreter<'a> {
         let value = b.cast(value, dtype)?;
         let inferred = b.sizes(value)?;
         let pairs = inferred.iter().zip(&meta.sizes);
-        let sizes: Option<Vec<_>> = pairs.map(|(own, it)| self.symbols.reconcile(own, it)).collect();
+        let sizes: Option<Vec<_>> =
+            pairs.map(|(own, it)| self.symbols.reconcile(own, it)).collect();
         let Some(sizes) = sizes.filter(|_| inferred.len() == meta.sizes.len()) else {
             let recorded = meta.sizes.iter().map(|size| self.symbols.resolve(size));
             let recorded: Vec<_> = recorded.map(|size| size.unwrap_or((-1).into())).collect();
@@ -272,13 +273,19 @@ fn cast_floats(
     };
     match arg {
         Arg::Value(value) => cast(value).map(Arg::Value),
-        Arg::Tensors(values) => values.into_iter().map(cast).collect::<Result<_>>().map(Arg::Tensors),
+        Arg::Tensors(values) => {
+            values.into_iter().map(cast).collect::<Result<_>>().map(Arg::Tensors)
+        }
         other => Ok(other),
     }
 }
 
 /// Whether PyTorch made a view, as the recorded strides show, where it could have made a copy.
-fn shares_storage(sharing: Sharing, input: Option<&TensorMeta>, result: Option<&TensorMeta>) -> bool {
+fn shares_storage(
+    sharing: Sharing,
+    input: Option<&TensorMeta>,
+    result: Option<&TensorMeta>,
+) -> bool {
     let (Some(input), Some(result)) = (input, result) else { return true };
     let examples = |list| {
         SymInt::examples(list).filter(|all| {
@@ -308,7 +315,10 @@ impl From<GraphError> for Problem {
     fn from(error: GraphError) -> Self {
         match error {
             GraphError::Unrepresentable { ty }
-                if ty.sizes.iter().any(|size| size.depends_on_data() && size.upper() == i64::MAX) =>
+                if ty
+                    .sizes
+                    .iter()
+                    .any(|size| size.depends_on_data() && size.upper() == i64::MAX) =>
             {
                 Self::Unbounded("a size that depends on data".into())
             }

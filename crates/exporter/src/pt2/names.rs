@@ -21,7 +21,8 @@ struct Tree {
 pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
     let mut names = Vec::new();
     let signature = module.module_call_graph.first().and_then(|call| call.signature.as_ref());
-    if let Some(Ok((_, tree))) = signature.map(|it| serde_json::from_str::<(u32, Tree)>(&it.out_spec))
+    if let Some(Ok((_, tree))) =
+        signature.map(|it| serde_json::from_str::<(u32, Tree)>(&it.out_spec))
     {
         collect(module, &tree, None, &mut names);
     }

@@ -139,7 +139,11 @@ impl<'a> Import<'a> {
         let meta = meta.ok_or_else(|| Problem::damaged(format!("{name:?} has no type")))?;
         let mut sizes = Vec::new();
         for (dim, size) in meta.sizes.iter().enumerate() {
-            sizes.push(symbols.declare(b, size, &format!("dimension {dim} of the input {name:?}"))?);
+            sizes.push(symbols.declare(
+                b,
+                size,
+                &format!("dimension {dim} of the input {name:?}"),
+            )?);
         }
         let dtype = meta.dtype.scalar_type().map_err(Problem::Signature)?;
         let id = self.interpreter.tensors.add(b.input(name, dtype, sizes)?);

@@ -64,7 +64,8 @@ impl<'a> Symbols<'a> {
     pub(super) fn range(&self, recorded: &SymInt) -> RangeInclusive<i64> {
         let range = lone_symbol(recorded).and_then(|name| self.ranges.get(name));
         let Range { min_val, max_val } = range.copied().unwrap_or_default();
-        let max_dim = self.max_dim.filter(|&max| min_val.is_some_and(|min| (0..=max).contains(&min)));
+        let max_dim =
+            self.max_dim.filter(|&max| min_val.is_some_and(|min| (0..=max).contains(&min)));
         min_val.unwrap_or(i64::MIN)..=max_val.or(max_dim).unwrap_or(i64::MAX)
     }
 

@@ -69,7 +69,8 @@ impl Weights {
 impl Tied<'_> {
     fn load(&self, archive: &mut Archive) -> Result<Weight, Problem> {
         let (name, tied) = (&self.names[0], &self.names[1..]);
-        let damaged = |cause: &dyn std::fmt::Display| Problem::damaged(format!("{name:?}: {cause}"));
+        let damaged =
+            |cause: &dyn std::fmt::Display| Problem::damaged(format!("{name:?}: {cause}"));
         let meta = self.payload.tensor_meta.as_ref().filter(|_| !self.payload.use_pickle);
         let meta = meta.ok_or_else(|| Problem::Pickled(name.clone()))?;
         let dtype = meta.dtype.scalar_type();

@@ -10,7 +10,7 @@ use std::cell::{Ref, RefCell};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use unladen_tensor::ScalarType;
+use unladen_tensor::{Scalar, ScalarType};
 
 use super::error::Result;
 use super::infer::{Call, infer};
@@ -21,6 +21,9 @@ use super::{
     Value,
 };
 use crate::Constant;
+
+/// The most values in one graph, which keeps a small file from describing an endless one.
+const MAX_VALUES: usize = 1 << 21;
 
 /// Writes one method.
 ///
@@ -130,6 +133,18 @@ impl Builder {
         Ok(value)
     }
 
+    /// Adds an input for which every call must pass `number`, because the graph was traced for it.
+    pub fn fixed_input(&self, name: &str, number: Scalar) -> Result<Value> {
+        let ty = match number {
+            Scalar::Bool(_) => Type::Bool,
+            Scalar::Int(number) => Type::Int(number.into()),
+            Scalar::Double(_) => Type::Float,
+        };
+        let value = self.typed_input(name, ty)?;
+        self.graph.borrow_mut().fixed_inputs.push((value, number));
+        Ok(value)
+    }
+
     /// Adds `value` to the method's outputs.
     pub fn output(&self, name: &str, value: Value) {
         self.graph.borrow_mut().body.outputs.push(value);
@@ -211,6 +226,19 @@ impl Builder {
         self.ty(value).ok().and_then(|_| self.graph().constant(value).cloned())
     }
 
+    /// How many values have been made. The next one has this as its index.
+    pub(crate) fn value_count(&self) -> usize {
+        self.graph().value_count()
+    }
+
+    /// The node of the body in progress whose first result is `value`.
+    pub(crate) fn producer(&self, value: Value) -> Option<Node> {
+        // A builder numbers results in the order of their nodes.
+        let nodes = &self.graph().body.nodes;
+        let found = nodes.binary_search_by_key(&Some(&value), |node| node.results.first());
+        found.ok().map(|position| nodes[position].clone())
+    }
+
     /// Replaces the type of a result that nothing reads yet by an equal one that says more, such
     /// as a fixed size where the inferred one is an expression.
     pub fn refine(&self, value: Value, ty: Type) -> Result<()> {
@@ -281,6 +309,9 @@ impl Builder {
 
     fn add_node(&self, mut node: Node, types: Vec<Type>) -> Result<Vec<Value>> {
         types.iter().try_for_each(expect_representable)?;
+        if self.value_count() >= MAX_VALUES {
+            return Err(GraphError::TooLarge { limit: MAX_VALUES });
+        }
         let mut graph = self.graph.borrow_mut();
         let results: Vec<Value> = types.into_iter().map(|ty| graph.add_value(ty)).collect();
         node.results.clone_from(&results);

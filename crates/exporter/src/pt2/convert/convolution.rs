@@ -1,18 +1,19 @@
 //! Convolutions, and the unfolding and folding of images. Kernels exist for one and two spatial
 //! dimensions, so the depth of a third moves into the channels.
 
-use super::shared::{
-    accumulate, batched, pick, require, sizes_of, window_count, window_positions,
-};
+use super::shared::{accumulate, batched, pick, require, sizes_of, window_count, window_positions};
 use super::*;
 
 pub(super) const OPERATORS: Table = &[
     ("conv1d conv2d conv3d", One(|b, a| convolution(b, a, false))),
     ("conv_transpose1d conv_transpose2d conv_transpose3d", One(|b, a| convolution(b, a, true))),
-    ("convolution _convolution", One(|b, a| {
-        a.ignore(&["benchmark", "deterministic", "allow_tf32"]);
-        convolution(b, a, a.flag("transposed"))
-    })),
+    (
+        "convolution _convolution",
+        One(|b, a| {
+            a.ignore(&["benchmark", "deterministic", "allow_tf32"]);
+            convolution(b, a, a.flag("transposed"))
+        }),
+    ),
     ("im2col", One(|b, a| Ok(batched(b, a.x()?, 4, |x| Ok(vec![unfold(b, a, x)?]))?[0]))),
     ("col2im", One(|b, a| Ok(batched(b, a.x()?, 3, |x| Ok(vec![fold(b, a, x)?]))?[0]))),
 ];
@@ -40,10 +41,19 @@ impl Geometry {
     }
 
     /// Convolves with the entries from `first` on.
-    fn call(&self, b: &Builder, x: Value, weight: Value, bias: Option<Value>, first: usize) -> Result<Value> {
+    fn call(
+        &self,
+        b: &Builder,
+        x: Value,
+        weight: Value,
+        bias: Option<Value>,
+        first: usize,
+    ) -> Result<Value> {
         let [stride, padding, dilation, extra] =
-            [&self.stride, &self.padding, &self.dilation, &self.output_padding].map(|it| &it[first..]);
-        let args = args![x, weight, bias, stride, padding, dilation, self.transposed, extra, self.groups];
+            [&self.stride, &self.padding, &self.dilation, &self.output_padding]
+                .map(|it| &it[first..]);
+        let args =
+            args![x, weight, bias, stride, padding, dilation, self.transposed, extra, self.groups];
         b.call(Op::Convolution, args)
     }
 
@@ -58,7 +68,14 @@ impl Geometry {
     }
 
     /// Replaces `dim` by the taps and the windows of spatial dimension `axis`.
-    fn unfold(&self, b: &Builder, x: Value, dim: usize, axis: usize, kernel: &Size) -> Result<Value> {
+    fn unfold(
+        &self,
+        b: &Builder,
+        x: Value,
+        dim: usize,
+        axis: usize,
+        kernel: &Size,
+    ) -> Result<Value> {
         let taps = self.taps(b, axis, kernel, &self.windows(axis, &b.size(x, dim)?, kernel))?;
         pick(b, b.pad(x, dim, self.padding[axis], self.padding[axis], 0)?, dim, taps)
     }
@@ -95,7 +112,13 @@ fn convolution(b: &Builder, a: &Arguments, transposed: bool) -> Result<Value> {
 }
 
 /// Each output depth is an image, whose channels are those of all the depths that it reads.
-fn volume(b: &Builder, x: Value, weight: Value, bias: Option<Value>, geometry: &Geometry) -> Result<Value> {
+fn volume(
+    b: &Builder,
+    x: Value,
+    weight: Value,
+    bias: Option<Value>,
+    geometry: &Geometry,
+) -> Result<Value> {
     let windows = b.move_dim(geometry.unfold(b, x, 2, 0, &b.size(weight, 2)?)?, 3, 1)?;
     let images = b.flatten(b.flatten(windows, 2, 3)?, 0, 1)?;
     let y = geometry.call(b, images, b.flatten(weight, 1, 2)?, bias, 1)?;
@@ -116,7 +139,8 @@ fn transposed_volume(
     let y = b.unflatten(y, 1, sizes![b.size(y, 1)?.floor_div(&taps), &taps])?;
     let y = b.move_dim(b.unflatten(y, 0, sizes![batch, &depth])?, 1, 3)?;
     let reach = (depth - 1) * geometry.stride[0] + (taps - 1) * geometry.dilation[0] + 1;
-    let y = geometry.fold(b, y, 2, 0, reach - 2 * geometry.padding[0] + geometry.output_padding[0])?;
+    let y =
+        geometry.fold(b, y, 2, 0, reach - 2 * geometry.padding[0] + geometry.output_padding[0])?;
     bias.map_or(Ok(y), |bias| b.add(y, b.per_channel(bias, 5)?))
 }
 

@@ -6,10 +6,16 @@ use super::*;
 use crate::graph::TensorType;
 
 pub(super) const OPERATORS: Table = &[
-    ("einsum", One(|b, a| einsum(b, a.ignore(&["path"]).text("equation", ""), &a.tensors("tensors")))),
-    ("tensordot", One(|b, a| {
-        contract(b, a.x()?, a.tensor("other")?, &a.ints("dims_self"), &a.ints("dims_other"))
-    })),
+    (
+        "einsum",
+        One(|b, a| einsum(b, a.ignore(&["path"]).text("equation", ""), &a.tensors("tensors"))),
+    ),
+    (
+        "tensordot",
+        One(|b, a| {
+            contract(b, a.x()?, a.tensor("other")?, &a.ints("dims_self"), &a.ints("dims_other"))
+        }),
+    ),
 ];
 
 /// Names a dimension: by its letter, or below any letter by its distance from the end of `...`.
@@ -32,7 +38,8 @@ fn parse(text: &str, hidden: impl Fn(usize) -> usize) -> Result<Vec<Label>> {
 
 fn einsum(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
     let equation = equation.replace(' ', "");
-    let (inputs, output) = equation.split_once("->").map_or((&*equation, None), |(a, b)| (a, Some(b)));
+    let (inputs, output) =
+        equation.split_once("->").map_or((&*equation, None), |(a, b)| (a, Some(b)));
     require(inputs.split(',').count() == operands.len(), "the equation does not fit the operands")?;
     let mut terms = Vec::new();
     for (text, &value) in inputs.split(',').zip(operands) {
@@ -43,7 +50,8 @@ fn einsum(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
     all.sort_unstable();
-    let hidden = all.iter().rfind(|&&label| label < TensorType::MAX_RANK).map_or(0, |last| last + 1);
+    let hidden =
+        all.iter().rfind(|&&label| label < TensorType::MAX_RANK).map_or(0, |last| last + 1);
     let output = match output {
         Some(text) => parse(text, |_| hidden)?,
         None => {
@@ -55,7 +63,13 @@ fn einsum(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
 }
 
 /// Sums the products over the dimensions `left` of `x` and `right` of `y`.
-pub(super) fn contract(b: &Builder, x: Value, y: Value, left: &[i64], right: &[i64]) -> Result<Value> {
+pub(super) fn contract(
+    b: &Builder,
+    x: Value,
+    y: Value,
+    left: &[i64],
+    right: &[i64],
+) -> Result<Value> {
     let (first, mut summed) = (b.rank(x)?, Vec::new());
     let mut labels: Vec<Label> = (first..first + b.rank(y)?).collect();
     for (&left, &right) in left.iter().zip(right) {
@@ -68,7 +82,8 @@ pub(super) fn contract(b: &Builder, x: Value, y: Value, left: &[i64], right: &[i
 }
 
 fn evaluate(b: &Builder, terms: Vec<Term>, output: &[Label]) -> Result<Value> {
-    let mut terms: Vec<Term> = terms.into_iter().map(|it| it.simplified(b)).collect::<Result<_>>()?;
+    let mut terms: Vec<Term> =
+        terms.into_iter().map(|it| it.simplified(b)).collect::<Result<_>>()?;
     terms.reverse();
     let mut result = terms.pop().ok_or_else(|| invalid("there are no operands"))?;
     while let Some(next) = terms.pop() {
@@ -84,7 +99,8 @@ fn evaluate(b: &Builder, terms: Vec<Term>, output: &[Label]) -> Result<Value> {
 fn multiply(b: &Builder, x: Term, y: Term, needed: &[Label]) -> Result<Term> {
     let x = x.summed(b, |label| needed.contains(label) || y.labels.contains(label))?;
     let y = y.summed(b, |label| needed.contains(label) || x.labels.contains(label))?;
-    let (both, rows): (Vec<Label>, Vec<Label>) = x.labels.iter().partition(|it| y.labels.contains(it));
+    let (both, rows): (Vec<Label>, Vec<Label>) =
+        x.labels.iter().partition(|it| y.labels.contains(it));
     let (batch, inner): (Vec<Label>, Vec<Label>) = both.iter().partition(|it| needed.contains(it));
     let columns: Vec<Label> = y.labels.iter().filter(|it| !both.contains(it)).copied().collect();
     let sizes = [x.sizes(b, &batch)?, x.sizes(b, &rows)?, y.sizes(b, &columns)?].concat();
@@ -121,7 +137,8 @@ impl Term {
     }
 
     fn summed(self, b: &Builder, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
-        let (labels, gone): (Vec<Label>, Vec<Label>) = self.labels.iter().partition(|it| is_kept(it));
+        let (labels, gone): (Vec<Label>, Vec<Label>) =
+            self.labels.iter().partition(|it| is_kept(it));
         if gone.is_empty() {
             return Ok(self);
         }

@@ -8,28 +8,34 @@ use super::*;
 
 pub(super) const OPERATORS: Table = &[
     ("zeros zeros_like new_zeros zero", One(|b, a| filled(b, a, 0.into()))),
-    ("empty empty_like new_empty empty_strided new_empty_strided empty_permuted", One(|b, a| {
-        filled(b, a.ignore(&["stride", "physical_layout"]), 0.into())
-    })),
+    (
+        "empty empty_like new_empty empty_strided new_empty_strided empty_permuted",
+        One(|b, a| filled(b, a.ignore(&["stride", "physical_layout"]), 0.into())),
+    ),
     ("ones ones_like new_ones", One(|b, a| filled(b, a, 1.into()))),
     ("full full_like new_full", One(|b, a| filled(b, a, a.arg("fill_value")))),
     ("fill", One(|b, a| filled(b, a, a.arg("value")))),
     ("scalar_tensor", One(|b, a| filled(b, a, a.arg("s")))),
     ("arange", One(arange)),
     ("linspace", One(linspace)),
-    ("logspace", One(|b, a| {
-        power(b, a.arg_or("base", 10.0), linspace(b, a)?.into(), ScalarType::F64)
-    })),
-    ("eye", One(|b, a| {
-        let rows = a.size_or("n", 0);
-        band(b, rows.clone(), a.size_or("m", rows), Op::Eq, 0.into())
-    })),
+    (
+        "logspace",
+        One(|b, a| power(b, a.arg_or("base", 10.0), linspace(b, a)?.into(), ScalarType::F64)),
+    ),
+    (
+        "eye",
+        One(|b, a| {
+            let rows = a.size_or("n", 0);
+            band(b, rows.clone(), a.size_or("m", rows), Op::Eq, 0.into())
+        }),
+    ),
     ("tril_indices", One(|b, a| triangle_positions(b, a, Op::Le))),
     ("triu_indices", One(|b, a| triangle_positions(b, a, Op::Ge))),
     ("hann_window", One(|b, a| cosine_window(b, a, &[0.5, -0.5]))),
-    ("hamming_window", One(|b, a| {
-        cosine_window(b, a, &[a.float("alpha", 0.54), -a.float("beta", 0.46)])
-    })),
+    (
+        "hamming_window",
+        One(|b, a| cosine_window(b, a, &[a.float("alpha", 0.54), -a.float("beta", 0.46)])),
+    ),
     ("blackman_window", One(|b, a| cosine_window(b, a, &[0.42, -0.5, 0.08]))),
 ];
 

@@ -8,25 +8,36 @@ use super::view::unbind;
 use super::*;
 
 pub(super) const OPERATORS: Table = &[
-    ("embedding", One(|b, a| {
-        let table = a.ignore(&["padding_idx", "scale_grad_by_freq", "sparse"]).x()?;
-        b.embedding(table, a.tensor("indices")?)
-    })),
+    (
+        "embedding",
+        One(|b, a| {
+            let table = a.ignore(&["padding_idx", "scale_grad_by_freq", "sparse"]).x()?;
+            b.embedding(table, a.tensor("indices")?)
+        }),
+    ),
     ("embedding_bag _embedding_bag _embedding_bag_forward_only", One(embedding_bag)),
     ("index _unsafe_index", One(|b, a| index(b, a.x()?, &a.optional_tensors("indices")))),
-    ("index_select", One(|b, a| {
-        one_on_dim(b, a.x()?, a.int("dim", 0), |x, dim| b.index_select(x, dim, a.tensor("index")?))
-    })),
+    (
+        "index_select",
+        One(|b, a| {
+            one_on_dim(b, a.x()?, a.int("dim", 0), |x, dim| {
+                b.index_select(x, dim, a.tensor("index")?)
+            })
+        }),
+    ),
     ("gather", One(|b, a| gather(b, a.x()?, a.int("dim", 0), a.tensor("index")?))),
     ("take", One(|b, a| index(b, b.flatten(a.x()?, 0, -1)?, &[Some(a.tensor("index")?)]))),
     ("take_along_dim", One(take_along_dim)),
     ("nonzero argwhere", One(|b, a| nonzero(b, a.x()?))),
     ("nonzero_numpy where.default", Many(|b, a| coordinates(b, with_rank(b, a.x()?, 1)?))),
     ("masked_select", One(masked_select)),
-    ("one_hot", One(|b, a| {
-        let x = a.ignore(&["num_classes"]).x()?;
-        b.binary(Op::Eq, b.unsqueeze(x, -1)?, positions(b, a.result_size(b.rank(x)?)?, 0)?)
-    })),
+    (
+        "one_hot",
+        One(|b, a| {
+            let x = a.ignore(&["num_classes"]).x()?;
+            b.binary(Op::Eq, b.unsqueeze(x, -1)?, positions(b, a.result_size(b.rank(x)?)?, 0)?)
+        }),
+    ),
     ("repeat_interleave.Tensor", One(|b, a| repeated_positions(b, a, a.x()?))),
     ("repeat_interleave.self_Tensor", One(repeat_each)),
 ];
@@ -103,7 +114,8 @@ fn repeated_positions(b: &Builder, a: &Arguments, counts: Value) -> Result<Value
     let total = match a.size("output_size") {
         Some(total) => total,
         None => {
-            let dim = if a.has("dim") { b.dim(with_rank(b, a.x()?, 1)?, a.int("dim", 0))? } else { 0 };
+            let dim =
+                if a.has("dim") { b.dim(with_rank(b, a.x()?, 1)?, a.int("dim", 0))? } else { 0 };
             b.bound(b.call(Op::Item, args![b.sum(counts, &[0], false)?])?, a.result_range(dim)?)?
         }
     };
@@ -128,7 +140,8 @@ fn embedding_bag(b: &Builder, a: &Arguments) -> Result<Value> {
     }
     // Rows that belong to no bag go to one more, which is then dropped.
     let count = b.size(offsets, 0)? - i64::from(a.flag("include_last_offset"));
-    let mut bags = b.sub(search(b, offsets, positions(b, b.size(rows, 0)?, 0)?.into(), true)?, 1)?;
+    let mut bags =
+        b.sub(search(b, offsets, positions(b, b.size(rows, 0)?, 0)?.into(), true)?, 1)?;
     let padding = a.int("padding_idx", -1);
     if padding >= 0 {
         bags = b.choose(b.binary(Op::Eq, indices, padding)?, &count, bags)?;

@@ -11,25 +11,35 @@ pub(super) const OPERATORS: Table = &[
     ("mse_loss", Wide(|b, a| reduced(b, a, square(b, error(b, a)?)?))),
     ("l1_loss", Wide(|b, a| reduced(b, a, error(b, a)?))),
     ("smooth_l1_loss", Wide(|b, a| reduced(b, a, smooth(b, a, a.float("beta", 1.0))?))),
-    ("huber_loss", Wide(|b, a| {
-        let delta = a.float("delta", 1.0);
-        reduced(b, a, b.mul(smooth(b, a, delta)?, delta)?)
-    })),
-    ("nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward", WideMany(|b, a| {
-        negative_log_likelihood(b, a, a.x()?, 0.0)
-    })),
+    (
+        "huber_loss",
+        Wide(|b, a| {
+            let delta = a.float("delta", 1.0);
+            reduced(b, a, b.mul(smooth(b, a, delta)?, delta)?)
+        }),
+    ),
+    (
+        "nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward",
+        WideMany(|b, a| negative_log_likelihood(b, a, a.x()?, 0.0)),
+    ),
     ("cross_entropy_loss", Wide(cross_entropy)),
     ("binary_cross_entropy", Wide(binary_cross_entropy)),
     ("binary_cross_entropy_with_logits", Wide(binary_cross_entropy_with_logits)),
     ("kl_div", Wide(divergence)),
     ("poisson_nll_loss", Wide(poisson)),
-    ("soft_margin_loss", Wide(|b, a| {
-        reduced(b, a, b.unary(Op::Neg, log_sigmoid(b, b.mul(a.x()?, a.arg("target"))?)?)?)
-    })),
-    ("margin_ranking_loss", Wide(|b, a| {
-        let lead = b.mul(b.sub(a.x()?, a.arg("input2"))?, a.arg("target"))?;
-        reduced(b, a, shortfall(b, lead, a.float("margin", 0.0))?)
-    })),
+    (
+        "soft_margin_loss",
+        Wide(|b, a| {
+            reduced(b, a, b.unary(Op::Neg, log_sigmoid(b, b.mul(a.x()?, a.arg("target"))?)?)?)
+        }),
+    ),
+    (
+        "margin_ranking_loss",
+        Wide(|b, a| {
+            let lead = b.mul(b.sub(a.x()?, a.arg("input2"))?, a.arg("target"))?;
+            reduced(b, a, shortfall(b, lead, a.float("margin", 0.0))?)
+        }),
+    ),
     ("hinge_embedding_loss", Wide(hinge_embedding)),
     ("cosine_embedding_loss", Wide(cosine_embedding)),
     ("triplet_margin_loss", Wide(triplet_margin)),
@@ -70,19 +80,26 @@ fn weighted_classes(b: &Builder, a: &Arguments, x: Value) -> Result<(usize, Valu
 }
 
 /// The loss, and the total weight of the targets that count.
-fn negative_log_likelihood(b: &Builder, a: &Arguments, x: Value, smoothing: f64) -> Result<Vec<Value>> {
+fn negative_log_likelihood(
+    b: &Builder,
+    a: &Arguments,
+    x: Value,
+    smoothing: f64,
+) -> Result<Vec<Value>> {
     let (classes, x) = weighted_classes(b, a, x)?;
     let mut sizes = b.sizes(x)?;
     sizes.remove(b.dim(x, classes)?);
     let target = b.view(b.cast(a.tensor("target")?, ScalarType::I64)?, sizes)?;
     let counts = b.binary(Op::Ne, target, a.size_or("ignore_index", -100))?;
     let target = b.mul(target, counts)?;
-    let mut likelihood = b.squeeze(gather(b, x, classes as i64, b.unsqueeze(target, classes)?)?, classes)?;
+    let mut likelihood =
+        b.squeeze(gather(b, x, classes as i64, b.unsqueeze(target, classes)?)?, classes)?;
     if smoothing > 0.0 {
         likelihood = lerp(b, likelihood, b.mean(x, &[classes], false)?, smoothing)?;
     }
     let losses = b.choose(counts, b.unary(Op::Neg, likelihood)?, 0.0)?;
-    let weights = a.optional("weight").map(|weight| shared::pick(b, weight, 0, target)).transpose()?;
+    let weights =
+        a.optional("weight").map(|weight| shared::pick(b, weight, 0, target)).transpose()?;
     let total = b.sum(affine(b, b.cast(counts, b.dtype(x)?)?, weights, None)?, &[0; 0], false)?;
     let loss = match a.int("reduction", MEAN) {
         MEAN => b.div(b.sum(losses, &[0; 0], false)?, total)?,
@@ -177,8 +194,10 @@ fn multi_margin(b: &Builder, a: &Arguments) -> Result<Value> {
     let target = b.view(labels, sizes![b.size(x, 0)?, 1])?;
     let losses = shortfall(b, b.sub(gather(b, x, 1, target)?, x)?, a.float("margin", 1.0))?;
     let losses = pointwise::power(b, losses.into(), a.arg_or("p", 1), b.dtype(x)?)?;
-    let weights = a.optional("weight").map(|weight| shared::pick(b, weight, 0, target)).transpose()?;
+    let weights =
+        a.optional("weight").map(|weight| shared::pick(b, weight, 0, target)).transpose()?;
     let is_other = b.binary(Op::Ne, positions(b, b.size(x, 1)?, 0)?, target)?;
-    let losses = b.mean(b.choose(is_other, affine(b, losses, weights, None)?, 0.0)?, &[1], false)?;
+    let losses =
+        b.mean(b.choose(is_other, affine(b, losses, weights, None)?, 0.0)?, &[1], false)?;
     reduced(b, a, b.view(losses, b.sizes(labels)?)?)
 }

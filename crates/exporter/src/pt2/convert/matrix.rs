@@ -24,15 +24,29 @@ pub(super) const OPERATORS: Table = &[
     ("kron", One(kronecker)),
     ("cross linalg_cross", Wide(cross)),
     ("cosine_similarity", Wide(cosine_similarity)),
-    ("pairwise_distance", Wide(|b, a| {
-        distance(b, a.x()?, a.tensor("x2")?, a.float("p", 2.0), a.float("eps", 1e-6), a.flag("keepdim"))
-    })),
-    ("dist", Wide(|b, a| {
-        vector_norm(b, b.sub(a.x()?, a.arg("other"))?, a.float("p", 2.0), &[], false)
-    })),
-    ("cdist _cdist_forward _euclidean_dist", Wide(|b, a| {
-        all_distances(b, a.ignore(&["compute_mode"]).x()?, a.tensor("x2")?, a.float("p", 2.0))
-    })),
+    (
+        "pairwise_distance",
+        Wide(|b, a| {
+            distance(
+                b,
+                a.x()?,
+                a.tensor("x2")?,
+                a.float("p", 2.0),
+                a.float("eps", 1e-6),
+                a.flag("keepdim"),
+            )
+        }),
+    ),
+    (
+        "dist",
+        Wide(|b, a| vector_norm(b, b.sub(a.x()?, a.arg("other"))?, a.float("p", 2.0), &[], false)),
+    ),
+    (
+        "cdist _cdist_forward _euclidean_dist",
+        Wide(|b, a| {
+            all_distances(b, a.ignore(&["compute_mode"]).x()?, a.tensor("x2")?, a.float("p", 2.0))
+        }),
+    ),
     ("pdist _pdist_forward", Wide(distances_within)),
 ];
 
@@ -89,7 +103,8 @@ fn chain(b: &Builder, matrices: Vec<Value>) -> Result<Value> {
 fn bilinear(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, y, weight) = (a.x()?, a.tensor("input2")?, a.tensor("weight")?);
     let [outputs, inputs, _] = shared::sizes_of(b, weight)?;
-    let half = b.unflatten(b.linear(y, b.flatten(weight, 0, 1)?, None)?, -1, sizes![outputs, inputs])?;
+    let half =
+        b.unflatten(b.linear(y, b.flatten(weight, 0, 1)?, None)?, -1, sizes![outputs, inputs])?;
     let product = b.sum(b.mul(half, b.unsqueeze(x, -2)?)?, &[-1], false)?;
     shared::affine(b, product, None, a.optional("bias"))
 }
@@ -119,7 +134,14 @@ fn cosine_similarity(b: &Builder, a: &Arguments) -> Result<Value> {
     b.sum(b.mul(unit(both[0])?, unit(both[1])?)?, &dim, false)
 }
 
-pub(super) fn distance(b: &Builder, x: Value, y: Value, p: f64, eps: f64, keep: bool) -> Result<Value> {
+pub(super) fn distance(
+    b: &Builder,
+    x: Value,
+    y: Value,
+    p: f64,
+    eps: f64,
+    keep: bool,
+) -> Result<Value> {
     vector_norm(b, b.add(b.sub(x, y)?, eps)?, p, &[-1], keep)
 }
 

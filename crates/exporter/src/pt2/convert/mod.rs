@@ -114,7 +114,8 @@ pub(super) fn find(operator: &str) -> Option<Converter> {
     else {
         return RULES.get(operator).filter(|_| operator.contains('.')).copied().map(plain);
     };
-    let lookup = |name: &str| RULES.get(&*format!("{name}.{overload}")).or(RULES.get(name)).copied();
+    let lookup =
+        |name: &str| RULES.get(&*format!("{name}.{overload}")).or(RULES.get(name)).copied();
     if let Some(rule) = lookup(name) {
         return Some(plain(rule));
     }

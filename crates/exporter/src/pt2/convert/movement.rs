@@ -32,10 +32,16 @@ pub(super) const OPERATORS: Table = &[
     ("tril", One(|b, a| triangle(b, a, Op::Le))),
     ("triu", One(|b, a| triangle(b, a, Op::Ge))),
     ("diag", One(diag)),
-    ("diag_embed", One(|b, a| {
-        embed_diagonal(b, a.x()?, a.int("offset", 0), a.int("dim1", -2), a.int("dim2", -1))
-    })),
-    ("diagflat", One(|b, a| embed_diagonal(b, b.flatten(a.x()?, 0, -1)?, a.int("offset", 0), 0, 1))),
+    (
+        "diag_embed",
+        One(|b, a| {
+            embed_diagonal(b, a.x()?, a.int("offset", 0), a.int("dim1", -2), a.int("dim2", -1))
+        }),
+    ),
+    (
+        "diagflat",
+        One(|b, a| embed_diagonal(b, b.flatten(a.x()?, 0, -1)?, a.int("offset", 0), 0, 1)),
+    ),
     ("block_diag", One(block_diagonal)),
     ("pixel_shuffle", One(pixel_shuffle)),
     ("pixel_unshuffle", One(pixel_unshuffle)),
@@ -90,7 +96,13 @@ fn cartesian_product(b: &Builder, a: &Arguments) -> Result<Value> {
 }
 
 /// Repeats `dim` whole if `outer`, and otherwise each of its positions.
-pub(super) fn repeat(b: &Builder, x: Value, dim: usize, count: &Size, outer: bool) -> Result<Value> {
+pub(super) fn repeat(
+    b: &Builder,
+    x: Value,
+    dim: usize,
+    count: &Size,
+    outer: bool,
+) -> Result<Value> {
     if *count == 1 {
         return Ok(x);
     }

@@ -6,17 +6,30 @@ use super::shared::{affine, require, square};
 use super::*;
 
 pub(super) const OPERATORS: Table = &[
-    ("batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_impl_index", Many(batch_norm)),
+    (
+        "batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_impl_index",
+        Many(batch_norm),
+    ),
     ("_native_batch_norm_legit_no_training _batch_norm_no_update", Many(batch_norm)),
     ("_native_batch_norm_legit_functional", Many(batch_norm_with_statistics)),
     ("instance_norm", One(instance_norm)),
-    ("layer_norm native_layer_norm", Many(|b, a| {
-        let (x, [weight, bias]) = in_one_type(b, a, ["weight", "bias"])?;
-        b.call_all(Op::LayerNorm, args![x, a.sizes("normalized_shape"), weight, bias, eps(a)])
-    })),
-    ("group_norm native_group_norm", Many(|b, a| {
-        group_norm(b, a.ignore(&["N", "C", "HxW"]), a.int("num_groups", a.int("group", 1)).into())
-    })),
+    (
+        "layer_norm native_layer_norm",
+        Many(|b, a| {
+            let (x, [weight, bias]) = in_one_type(b, a, ["weight", "bias"])?;
+            b.call_all(Op::LayerNorm, args![x, a.sizes("normalized_shape"), weight, bias, eps(a)])
+        }),
+    ),
+    (
+        "group_norm native_group_norm",
+        Many(|b, a| {
+            group_norm(
+                b,
+                a.ignore(&["N", "C", "HxW"]),
+                a.int("num_groups", a.int("group", 1)).into(),
+            )
+        }),
+    ),
     ("rms_norm _fused_rms_norm", WideMany(rms_norm)),
     ("_weight_norm _weight_norm_interface", WideMany(weight_norm)),
     ("renorm", Wide(renorm)),
@@ -45,7 +58,8 @@ fn in_one_type<const N: usize>(
 const BATCH_PARAMETERS: [&str; 4] = ["weight", "bias", "running_mean", "running_var"];
 
 fn with_running_statistics(b: &Builder, a: &Arguments) -> Result<Value> {
-    let (x, [weight, bias, mean, variance]) = in_one_type(b, a.ignore(&["momentum"]), BATCH_PARAMETERS)?;
+    let (x, [weight, bias, mean, variance]) =
+        in_one_type(b, a.ignore(&["momentum"]), BATCH_PARAMETERS)?;
     require(mean.is_some() && variance.is_some(), "the running statistics are missing")?;
     b.call(Op::BatchNorm, args![x, weight, bias, mean, variance, eps(a)])
 }
@@ -62,7 +76,8 @@ fn with_own_statistics(b: &Builder, a: &Arguments, extra: &[usize]) -> Result<Ve
     let centred = b.sub(x, mean)?;
     let variance = b.mean(square(b, centred)?, &dims, true)?;
     let scale = b.unary(Op::Rsqrt, b.add(variance, eps(a))?)?;
-    let [weight, bias] = [weight, bias].map(|it| it.map(|it| b.per_channel(it, sizes.len())).transpose());
+    let [weight, bias] =
+        [weight, bias].map(|it| it.map(|it| b.per_channel(it, sizes.len())).transpose());
     let per_channel = |statistic| b.mean(b.flatten(statistic, 1, -1)?, &[0], false);
     let y = affine(b, b.mul(centred, scale)?, weight?, bias?)?;
     let mut results = vec![y, per_channel(mean)?, per_channel(scale)?];
@@ -124,7 +139,8 @@ fn rms_norm(b: &Builder, a: &Arguments) -> Result<Vec<Value>> {
 
 /// The norm of each position of `dim`, over all other dimensions.
 fn slice_norms(b: &Builder, x: Value, dim: Option<usize>, order: f64) -> Result<Value> {
-    let others: Vec<i64> = (0..b.rank(x)?).filter(|&it| Some(it) != dim).map(|it| it as i64).collect();
+    let others: Vec<i64> =
+        (0..b.rank(x)?).filter(|&it| Some(it) != dim).map(|it| it as i64).collect();
     if others.is_empty() { b.unary(Op::Abs, x) } else { vector_norm(b, x, order, &others, true) }
 }
 

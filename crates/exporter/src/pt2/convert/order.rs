@@ -8,10 +8,13 @@ pub(super) const OPERATORS: Table = &[
     ("argmin", One(|b, a| position(b, a, Op::Argmin))),
     ("max.dim", Many(|b, a| extreme(b, a, Op::Amax, Op::Argmax))),
     ("min.dim", Many(|b, a| extreme(b, a, Op::Amin, Op::Argmin))),
-    ("topk", Many(|b, a| {
-        let largest = a.ignore(&["sorted"]).flag_or("largest", true);
-        top(b, a.x()?, a.size_or("k", 1), a.int("dim", -1), largest)
-    })),
+    (
+        "topk",
+        Many(|b, a| {
+            let largest = a.ignore(&["sorted"]).flag_or("largest", true);
+            top(b, a.x()?, a.size_or("k", 1), a.int("dim", -1), largest)
+        }),
+    ),
     ("sort", Many(|b, a| sort(b, a, -1))),
     ("argsort", One(|b, a| Ok(sort(b, a, -1)?[1]))),
     ("msort", One(|b, a| Ok(sort(b, a, 0)?[0]))),
@@ -27,7 +30,9 @@ pub(super) const OPERATORS: Table = &[
 fn position(b: &Builder, a: &Arguments, op: Op) -> Result<Value> {
     let (x, keep) = (a.x()?, a.flag("keepdim"));
     if a.has("dim") {
-        return one_on_dim(b, x, a.int("dim", 0), |x, dim| b.call(op, args![numeric(b, x)?, dim, keep]));
+        return one_on_dim(b, x, a.int("dim", 0), |x, dim| {
+            b.call(op, args![numeric(b, x)?, dim, keep])
+        });
     }
     let position = b.call(op, args![b.flatten(x, 0, -1)?, 0, false])?;
     b.view(position, vec![1.into(); if keep { b.rank(x)? } else { 0 }])
@@ -39,11 +44,20 @@ fn numeric(b: &Builder, x: Value) -> Result<Value> {
 }
 
 fn extreme(b: &Builder, a: &Arguments, value: Op, place: Op) -> Result<Vec<Value>> {
-    Ok(vec![b.reduce(value, a.x()?, &[a.int("dim", 0)], a.flag("keepdim"))?, position(b, a, place)?])
+    Ok(vec![
+        b.reduce(value, a.x()?, &[a.int("dim", 0)], a.flag("keepdim"))?,
+        position(b, a, place)?,
+    ])
 }
 
 /// The `count` first elements in order, and their positions.
-pub(super) fn top(b: &Builder, x: Value, count: Size, dim: i64, largest: bool) -> Result<Vec<Value>> {
+pub(super) fn top(
+    b: &Builder,
+    x: Value,
+    count: Size,
+    dim: i64,
+    largest: bool,
+) -> Result<Vec<Value>> {
     on_dim(b, numeric(b, x)?, dim, |x, dim| b.call_all(Op::Topk, args![x, count, dim, largest]))
 }
 
@@ -108,10 +122,15 @@ fn search_sorted(b: &Builder, a: &Arguments) -> Result<Value> {
 }
 
 fn is_in(b: &Builder, a: &Arguments) -> Result<Value> {
-    let both = [a.arg_or("elements", a.arg("element")), a.arg_or("test_elements", a.arg("test_element"))];
+    let both =
+        [a.arg_or("elements", a.arg("element")), a.arg_or("test_elements", a.arg("test_element"))];
     let dtype = b.result_type(&Op::Eq, &both)?;
     let [x, known] = both.map(|operand| b.operand(operand, dtype));
     let equal = b.binary(Op::Eq, b.unsqueeze(x?, -1)?, b.flatten(known?, 0, -1)?)?;
     let found = b.reduce(Op::Any, equal, &[-1], false)?;
-    if a.ignore(&["assume_unique"]).flag("invert") { b.unary(Op::LogicalNot, found) } else { Ok(found) }
+    if a.ignore(&["assume_unique"]).flag("invert") {
+        b.unary(Op::LogicalNot, found)
+    } else {
+        Ok(found)
+    }
 }

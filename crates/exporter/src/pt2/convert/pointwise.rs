@@ -230,7 +230,8 @@ fn is_finite(b: &Builder, x: Value) -> Result<Value> {
 fn is_close(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, y) = (b.floating(a.x()?)?, b.floating(a.tensor("other")?)?);
     let error = b.unary(Op::Abs, b.sub(x, y)?)?;
-    let allowed = b.add(b.mul(b.unary(Op::Abs, y)?, a.float("rtol", 1e-5))?, a.float("atol", 1e-8))?;
+    let allowed =
+        b.add(b.mul(b.unary(Op::Abs, y)?, a.float("rtol", 1e-5))?, a.float("atol", 1e-8))?;
     let near = b.mul(is_finite(b, error)?, b.binary(Op::Le, error, allowed)?)?;
     let close = b.add(b.binary(Op::Eq, x, y)?, near)?;
     if !a.flag("equal_nan") {

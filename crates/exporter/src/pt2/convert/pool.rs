@@ -51,9 +51,15 @@ fn on_images(
 /// The leading arguments of a pooling kernel.
 fn window(a: &Arguments, count: usize, x: Value, axes: Axes) -> Result<Vec<Arg>> {
     let kernel = a.spatial("kernel_size", count, 1)?;
-    let stride = if a.ints("stride").is_empty() { kernel.clone() } else { a.spatial("stride", count, 1)? };
+    let stride =
+        if a.ints("stride").is_empty() { kernel.clone() } else { a.spatial("stride", count, 1)? };
     let padding = a.spatial("padding", count, 0)?;
-    Ok(args![x, along(axes, &kernel, [1; 2]), along(axes, &stride, [1; 2]), along(axes, &padding, [0; 2])])
+    Ok(args![
+        x,
+        along(axes, &kernel, [1; 2]),
+        along(axes, &stride, [1; 2]),
+        along(axes, &padding, [0; 2])
+    ])
 }
 
 /// The positions come from nodes of their own, which are dropped if nothing reads them.
@@ -62,7 +68,9 @@ fn max_pool(b: &Builder, a: &Arguments, count: usize) -> Result<Vec<Value>> {
     batched(b, a.x()?, count + 2, |x| {
         let mut places = Vec::new();
         let values = on_images(b, x, |x, axes| {
-            let args = [window(a, count, x, axes)?, args![along(axes, &dilation, [1; 2]), round_up]].concat();
+            let args =
+                [window(a, count, x, axes)?, args![along(axes, &dilation, [1; 2]), round_up]]
+                    .concat();
             if a.result_count > 1 {
                 places.push(b.call_all(Op::MaxPool2dWithIndices, args.clone())?[1]);
             }
@@ -71,9 +79,11 @@ fn max_pool(b: &Builder, a: &Arguments, count: usize) -> Result<Vec<Value>> {
         let place = match places[..] {
             [only] => only,
             [in_plane, in_rows] => {
-                let ([batch, channels, _, height, width], row) = (sizes_of(b, x)?, b.size(in_rows, 3)?);
+                let ([batch, channels, _, height, width], row) =
+                    (sizes_of(b, x)?, b.size(in_rows, 3)?);
                 let in_rows = b.flatten(in_rows, 2, 3)?;
-                let in_plane = gather(b, b.view(in_plane, sizes![batch, channels, -1])?, 2, in_rows)?;
+                let in_plane =
+                    gather(b, b.view(in_plane, sizes![batch, channels, -1])?, 2, in_rows)?;
                 b.add(b.mul(b.binary(Op::DivRounded, in_rows, row)?, height * width)?, in_plane)?
             }
             _ => return Ok(vec![values]),
@@ -138,7 +148,8 @@ fn adaptive_max(b: &Builder, a: &Arguments, count: usize) -> Result<Vec<Value>> 
             let index = b.binary(Op::Minimum, b.add(first, positions(b, longest, 0)?)?, last)?;
             let windows = pick(b, x, dim, index)?;
             let best = b.call(Op::Argmax, args![windows, dim + 1, true])?;
-            places = b.squeeze(gather(b, pick(b, places, dim, index)?, dim as i64 + 1, best)?, dim + 1)?;
+            places =
+                b.squeeze(gather(b, pick(b, places, dim, index)?, dim as i64 + 1, best)?, dim + 1)?;
             x = b.reduce(Op::Amax, windows, &[dim + 1], false)?;
         }
         Ok(vec![x, places])
@@ -148,7 +159,8 @@ fn adaptive_max(b: &Builder, a: &Arguments, count: usize) -> Result<Vec<Value>> 
 fn unpool(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, wanted) = (a.ignore(&["stride", "padding"]).x()?, a.sizes("output_size"));
     let first = b.dim(x, -(wanted.len() as i64))?;
-    let zeros = b.full([&b.sizes(x)?[..first], &[Size::product(&wanted)]].concat(), 0, b.dtype(x)?)?;
+    let zeros =
+        b.full([&b.sizes(x)?[..first], &[Size::product(&wanted)]].concat(), 0, b.dtype(x)?)?;
     let (places, x) = (b.flatten(a.tensor("indices")?, first, -1)?, b.flatten(x, first, -1)?);
     b.unflatten(b.call(Op::Scatter, args![zeros, first, places, x])?, first, wanted)
 }

@@ -9,27 +9,37 @@ pub(super) const OPERATORS: Table = &[
     ("rand rand_like", One(|b, a| uniform(b, wanted_sizes(b, a)?))),
     ("randn randn_like", One(|b, a| normal(b, wanted_sizes(b, a)?))),
     ("uniform", One(|b, a| between(b, a, a.float("from", 0.0), a.float("to", 1.0)))),
-    ("randint randint_like", One(|b, a| {
-        b.unary(Op::Floor, between(b, a, a.float("low", 0.0), a.float("high", 1.0))?)
-    })),
+    (
+        "randint randint_like",
+        One(|b, a| b.unary(Op::Floor, between(b, a, a.float("low", 0.0), a.float("high", 1.0))?)),
+    ),
     ("normal normal_functional", One(shifted_normal)),
     ("exponential", One(|b, a| b.div(exponential(b, wanted_sizes(b, a)?)?, a.float("lambd", 1.0)))),
-    ("bernoulli", One(|b, a| {
-        let chance = a.arg_or("p", a.x()?);
-        b.binary(Op::Lt, uniform(b, wanted_sizes(b, a)?)?, chance)
-    })),
-    ("randperm", One(|b, a| {
-        let count = a.size_or("n", 0);
-        Ok(top(b, uniform(b, sizes![&count])?, count, 0, true)?[1])
-    })),
+    (
+        "bernoulli",
+        One(|b, a| {
+            let chance = a.arg_or("p", a.x()?);
+            b.binary(Op::Lt, uniform(b, wanted_sizes(b, a)?)?, chance)
+        }),
+    ),
+    (
+        "randperm",
+        One(|b, a| {
+            let count = a.size_or("n", 0);
+            Ok(top(b, uniform(b, sizes![&count])?, count, 0, true)?[1])
+        }),
+    ),
     ("multinomial", Wide(multinomial)),
     ("dropout", View(|b, a| Ok(dropout(b, a, usize::MAX)?[0]))),
     ("feature_dropout", View(|b, a| Ok(dropout(b, a, 2)?[0]))),
     ("native_dropout", Many(|b, a| dropout(b, a, usize::MAX))),
-    ("alpha_dropout feature_alpha_dropout", View(|_, a| {
-        require(!a.ignore(&["p"]).flag("train"), "call model.eval() before exporting")?;
-        a.x()
-    })),
+    (
+        "alpha_dropout feature_alpha_dropout",
+        View(|_, a| {
+            require(!a.ignore(&["p"]).flag("train"), "call model.eval() before exporting")?;
+            a.x()
+        }),
+    ),
 ];
 
 fn uniform(b: &Builder, sizes: Vec<Size>) -> Result<Value> {
@@ -78,7 +88,12 @@ fn dropout(b: &Builder, a: &Arguments, varying: usize) -> Result<Vec<Value>> {
 }
 
 /// `x` with elements dropped, and the mask of those kept, which differs along `varying` dimensions.
-pub(super) fn drop_elements(b: &Builder, x: Value, chance: f64, varying: usize) -> Result<Vec<Value>> {
+pub(super) fn drop_elements(
+    b: &Builder,
+    x: Value,
+    chance: f64,
+    varying: usize,
+) -> Result<Vec<Value>> {
     let mut sizes = b.sizes(x)?;
     if chance == 0.0 {
         return Ok(vec![x, b.full(sizes, true, ScalarType::Bool)?]);

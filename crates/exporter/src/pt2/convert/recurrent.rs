@@ -49,12 +49,17 @@ impl Recurrence {
         match (self.cell, state) {
             (Cell::Lstm, &[hidden, memory]) => {
                 let [admit, keep, fresh, show] = gates(b, b.add(input, own(hidden)?)?)?;
-                let memory = b.add(b.mul(sigmoid(keep)?, memory)?, b.mul(sigmoid(admit)?, tanh(fresh)?)?)?;
+                let memory =
+                    b.add(b.mul(sigmoid(keep)?, memory)?, b.mul(sigmoid(admit)?, tanh(fresh)?)?)?;
                 let hidden = b.mul(sigmoid(show)?, tanh(memory)?)?;
-                Ok(vec![self.projection.map_or(Ok(hidden), |it| b.linear(hidden, it, None))?, memory])
+                Ok(vec![
+                    self.projection.map_or(Ok(hidden), |it| b.linear(hidden, it, None))?,
+                    memory,
+                ])
             }
             (Cell::Gru, &[hidden]) => {
-                let (input, own): ([Value; 3], [Value; 3]) = (gates(b, input)?, gates(b, own(hidden)?)?);
+                let (input, own): ([Value; 3], [Value; 3]) =
+                    (gates(b, input)?, gates(b, own(hidden)?)?);
                 let gate = |index: usize| sigmoid(b.add(input[index], own[index])?);
                 let fresh = tanh(b.add(input[2], b.mul(gate(0)?, own[2])?)?)?;
                 Ok(vec![pointwise::lerp(b, fresh, hidden, gate(1)?)?])
@@ -66,7 +71,12 @@ impl Recurrence {
     }
 
     /// The hidden state after each step, and the last state.
-    fn run(&self, b: &Builder, inputs: Value, mut state: Vec<Value>) -> Result<(Value, Vec<Value>)> {
+    fn run(
+        &self,
+        b: &Builder,
+        inputs: Value,
+        mut state: Vec<Value>,
+    ) -> Result<(Value, Vec<Value>)> {
         if b.size(inputs, 0)?.fixed().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS) {
             let mut outputs = Vec::new();
             for input in unbind(b, inputs, 0)? {
@@ -94,12 +104,16 @@ fn one_step(b: &Builder, a: &Arguments, cell: Cell) -> Result<Vec<Value>> {
 }
 
 fn layers(b: &Builder, a: &Arguments, cell: Cell) -> Result<Vec<Value>> {
-    let (parameters, initial, biased) = (a.tensors("params"), initial_state(a), a.flag("has_biases"));
+    let (parameters, initial, biased) =
+        (a.tensors("params"), initial_state(a), a.flag("has_biases"));
     let directions = 1 + usize::from(a.flag("bidirectional"));
     let count = usize::try_from(a.int("num_layers", 1)).unwrap_or(0) * directions;
     let each = parameters.len().checked_div(count).unwrap_or(0);
     let plain = if biased { 4 } else { 2 };
-    require(each >= plain && each * count == parameters.len(), "the weights do not fit the layers")?;
+    require(
+        each >= plain && each * count == parameters.len(),
+        "the weights do not fit the layers",
+    )?;
     let (chance, batch_first) = (a.float("dropout", 0.0), a.flag("batch_first"));
     let chance = if a.flag("train") { chance } else { 0.0 };
     let time_first = |x| if batch_first { b.transpose(x, 0, 1) } else { Ok(x) };

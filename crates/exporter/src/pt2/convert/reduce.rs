@@ -13,7 +13,12 @@ pub(super) const OPERATORS: Table = &[
     ("prod", One(product)),
     ("amax max.default", One(|b, a| over_dims(b, a, Op::Amax, a.x()?))),
     ("amin min.default", One(|b, a| over_dims(b, a, Op::Amin, a.x()?))),
-    ("aminmax", Many(|b, a| [Op::Amin, Op::Amax].map(|op| over_dims(b, a, op, a.x()?)).into_iter().collect())),
+    (
+        "aminmax",
+        Many(|b, a| {
+            [Op::Amin, Op::Amax].map(|op| over_dims(b, a, op, a.x()?)).into_iter().collect()
+        }),
+    ),
     ("any", One(|b, a| any(b, a, b.cast(a.x()?, ScalarType::Bool)?))),
     ("all", One(|b, a| b.unary(Op::LogicalNot, any(b, a, b.unary(Op::LogicalNot, a.x()?)?)?))),
     ("count_nonzero", One(count_nonzero)),
@@ -22,23 +27,34 @@ pub(super) const OPERATORS: Table = &[
     ("var prims.var.default", Wide(|b, a| Ok(moments(b, a)?[0]))),
     ("var_mean", WideMany(|b, a| Ok(moments(b, a)?.into()))),
     ("std", Wide(|b, a| b.unary(Op::Sqrt, moments(b, a)?[0]))),
-    ("std_mean", WideMany(|b, a| {
-        let [variance, mean] = moments(b, a)?;
-        Ok(vec![b.unary(Op::Sqrt, variance)?, mean])
-    })),
+    (
+        "std_mean",
+        WideMany(|b, a| {
+            let [variance, mean] = moments(b, a)?;
+            Ok(vec![b.unary(Op::Sqrt, variance)?, mean])
+        }),
+    ),
     ("logsumexp special_logsumexp", Wide(log_sum_exp)),
     ("norm frobenius_norm", Wide(|b, a| norm_over_dims(b, a, a.float("p", 2.0)))),
     ("linalg_vector_norm", Wide(|b, a| norm_over_dims(b, a, a.float("ord", 2.0)))),
     ("linalg_norm", Wide(|b, a| vector_or_matrix_norm(b, a, false))),
     ("linalg_matrix_norm", Wide(|b, a| vector_or_matrix_norm(b, a, true))),
     ("cumsum", One(|b, a| b.along(Op::Cumsum, b.cast(a.x()?, a.dtype()?)?, a.int("dim", 0)))),
-    ("cumprod", Wide(|b, a| {
-        let x = if a.dtype()?.is_float() { b.floating(a.x()?)? } else { b.cast(a.x()?, a.dtype()?)? };
-        running(b, x, a.int("dim", 0), 1.0, |b, x, y| b.mul(x, y))
-    })),
-    ("logcumsumexp _logcumsumexp", Wide(|b, a| {
-        running(b, a.x()?, a.int("dim", 0), f64::NEG_INFINITY, log_add_exp)
-    })),
+    (
+        "cumprod",
+        Wide(|b, a| {
+            let x = if a.dtype()?.is_float() {
+                b.floating(a.x()?)?
+            } else {
+                b.cast(a.x()?, a.dtype()?)?
+            };
+            running(b, x, a.int("dim", 0), 1.0, |b, x, y| b.mul(x, y))
+        }),
+    ),
+    (
+        "logcumsumexp _logcumsumexp",
+        Wide(|b, a| running(b, a.x()?, a.int("dim", 0), f64::NEG_INFINITY, log_add_exp)),
+    ),
     ("diff", One(difference)),
 ];
 
@@ -88,7 +104,11 @@ fn moments(b: &Builder, a: &Arguments) -> Result<[Value; 2]> {
     let mut variance = b.mean(square(b, b.sub(x, mean)?)?, &dims, keep)?;
     if correction != 0.0 {
         let each = |&dim| b.size(with_rank(b, x, 1)?, dim);
-        let sizes = if dims.is_empty() { b.sizes(x)? } else { dims.iter().map(each).collect::<Result<_>>()? };
+        let sizes = if dims.is_empty() {
+            b.sizes(x)?
+        } else {
+            dims.iter().map(each).collect::<Result<_>>()?
+        };
         let count = b.operand(Size::product(&sizes), b.dtype(x)?)?;
         let freedom = b.clamp(b.sub(count, correction)?, 0.0, Arg::None)?;
         variance = b.mul(variance, b.div(count, freedom)?)?;
@@ -112,7 +132,13 @@ fn norm_over_dims(b: &Builder, a: &Arguments, order: f64) -> Result<Value> {
     vector_norm(b, x, order, &a.ints("dim"), a.flag("keepdim"))
 }
 
-pub(super) fn vector_norm(b: &Builder, x: Value, order: f64, dims: &[i64], keep: bool) -> Result<Value> {
+pub(super) fn vector_norm(
+    b: &Builder,
+    x: Value,
+    order: f64,
+    dims: &[i64],
+    keep: bool,
+) -> Result<Value> {
     let dtype = b.dtype(x)?;
     let size = if order == 2.0 { x } else { b.unary(Op::Abs, x)? };
     match order {

@@ -6,18 +6,32 @@ use super::shared::{dims_after, require, with_trailing};
 use super::*;
 
 pub(super) const OPERATORS: Table = &[
-    ("upsample_nearest1d upsample_nearest2d upsample_nearest3d", One(|b, a| resize(b, a, Mode::Nearest))),
-    ("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", One(|b, a| {
-        resize(b, a, Mode::NearestCentre)
-    })),
-    ("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", Wide(|b, a| resize(b, a, Mode::Linear))),
+    (
+        "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
+        One(|b, a| resize(b, a, Mode::Nearest)),
+    ),
+    (
+        "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
+        One(|b, a| resize(b, a, Mode::NearestCentre)),
+    ),
+    (
+        "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
+        Wide(|b, a| resize(b, a, Mode::Linear)),
+    ),
     ("upsample_bicubic2d", Wide(|b, a| resize(b, a, Mode::Cubic))),
     ("_upsample_bilinear2d_aa", One(|b, a| antialiased(b, a, Op::UpsampleBilinear2dAa))),
     ("_upsample_bicubic2d_aa", One(|b, a| antialiased(b, a, Op::UpsampleBicubic2dAa))),
-    ("grid_sampler grid_sampler_2d", One(|b, a| {
-        let modes = args![a.int("interpolation_mode", 0), a.int("padding_mode", 0), a.flag("align_corners")];
-        b.call(Op::GridSampler2d, [args![a.x()?, a.tensor("grid")?], modes].concat())
-    })),
+    (
+        "grid_sampler grid_sampler_2d",
+        One(|b, a| {
+            let modes = args![
+                a.int("interpolation_mode", 0),
+                a.int("padding_mode", 0),
+                a.flag("align_corners")
+            ];
+            b.call(Op::GridSampler2d, [args![a.x()?, a.tensor("grid")?], modes].concat())
+        }),
+    ),
     ("affine_grid_generator", Wide(affine_grid)),
 ];
 
@@ -65,11 +79,16 @@ fn resize(b: &Builder, a: &Arguments, mode: Mode) -> Result<Value> {
         let sizes = sizes![&height.to, &width.to];
         match mode {
             Mode::Nearest => return b.call(Op::UpsampleNearest2d, args![x, sizes]),
-            Mode::Linear => return b.call(Op::UpsampleBilinear2d, args![b.floating(x)?, sizes, corners]),
+            Mode::Linear => {
+                return b.call(Op::UpsampleBilinear2d, args![b.floating(x)?, sizes, corners]);
+            }
             Mode::NearestCentre | Mode::Cubic => {}
         }
     }
-    axes.iter().enumerate().rev().try_fold(x, |x, (index, axis)| axis.resize(b, x, index + 2, mode, corners))
+    axes.iter()
+        .enumerate()
+        .rev()
+        .try_fold(x, |x, (index, axis)| axis.resize(b, x, index + 2, mode, corners))
 }
 
 impl Axis {
@@ -92,7 +111,14 @@ impl Axis {
         }
     }
 
-    fn resize(&self, b: &Builder, x: Value, dim: usize, mode: Mode, corners: bool) -> Result<Value> {
+    fn resize(
+        &self,
+        b: &Builder,
+        x: Value,
+        dim: usize,
+        mode: Mode,
+        corners: bool,
+    ) -> Result<Value> {
         if self.from == self.to && (self.factor.is_none() || mode == Mode::Linear) {
             return Ok(x);
         }
@@ -106,7 +132,9 @@ impl Axis {
         };
         match mode {
             Mode::Nearest | Mode::NearestCentre => neighbour(0),
-            Mode::Linear => lerp(b, b.floating(neighbour(0)?)?, b.floating(neighbour(1)?)?, fraction),
+            Mode::Linear => {
+                lerp(b, b.floating(neighbour(0)?)?, b.floating(neighbour(1)?)?, fraction)
+            }
             Mode::Cubic => {
                 let term = |offset| b.mul(neighbour(offset)?, cubic_weight(b, fraction, offset)?);
                 (0..3).try_fold(term(-1)?, |sum, offset| b.add(sum, term(offset)?))
@@ -141,7 +169,8 @@ fn affine_grid(b: &Builder, a: &Arguments) -> Result<Value> {
         let centred = b.sub(b.mul(b.arange(size, dtype)?, 2)?, size - 1)?;
         b.div(centred, (size - i64::from(corners)).at_least(1))
     };
-    let mut parts = movement::grid(b, &spatial.iter().map(coordinate).collect::<Result<Vec<_>>>()?, false)?;
+    let mut parts =
+        movement::grid(b, &spatial.iter().map(coordinate).collect::<Result<Vec<_>>>()?, false)?;
     parts.reverse();
     parts.push(b.full(spatial.to_vec(), 1, dtype)?);
     let points = b.flatten(b.stack(&parts, -1)?, 0, -2)?;

@@ -9,13 +9,17 @@ pub(super) const OPERATORS: Table = &[
     ("sym_constrain_range sym_constrain_range_for_size", Skip),
     ("sym_size", Scalar(|b, a| Ok(b.size(a.x()?, a.int("dim", 0))?.into()))),
     ("sym_numel", Scalar(|b, a| Ok(b.tensor(a.x()?)?.numel().into()))),
-    ("sym_stride", Scalar(|b, a| {
-        let dim = b.dim(a.x()?, a.int("dim", 0))?;
-        Ok(a.resolve(a.input()?.strides.get(dim))?.into())
-    })),
-    ("sym_storage_offset", Scalar(|_, a| {
-        Ok(a.ignore(&["self"]).resolve(Some(&a.input()?.storage_offset))?.into())
-    })),
+    (
+        "sym_stride",
+        Scalar(|b, a| {
+            let dim = b.dim(a.x()?, a.int("dim", 0))?;
+            Ok(a.resolve(a.input()?.strides.get(dim))?.into())
+        }),
+    ),
+    (
+        "sym_storage_offset",
+        Scalar(|_, a| Ok(a.ignore(&["self"]).resolve(Some(&a.input()?.storage_offset))?.into())),
+    ),
     ("sym_is_contiguous", Scalar(is_contiguous)),
     ("item _local_scalar_dense", Scalar(|b, a| item(b, a.x()?))),
     ("is_nonzero", Scalar(|b, a| item(b, b.cast(a.x()?, ScalarType::Bool)?))),
@@ -38,13 +42,19 @@ pub(super) const OPERATORS: Table = &[
     ("_operator.lt", Scalar(|b, a| combine(b, a, Op::Lt))),
     ("torch.sym_max", Scalar(|b, a| combine(b, a, Op::Maximum))),
     ("torch.sym_min", Scalar(|b, a| combine(b, a, Op::Minimum))),
-    ("torch.sym_sum", Scalar(|_, a| {
-        Ok(a.all().iter().flat_map(Arg::sizes).fold(Size::from(0), |sum, n| sum + n).into())
-    })),
-    ("_operator.neg", Scalar(|b, a| match &a.all()[..] {
-        [Arg::Int(size)] => Ok((-size).into()),
-        _ => apply(b, a, Op::Neg, ScalarType::F64),
-    })),
+    (
+        "torch.sym_sum",
+        Scalar(|_, a| {
+            Ok(a.all().iter().flat_map(Arg::sizes).fold(Size::from(0), |sum, n| sum + n).into())
+        }),
+    ),
+    (
+        "_operator.neg",
+        Scalar(|b, a| match &a.all()[..] {
+            [Arg::Int(size)] => Ok((-size).into()),
+            _ => apply(b, a, Op::Neg, ScalarType::F64),
+        }),
+    ),
     ("_operator.pos", Scalar(|_, a| Ok(a.all().pop().unwrap_or(Arg::None)))),
     ("torch.sym_not _operator.not_", Scalar(|b, a| apply(b, a, Op::LogicalNot, ScalarType::Bool))),
     ("torch.sym_float", Scalar(|b, a| b.call(Op::ScalarToFloat, a.all()).map(Arg::Value))),
@@ -53,10 +63,13 @@ pub(super) const OPERATORS: Table = &[
     ("math.ceil", Scalar(|b, a| apply(b, a, Op::Ceil, ScalarType::I64))),
     ("builtins.round", Scalar(|b, a| apply(b, a, Op::Round, ScalarType::I64))),
     ("torch.sym_sqrt torch._sym_sqrt", Scalar(|b, a| apply(b, a, Op::Sqrt, ScalarType::F64))),
-    ("torch.sym_ite", Scalar(|b, a| {
-        let [condition, yes, no] = as_tensors(b, a.all())?;
-        item(b, b.choose(condition, yes, no)?)
-    })),
+    (
+        "torch.sym_ite",
+        Scalar(|b, a| {
+            let [condition, yes, no] = as_tensors(b, a.all())?;
+            item(b, b.choose(condition, yes, no)?)
+        }),
+    ),
 ];
 
 fn item(b: &Builder, x: Value) -> Result<Arg> {

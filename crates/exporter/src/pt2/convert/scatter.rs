@@ -8,18 +8,24 @@ pub(super) const OPERATORS: Table = &[
     ("index_put _unsafe_index_put _index_put_impl", One(index_put)),
     ("index_copy", One(|b, a| put_rows(b, a, a.arg("source"), false))),
     ("index_fill", One(|b, a| put_rows(b, a, a.arg("value"), false))),
-    ("index_add", One(|b, a| {
-        let source = shared::scaled(b, a.arg("source"), a.arg_or("alpha", 1), a.dtype()?)?;
-        put_rows(b, a, source, true)
-    })),
+    (
+        "index_add",
+        One(|b, a| {
+            let source = shared::scaled(b, a.arg("source"), a.arg_or("alpha", 1), a.dtype()?)?;
+            put_rows(b, a, source, true)
+        }),
+    ),
     ("index_reduce", One(index_reduce)),
     ("put", One(put)),
     ("scatter scatter_reduce", One(|b, a| scatter(b, a, a.text("reduce", "")))),
     ("scatter_add", One(|b, a| scatter(b, a, "sum"))),
-    ("masked_scatter", One(|b, a| {
-        let both = movement::broadcast_all(b, &[a.x()?, a.tensor("mask")?])?;
-        b.call(Op::MaskedScatter, args![both[0], both[1], a.tensor("source")?])
-    })),
+    (
+        "masked_scatter",
+        One(|b, a| {
+            let both = movement::broadcast_all(b, &[a.x()?, a.tensor("mask")?])?;
+            b.call(Op::MaskedScatter, args![both[0], both[1], a.tensor("source")?])
+        }),
+    ),
     ("bincount", One(bin_count)),
     ("histc", One(histogram)),
 ];
@@ -74,13 +80,15 @@ fn put_rows(b: &Builder, a: &Arguments, values: Arg, accumulate: bool) -> Result
 
 fn put(b: &Builder, a: &Arguments) -> Result<Value> {
     let [x, index, source] = ["self", "index", "source"].map(|it| b.flatten(a.tensor(it)?, 0, -1));
-    let flat = b.call(Op::IndexPut, args![x?, index_at(0, index?), source?, a.flag("accumulate")])?;
+    let flat =
+        b.call(Op::IndexPut, args![x?, index_at(0, index?), source?, a.flag("accumulate")])?;
     b.view(flat, b.sizes(a.x()?)?)
 }
 
 fn index_reduce(b: &Builder, a: &Arguments) -> Result<Value> {
     let (index, source) = (b.flatten(a.tensor("index")?, 0, -1)?, a.tensor("source")?);
-    let (reduction, keep) = (Reduction::named(a.text("reduce", ""))?, a.flag_or("include_self", true));
+    let (reduction, keep) =
+        (Reduction::named(a.text("reduce", ""))?, a.flag_or("include_self", true));
     one_on_dim(b, a.x()?, a.int("dim", 0), |x, dim| {
         reduce_rows(b, x, dim, index, with_rank(b, source, 1)?, reduction, keep)
     })
@@ -135,7 +143,10 @@ fn reduce_into(
         Reduction::Max | Reduction::Min => b.call(Op::Scatter, args![x, dim, index, source])?,
         _ => {
             let neutral = i64::from(reduction == Reduction::Product);
-            b.call(Op::Scatter, args![x, dim, index, b.full(b.sizes(index)?, neutral, b.dtype(x)?)?])?
+            b.call(
+                Op::Scatter,
+                args![x, dim, index, b.full(b.sizes(index)?, neutral, b.dtype(x)?)?],
+            )?
         }
     };
     let add = |start, source| b.call(Op::ScatterAdd, args![start, dim, index, source]);
@@ -179,7 +190,11 @@ fn compare_all_pairs(
         Reduction::Max => (Op::Amax, Op::Maximum),
         _ => (Op::Amin, Op::Minimum),
     };
-    b.binary(pair, x, b.reduce(all, b.choose(arrives, source, b.unsqueeze(x, dim)?)?, &[dim], false)?)
+    b.binary(
+        pair,
+        x,
+        b.reduce(all, b.choose(arrives, source, b.unsqueeze(x, dim)?)?, &[dim], false)?,
+    )
 }
 
 fn count_into(b: &Builder, length: Size, bins: Value, weights: Value) -> Result<Value> {
@@ -188,7 +203,8 @@ fn count_into(b: &Builder, length: Size, bins: Value, weights: Value) -> Result<
 
 fn bin_count(b: &Builder, a: &Arguments) -> Result<Value> {
     let bins = b.cast(a.x()?, ScalarType::I64)?;
-    let highest = b.reduce(Op::Amax, b.pad(bins, 0, 1, 0, a.int("minlength", 0) - 1)?, &[0], false)?;
+    let highest =
+        b.reduce(Op::Amax, b.pad(bins, 0, 1, 0, a.int("minlength", 0) - 1)?, &[0], false)?;
     let length = b.bound(b.call(Op::Item, args![b.add(highest, 1)?])?, a.result_range(0)?)?;
     count_into(b, length, bins, b.operand(a.arg_or("weights", 1), a.dtype()?)?)
 }

@@ -99,7 +99,12 @@ pub(super) fn window_count(length: &Size, kernel: &Size, dilation: i64, stride: 
 }
 
 /// `x · factor` as a tensor of `dtype`, or `x` as it is if the factor is 1.
-pub(super) fn scaled(b: &Builder, x: impl Into<Arg>, factor: Arg, dtype: ScalarType) -> Result<Arg> {
+pub(super) fn scaled(
+    b: &Builder,
+    x: impl Into<Arg>,
+    factor: Arg,
+    dtype: ScalarType,
+) -> Result<Arg> {
     if factor.as_float() == Some(1.0) {
         return Ok(x.into());
     }

@@ -153,7 +153,7 @@ fn unfold(b: &Builder, a: &Arguments) -> Result<Value> {
 /// Strides count in PyTorch's storage, whose order the recorded strides of the input give.
 fn as_strided(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, sizes, strides) = (a.x()?, a.sizes("size"), a.sizes("stride"));
-    let meta = a.first_input.ok_or_else(|| invalid("the input's strides are not recorded"))?;
+    let meta = a.input()?;
     let recorded = SymInt::examples(&meta.sizes).zip(SymInt::examples(&meta.strides));
     let (shape, own) = recorded.ok_or_else(|| invalid("the input's strides depend on data"))?;
     require(own.len() == shape.len() && sizes.len() == strides.len(), "a stride is missing")?;
