@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 
 use unladen_exporter::graph::{Node, Size, Value};
-use unladen_exporter::{Constant, Result};
+use unladen_exporter::{Constant, Result, sizes};
 use unladen_kernels::elementwise::Binary;
 use unladen_tensor::ScalarType;
 
 use super::layout::{CHANNELS_LAST, Layout, can_reshape_to, pick, positions, row_major};
-use super::step::Step;
+use super::step::{QuantizedLayer, Step};
 use super::translate::{Operand, Placed, Translator, datatype, dims, fixed_dims};
 use super::{failure, windows};
-use crate::graph::{Op, ValueId};
+use crate::graph::{Datatype, Op, Quantization, Role, Scales, ValueId};
 
 /// The most inputs that one concatenation has.
 const MAX_PARTS: usize = 5;
@@ -61,6 +61,14 @@ impl Translator<'_> {
                 let inputs = [vec![input], weights].concat();
                 self.place(Op::FullyConnected { transposed }, inputs, sizes, order)
             }
+            Step::QuantizedLinear(layer) => {
+                let (input, order) = self.innermost(first, sizes.len() - 1)?;
+                let inputs = self.quantized_operands(input, &layer);
+                let placed =
+                    self.place(Op::FullyConnected { transposed: false }, inputs, sizes, order);
+                self.graph.values[placed.id.0].datatype = Datatype::F32;
+                placed
+            }
             Step::MatMul([left, right]) => {
                 let left = self.in_order(left, &row_major(sizes.len()))?;
                 let (right, transposed) = self.matrices(right)?;
@@ -80,14 +88,12 @@ impl Translator<'_> {
                 self.place(op, vec![input], sizes, CHANNELS_LAST.into())
             }
             Step::Mean { order } => {
-                let (input, whole) = (self.in_order(first, &order)?, &self.tensor(first)?.sizes);
-                let pooled =
-                    vec![whole[order[0]].clone(), 1.into(), 1.into(), whole[order[3]].clone()];
-                let id =
-                    self.add_node(Op::GlobalAveragePool { keep_dims: true }, vec![input], pooled);
+                let input = self.in_order(first, &order)?;
+                let id = self.average(input, &pick(&self.tensor(first)?.sizes, &order));
                 let order = if sizes.len() == order.len() { order.into() } else { row_major(2) };
                 Placed { id, layout: Layout { sizes: sizes.to_vec(), order } }
             }
+            Step::RowMean { dim } => self.row_mean(first, dim, sizes)?,
             Step::Slice { dim, start } => {
                 let (input, order) = self.as_stored(first)?;
                 let offsets: Vec<_> =
@@ -180,6 +186,55 @@ impl Translator<'_> {
             weights[0] = weights[0].permute(&[1, 0])?;
         }
         Ok((weights.iter().map(|weight| self.weight(weight)).collect(), transposed != swaps))
+    }
+
+    fn quantized_operands(&mut self, input: ValueId, layer: &QuantizedLayer) -> Vec<ValueId> {
+        let quantized = self.add_shared(Op::Convert, input, self.sizes[input.0].clone());
+        let value = &mut self.graph.values[quantized.0];
+        value.datatype = Datatype::Qdint8;
+        value.quantization = Some(Quantization::PerToken { token_dims: 1 });
+
+        let (role, shape) = (Role::Constant(self.store(&layer.filter)), layer.filter.shape());
+        let count = layer.scales.shape().iter().product();
+        let scales = Scales::Stored { constant: self.store(&layer.scales), count };
+        let (datatype, inputs, quantization) = match *layer.scales.shape() {
+            [_, groups] => {
+                let group_size = 2 * shape[1] / groups;
+                (
+                    Datatype::Qbint4,
+                    2 * shape[1],
+                    Quantization::PerGroup { axis: 0, group_size, scales },
+                )
+            }
+            _ => (Datatype::Qcint8, shape[1], Quantization::PerChannel { axis: 0, scales }),
+        };
+        let filter = self.add_value(datatype, sizes![shape[0], inputs], role);
+        self.graph.values[filter.0].quantization = Some(quantization);
+        [quantized, filter]
+            .into_iter()
+            .chain(layer.bias.as_ref().map(|bias| self.weight(bias)))
+            .collect()
+    }
+
+    /// The mean of each channel of NHWC images that have `sizes`.
+    fn average(&mut self, images: ValueId, sizes: &[Size]) -> ValueId {
+        let pooled = sizes![&sizes[0], 1, 1, &sizes[3]];
+        self.add_node(Op::GlobalAveragePool { keep_dims: true }, vec![images], pooled)
+    }
+
+    /// Each row along `dim` becomes an image of one channel.
+    fn row_mean(&mut self, input: Value, dim: usize, sizes: &[Size]) -> Result<Placed> {
+        let (rows, mut order) = self.innermost(input, dim)?;
+        let images = sizes![Size::product(sizes), 1, &self.tensor(input)?.sizes[dim], 1];
+        let rows = self.reshape(rows, images.clone());
+        if sizes.len() < order.len() {
+            order.pop();
+            order.iter_mut().filter(|other| **other > dim).for_each(|other| *other -= 1);
+        }
+        Ok(Placed {
+            id: self.average(rows, &images),
+            layout: Layout { sizes: sizes.to_vec(), order },
+        })
     }
 
     /// NHWC images with a border of zeros.

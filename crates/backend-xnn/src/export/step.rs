@@ -36,6 +36,7 @@ pub(super) enum Step {
         bias: Option<Value>,
         transposed: bool,
     },
+    QuantizedLinear(QuantizedLayer),
     MatMul([Value; 2]),
     Convolution {
         convolution: Convolution,
@@ -51,6 +52,10 @@ pub(super) enum Step {
     Mean {
         order: [usize; 4],
     },
+    /// Over one dimension.
+    RowMean {
+        dim: usize,
+    },
     Slice {
         dim: usize,
         start: usize,
@@ -64,6 +69,13 @@ pub(super) enum Step {
         parts: Vec<Value>,
         dim: usize,
     },
+}
+
+/// The weights of a linear layer whose input is quantized in each call.
+pub(super) struct QuantizedLayer {
+    pub(super) filter: Constant,
+    pub(super) scales: Constant,
+    pub(super) bias: Option<Constant>,
 }
 
 pub(super) fn require(condition: bool, reason: &'static str) -> Result<(), Declined> {
@@ -82,18 +94,23 @@ impl Step {
         require(output.rank() > 0, "its result has no dimensions")?;
         let varies = |&value: &Value| graph.constant(value).is_none();
         require(operands.iter().any(varies), "it reads only weights")?;
-        let narrow_filter = step.narrow_filter(graph);
+        let narrow = step.narrow_weights(graph, node);
         let tensors = operands.iter().chain(&node.results);
-        for &value in tensors.filter(|&&value| Some(value) != narrow_filter) {
+        for &value in tensors.filter(|value| !narrow.contains(value)) {
             check_tensor(graph.tensor(value).ok_or("it reads a scalar")?)?;
         }
         Ok(step)
     }
 
-    /// The `bf16` filter of a layer that computes in `f32`.
-    fn narrow_filter(&self, graph: &Graph) -> Option<Value> {
-        let &Self::Linear { filter, .. } = self else { return None };
-        (graph.constant(filter)?.dtype() == ScalarType::BF16).then_some(filter)
+    /// The weights that have a type of their own, in a layer that computes in `f32`.
+    fn narrow_weights(&self, graph: &Graph, node: &Node) -> Vec<Value> {
+        let is_narrow =
+            |filter| graph.constant(filter).is_some_and(|it| it.dtype() == ScalarType::BF16);
+        match *self {
+            Self::Linear { filter, .. } if is_narrow(filter) => vec![filter],
+            Self::QuantizedLinear(_) => node.args[1..3].iter().flat_map(Arg::values).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -140,6 +157,7 @@ impl Reader<'_> {
             Op::Prelu => Step::Prelu { slopes: self.value(1)? },
             Op::Softmax => Step::Softmax { dim: self.index("dim")? },
             Op::Linear => self.linear([0, 1], node.args[2].as_value(), false)?,
+            Op::QuantizedLinear => self.quantized_linear()?,
             Op::Mm | Op::MatMul if output.len() == 2 => self.linear([0, 1], None, true)?,
             Op::Bmm | Op::MatMul => Step::MatMul([self.value(0)?, self.value(1)?]),
             Op::Addmm => {
@@ -259,10 +277,24 @@ impl Reader<'_> {
         })
     }
 
+    fn weight(&self, position: usize) -> Result<Constant, Declined> {
+        Ok(self.graph.constant(self.value(position)?).ok_or("its weights are computed")?.clone())
+    }
+
+    fn bias(&self, position: usize) -> Result<Option<Constant>, Declined> {
+        (self.node.args[position] != Arg::None).then(|| self.weight(position)).transpose()
+    }
+
+    fn quantized_linear(&self) -> Result<Step, Declined> {
+        let (filter, scales, bias) = (self.weight(1)?, self.weight(2)?, self.bias(3)?);
+        if let (&[_, bytes], &[_, groups @ (1..)]) = (filter.shape(), scales.shape()) {
+            require((2 * bytes / groups).is_multiple_of(32), "its groups are not multiples of 32")?;
+        }
+        Ok(Step::QuantizedLinear(QuantizedLayer { filter, scales, bias }))
+    }
+
     fn convolution(&self) -> Result<Step, Declined> {
-        let weight = |value| self.graph.constant(value).cloned().ok_or("its weights are computed");
-        let filter = weight(self.value(1)?)?;
-        let bias = self.node.args[2].as_value().map(weight).transpose()?;
+        let (filter, bias) = (self.weight(1)?, self.bias(2)?);
         let convolution = windows::convolution(self.node, &filter)?;
         Ok(Step::Convolution { convolution, filter, bias })
     }
@@ -276,12 +308,16 @@ impl Reader<'_> {
     }
 
     fn mean(&self) -> Result<Step, Declined> {
+        require(can_reshape_to(self.output), "several of its sizes vary")?;
         let dims = self.indices("dim")?;
+        if let [dim] = dims[..] {
+            require(self.input[dim].fixed().is_some(), "its length varies")?;
+            return Ok(Step::RowMean { dim });
+        }
         let kept: Vec<usize> = (0..self.input.len()).filter(|dim| !dims.contains(dim)).collect();
         let (&[batch, channels], &[height, width]) = (&kept[..], &dims[..]) else {
-            return Err("it is not over the pixels of images".into());
+            return Err("it is over neither rows nor images".into());
         };
-        require(can_reshape_to(self.output), "several of its sizes vary")?;
         Ok(Step::Mean { order: [batch, height, width, channels] })
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Translator<'a> {
     pub(super) source: &'a Graph,
     pub(super) graph: xnn::Graph,
     /// The sizes of each value of `graph`, whose own are only upper bounds.
-    sizes: Vec<Vec<Size>>,
+    pub(super) sizes: Vec<Vec<Size>>,
     placed: HashMap<Value, Placed>,
     /// Each transpose, reshape and conversion is made once.
     shared: HashMap<ValueId, Vec<(Op, ValueId)>>,
@@ -179,7 +179,7 @@ impl<'a> Translator<'a> {
         output
     }
 
-    fn reshape(&mut self, id: ValueId, sizes: Vec<Size>) -> ValueId {
+    pub(super) fn reshape(&mut self, id: ValueId, sizes: Vec<Size>) -> ValueId {
         if self.sizes[id.0] == sizes {
             return id;
         }
