@@ -22,10 +22,11 @@ const LAYERS: &[(&str, &str)] = &[
     ("exporter", "schema tensor threads data-map program backend-api ops"),
     ("backend-xnn", "schema tensor threads data-map backend-api kernels exporter?"),
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
+    ("llm", "tensor data-map backend-api runtime exporter?"),
     (
         "unladen",
         "tensor threads data-map program backend-api runtime ops backend-xnn backend-executor \
-         exporter?",
+         exporter? llm?",
     ),
 ];
 

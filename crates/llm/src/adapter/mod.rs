@@ -1,0 +1,155 @@
+//! LoRA adapters, as PEFT saves them.
+
+mod config;
+mod slots;
+#[cfg(feature = "export")]
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use unladen_data_map::{MemoryMap, NamedDataMap, SafetensorsMap};
+use unladen_runtime::Model;
+use unladen_tensor::Tensor;
+
+use self::config::Config;
+#[cfg(feature = "export")]
+pub(crate) use self::slots::{Slots, parameter_names};
+use crate::text::TextFiles;
+use crate::{Error, Result};
+
+const CONFIG_FILE: &str = "adapter_config.json";
+const WEIGHTS_FILE: &str = "adapter_model.safetensors";
+
+/// The outputs and inputs of each linear layer of a model, by the layer's name.
+pub(crate) type Projections = BTreeMap<String, [usize; 2]>;
+
+/// A folder that PEFT's `save_pretrained` wrote. Its weights are mapped, not read, so replace the
+/// file only by renaming another over it.
+#[derive(Clone, Debug)]
+pub struct Adapter {
+    pub(crate) folder: PathBuf,
+    /// The model that it was trained on, if it says.
+    base: Option<String>,
+    pub(crate) layers: BTreeMap<String, Layer>,
+    pub(crate) text: TextFiles,
+}
+
+/// Adds `scale * B(A x)` to a projection.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    /// `[rank, inputs]`
+    pub(crate) a: Tensor,
+    /// `[outputs, rank]`
+    pub(crate) b: Tensor,
+    pub(crate) scale: f32,
+}
+
+impl Layer {
+    fn rank(&self) -> usize {
+        self.a.shape()[0]
+    }
+
+    /// The outputs and inputs of the projection that it fits.
+    pub(crate) fn sizes(&self) -> [usize; 2] {
+        [self.b.shape()[0], self.a.shape()[1]]
+    }
+}
+
+impl Adapter {
+    /// Opens an adapter, and refuses one that uses anything but plain or rank-stabilized LoRA.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let name = folder.display().to_string();
+        let config = Config::read(&folder.join(CONFIG_FILE))?;
+        let file = folder.join(WEIGHTS_FILE);
+        if !file.exists() && folder.join("adapter_model.bin").exists() {
+            let feature = "a pickled adapter_model.bin (save it with `safe_serialization=True`)";
+            return Err(Error::unsupported(name, feature));
+        }
+        let layers = read_layers(&SafetensorsMap::open(file)?, &config, &name)?;
+        if layers.is_empty() {
+            return Err(Error::malformed(name, "the adapter has no tensors"));
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            base: config.base,
+            layers,
+            text: TextFiles::in_folder(folder)?,
+        })
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.folder.display().to_string()
+    }
+
+    /// An entry for every slot of `model`. Only matrices of a lower rank or another type are copied.
+    pub(crate) fn weights_for(&self, model: &Model) -> Result<MemoryMap> {
+        slots::fill(self, model)
+    }
+
+    /// Checks that each of the adapter's layers is one of `projections`, those of the model `base`.
+    pub(crate) fn check(&self, base: &str, projections: &Projections) -> Result<()> {
+        let last_part = |name: &str| {
+            name.rsplit(['/', '\\']).find(|part| !part.is_empty()).map(str::to_lowercase)
+        };
+        if let Some(own) = self.base.as_deref().filter(|own| last_part(own) != last_part(base)) {
+            tracing::warn!("{} was trained on {own}, but the foundation is {base}", self.name());
+        }
+        for (name, layer) in &self.layers {
+            let found = layer.sizes();
+            let problem = match projections.get(name) {
+                None => "matches no layer of the model".to_owned(),
+                Some(sizes) if *sizes != found => {
+                    format!("adapts a {found:?} layer, but the model's is {sizes:?}")
+                }
+                Some(_) => continue,
+            };
+            return Err(mismatch(&self.name(), &format!("{name}.lora_A.weight"), problem));
+        }
+        Ok(())
+    }
+}
+
+fn mismatch(file: &str, tensor: &str, problem: impl Into<String>) -> Error {
+    Error::AdapterMismatch { file: file.into(), tensor: tensor.into(), problem: problem.into() }
+}
+
+/// The layer that a tensor adapts, and whether it is A (0) or B (1).
+fn parse_key(key: &str) -> Option<(&str, usize)> {
+    let key = key.strip_prefix("base_model.model.").unwrap_or(key).strip_suffix(".weight")?;
+    let (layer, matrix) = key.strip_suffix(".default").unwrap_or(key).rsplit_once('.')?;
+    Some((layer, ["lora_A", "lora_B"].iter().position(|name| *name == matrix)?))
+}
+
+fn read_layers(
+    tensors: &SafetensorsMap,
+    config: &Config,
+    file: &str,
+) -> Result<BTreeMap<String, Layer>> {
+    let mut pairs: BTreeMap<&str, (&str, [Option<Tensor>; 2])> = BTreeMap::new();
+    for (key, entry) in tensors.entries() {
+        let (layer, side) = parse_key(key)
+            .ok_or_else(|| mismatch(file, key, "is no LoRA matrix of a linear layer"))?;
+        let rank = config.rank(layer);
+        let layout =
+            entry.layout().filter(|layout| layout.rank() == 2 && layout.dtype().is_float());
+        let layout = layout.ok_or_else(|| mismatch(file, key, "is not a floating-point matrix"))?;
+        if layout.shape()[side] != rank || layout.numel() == 0 {
+            return Err(mismatch(
+                file,
+                key,
+                format!("is {layout}, but the config gives it rank {rank}"),
+            ));
+        }
+        let tensor = Tensor::from_bytes(*layout, entry.bytes().clone())?;
+        if pairs.entry(layer).or_insert((key, [None, None])).1[side].replace(tensor).is_some() {
+            return Err(mismatch(file, key, "is there under two names"));
+        }
+    }
+    let layer = |(name, (key, pair)): (&str, (&str, [Option<Tensor>; 2]))| match pair {
+        [Some(a), Some(b)] => Ok((name.to_owned(), Layer { a, b, scale: config.scale(name) })),
+        _ => Err(mismatch(file, key, "lacks its partner: a layer needs both lora_A and lora_B")),
+    };
+    pairs.into_iter().map(layer).collect()
+}

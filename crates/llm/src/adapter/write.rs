@@ -1,0 +1,57 @@
+//! Saves an adapter as data files.
+
+use std::collections::BTreeMap;
+
+use unladen_data_map::write::{Outputs, PtdWriter, Route, Routes};
+use unladen_data_map::{MemoryMap, NamedDataMap};
+use unladen_runtime::Model;
+
+use super::{Adapter, CONFIG_FILE, WEIGHTS_FILE};
+use crate::model::carried;
+use crate::text::TextFiles;
+use crate::{Error, Result};
+
+impl Adapter {
+    /// Writes the adapter as `.ptd` files that fill the slots of `model`, which needs no weights
+    /// for this. They hold the adapter's own tokenizer and chat settings too, if it has any.
+    pub fn write(&self, model: &Model, routes: impl IntoIterator<Item = Route>) -> Result<()> {
+        let (overlay, routes) = (self.to_overlay(model)?, Routes::new(routes)?);
+        if let Some(route) = routes.unmatched(&overlay.keys()).first() {
+            let file = route.file().display();
+            return Err(Error::InvalidArgument(format!(
+                "the glob for {file} matches no slot; try '*lora*'"
+            )));
+        }
+        let sources =
+            model.data().sources().into_iter().chain([model.program().name()]).map(Into::into);
+        let mut outputs = Outputs::new(
+            sources.chain([CONFIG_FILE, WEIGHTS_FILE].map(|file| self.folder.join(file))),
+        );
+        for (index, path) in routes.files().iter().enumerate() {
+            let mut entries = overlay.entries();
+            // What is not a weight has no layout, and goes into the first file.
+            entries.retain(|(key, entry)| {
+                entry.layout().map_or(Some(0), |_| routes.file_for(&[key])) == Some(index)
+            });
+            let bounds = entries.iter().map(|(key, entry)| (key.len(), entry.layout().copied()));
+            let mut writer = PtdWriter::new(outputs.create(path)?, bounds)?;
+            for (key, entry) in entries {
+                let segment = writer.append_bytes(entry.bytes())?;
+                writer.insert(key, &segment, entry.layout().copied(), [key])?;
+            }
+            writer.finish(BTreeMap::new())?;
+        }
+        Ok(outputs.commit()?)
+    }
+
+    fn to_overlay(&self, model: &Model) -> Result<MemoryMap> {
+        let mut overlay = self.weights_for(model)?;
+        let own = TextFiles::in_data(&carried(model))?;
+        for (new, old) in own.overridden_by(&self.text).entries()?.into_iter().zip(own.entries()?) {
+            if new != old {
+                overlay.insert(new.0, new.1, None);
+            }
+        }
+        Ok(overlay)
+    }
+}

@@ -1,0 +1,53 @@
+//! Generates text with language models, and exports them from Hugging Face checkpoints.
+//!
+//! A [`LanguageModel`] is shared, and each of its [`Session`]s has its own cache and may have its
+//! own LoRA [`Adapter`]. This crate knows no backend by name, and nothing of the command line.
+//!
+//! ```no_run
+//! use unladen_llm::{Adapter, LanguageModel, Message, Options};
+//!
+//! # fn chat(module: &unladen_runtime::Model) -> unladen_llm::Result<()> {
+//! let model = LanguageModel::new(module)?;
+//! let mut session = model.session();
+//! let question = [Message::user("What is the capital of France?")];
+//! println!("{}", session.generate(&question, &Options::default())?.text);
+//!
+//! let pirate = model.with_adapter(&Adapter::open("adapters/pirate")?)?;
+//! session.switch(&pirate)?;
+//! println!("{}", session.generate(&question, &Options::default())?.text);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `export` | [`Checkpoint`], which turns a folder that transformers saved into an export |
+//! | `download` | [`Hub`], which fetches such a folder by name. Its TLS needs a C compiler |
+
+#![forbid(unsafe_code)]
+
+mod adapter;
+mod convention;
+mod error;
+#[cfg(feature = "export")]
+mod export;
+mod files;
+mod generation;
+#[cfg(feature = "download")]
+mod hub;
+mod model;
+mod sampling;
+mod session;
+mod text;
+
+pub use adapter::Adapter;
+pub use error::{Error, Result};
+#[cfg(feature = "export")]
+pub use export::{Checkpoint, Lora};
+pub use generation::{Completion, Options, Prompt, Stop};
+#[cfg(feature = "download")]
+pub use hub::{Hub, Transfer};
+pub use model::LanguageModel;
+pub use sampling::Sampling;
+pub use session::Session;
+pub use text::{Message, Tokenizer};

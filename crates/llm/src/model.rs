@@ -1,0 +1,94 @@
+//! A program, its weights and its tokenizer, shared by any number of sessions.
+
+use std::sync::Arc;
+
+use unladen_data_map::{LayeredMap, MemoryMap, NamedDataMap};
+use unladen_runtime::Model;
+
+use crate::convention::{Convention, FORWARD};
+use crate::text::{ChatSettings, TextFiles};
+use crate::{Adapter, Result, Session, Tokenizer};
+
+/// A language model, with or without an adapter. Clones share everything.
+#[derive(Clone, Debug)]
+pub struct LanguageModel {
+    foundation: Arc<Foundation>,
+    pub(crate) weights: Model,
+    tokenizer: Tokenizer,
+}
+
+/// What all adapters of one model share.
+#[derive(Debug)]
+struct Foundation {
+    weights: Model,
+    tokenizer: Tokenizer,
+    convention: Convention,
+}
+
+impl LanguageModel {
+    /// A model that carries its own tokenizer, as those exported from a checkpoint do.
+    pub fn new(model: &Model) -> Result<Self> {
+        let convention = Convention::of(model)?;
+        let files = TextFiles::in_data(&carried(model))?;
+        Self::assemble(model, Tokenizer::new(files, model.program().name())?, convention)
+    }
+
+    /// A model with this tokenizer. ExecuTorch's own exports need one.
+    pub fn with_tokenizer(model: &Model, tokenizer: &Tokenizer) -> Result<Self> {
+        let convention = Convention::of(model)?;
+        let mut files = TextFiles::in_data(&carried(model))?;
+        if files.chat == ChatSettings::default() {
+            files.chat.stop_ids.clone_from(&convention.stop_tokens);
+        }
+        Self::assemble(model, tokenizer.completed_by(&files), convention)
+    }
+
+    fn assemble(model: &Model, tokenizer: Tokenizer, convention: Convention) -> Result<Self> {
+        model.method(FORWARD)?;
+        let foundation =
+            Foundation { weights: model.clone(), tokenizer: tokenizer.clone(), convention };
+        Ok(Self { foundation: Arc::new(foundation), weights: model.clone(), tokenizer })
+    }
+
+    /// The same foundation with `adapter` in its slots, in place of any other.
+    ///
+    /// The two share all the foundation's weights. The adapter's own tokenizer, chat template and
+    /// stop tokens replace the foundation's.
+    pub fn with_adapter(&self, adapter: &Adapter) -> Result<Self> {
+        let foundation = Arc::clone(&self.foundation);
+        let weights = adapter.weights_for(&foundation.weights)?;
+        let weights = foundation.weights.with_overlay_map(Arc::new(weights))?;
+        weights.method(FORWARD)?;
+        let tokenizer = foundation.tokenizer.overridden_by(&adapter.text, &adapter.name())?;
+        Ok(Self { foundation, weights, tokenizer })
+    }
+
+    /// Starts a conversation with an empty cache.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// The tokenizer, which may be the adapter's.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// How many tokens a session can hold.
+    pub fn context(&self) -> usize {
+        self.convention().context
+    }
+
+    pub(crate) fn convention(&self) -> &Convention {
+        &self.foundation.convention
+    }
+}
+
+/// What an export put beside the program's code. A data file overrides it, as for weights.
+pub(crate) fn carried(model: &Model) -> impl NamedDataMap {
+    let mut own = MemoryMap::new(model.program().name());
+    let entries = model.program().named_data().iter();
+    for (key, bytes) in entries.filter(|(key, _)| key.starts_with("unladen.llm.")) {
+        own.insert(key, bytes.clone(), None);
+    }
+    LayeredMap::new(Arc::clone(model.data()), own)
+}

@@ -1,0 +1,191 @@
+//! One conversation's cache, and the loop that generates from it.
+
+use std::borrow::Cow;
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use half::{bf16, f16};
+use unladen_tensor::{ScalarType, TensorView};
+
+use crate::convention::{FORWARD, Positions};
+use crate::sampling::Sampler;
+use crate::text::StopStrings;
+use crate::{Completion, Error, LanguageModel, Options, Prompt, Result, Stop};
+
+/// A cache of keys and values, with the model that fills it.
+///
+/// Each call takes the whole prompt, and computes only what follows the longest prefix that the
+/// cache already holds.
+#[derive(Debug)]
+pub struct Session {
+    model: LanguageModel,
+    runtime: unladen_runtime::Session,
+    /// The tokens whose keys and values the cache holds. What lies beyond them is never read.
+    cached: Vec<u32>,
+    logits: Vec<f32>,
+}
+
+impl Session {
+    pub(crate) fn new(model: LanguageModel) -> Self {
+        Self { runtime: model.weights.session(), model, cached: Vec::new(), logits: Vec::new() }
+    }
+
+    /// The model that the session runs.
+    pub fn model(&self) -> &LanguageModel {
+        &self.model
+    }
+
+    /// Goes on with another adapter of the same foundation, or with none, and clears the cache.
+    pub fn switch(&mut self, model: &LanguageModel) -> Result<()> {
+        self.switch_keeping_cache(model)?;
+        self.clear();
+        Ok(())
+    }
+
+    /// As [`switch`](Self::switch), but reuses what the earlier adapter computed. That saves
+    /// reading the prompt again, and gives results that neither adapter would give alone.
+    pub fn switch_keeping_cache(&mut self, model: &LanguageModel) -> Result<()> {
+        self.runtime.rebind(&model.weights)?;
+        self.model = model.clone();
+        Ok(())
+    }
+
+    /// Forgets all tokens. The cache keeps its memory.
+    pub fn clear(&mut self) {
+        self.cached.clear();
+    }
+
+    /// Continues `prompt`.
+    pub fn generate<'a>(
+        &mut self,
+        prompt: impl Into<Prompt<'a>>,
+        options: &Options,
+    ) -> Result<Completion> {
+        self.stream(prompt, options, |_| ControlFlow::Continue(()))
+    }
+
+    /// Continues `prompt`, and gives `receive` each piece of text as soon as it is certain.
+    pub fn stream<'a>(
+        &mut self,
+        prompt: impl Into<Prompt<'a>>,
+        options: &Options,
+        mut receive: impl FnMut(&str) -> ControlFlow<()>,
+    ) -> Result<Completion> {
+        options.check()?;
+        let (mut sampler, model) = (Sampler::new(&options.sampling), self.model.clone());
+        let (tokenizer, mut history) =
+            (model.tokenizer(), self.tokens(prompt.into())?.into_owned());
+        let started = Instant::now();
+        let reused_tokens = self.advance(&history)?;
+        let mut reply = Completion {
+            text: String::new(),
+            tokens: Vec::new(),
+            stop: Stop::MaxTokens,
+            prompt_tokens: history.len(),
+            reused_tokens,
+            prompt_time: started.elapsed(),
+            generation_time: Duration::ZERO,
+        };
+        let (stop_tokens, mut decode) = (tokenizer.stop_tokens(), tokenizer.decoder());
+        let mut stop_strings = StopStrings::new(&options.stop_strings);
+        let mut send = |text: String, reply: &mut Completion| {
+            reply.text.push_str(&text);
+            if text.is_empty() { ControlFlow::Continue(()) } else { receive(&text) }
+        };
+        let mut decoded_len = 0;
+        reply.stop = loop {
+            if options.max_tokens == Some(reply.tokens.len()) {
+                break Stop::MaxTokens;
+            } else if history.len() > model.context() {
+                break Stop::ContextFull;
+            } else if !reply.tokens.is_empty() {
+                self.advance(&history)?;
+            }
+            let token = sampler.choose(&self.logits)?;
+            history.push(token);
+            reply.tokens.push(token);
+            if stop_tokens.contains(&token) {
+                break Stop::EndToken;
+            }
+            let piece = decode(token)?;
+            decoded_len += piece.len();
+            let (text, stopped) = stop_strings.push(&piece);
+            match send(text, &mut reply) {
+                _ if stopped => break Stop::StopString,
+                ControlFlow::Break(()) => break Stop::Cancelled,
+                ControlFlow::Continue(()) => {}
+            }
+        };
+        if !matches!(reply.stop, Stop::StopString | Stop::Cancelled) {
+            // The decoder holds back whatever ends in an unfinished character.
+            let shown = reply.tokens.len() - usize::from(reply.stop == Stop::EndToken);
+            let whole = tokenizer.decode(&reply.tokens[..shown])?;
+            let (text, _) = stop_strings.push(whole.get(decoded_len..).unwrap_or_default());
+            let _ = send(text + &stop_strings.flush(), &mut reply);
+        }
+        reply.generation_time = started.elapsed() - reply.prompt_time;
+        Ok(reply)
+    }
+
+    /// The score of each token as the one to follow `prompt`.
+    pub fn logits<'a>(&mut self, prompt: impl Into<Prompt<'a>>) -> Result<&[f32]> {
+        self.advance(&self.tokens(prompt.into())?)?;
+        Ok(&self.logits)
+    }
+
+    fn tokens<'a>(&self, prompt: Prompt<'a>) -> Result<Cow<'a, [u32]>> {
+        Ok(match prompt {
+            Prompt::Messages(messages) => self.model.tokenizer().encode_chat(messages)?.into(),
+            Prompt::Text(text) => self.model.tokenizer().encode(text)?.into(),
+            Prompt::Tokens(tokens) => tokens.into(),
+        })
+    }
+
+    /// Makes the cache hold `tokens` and computes the logits. Gives how many it held already.
+    fn advance(&mut self, tokens: &[u32]) -> Result<usize> {
+        let convention = self.model.convention();
+        let (positions, chunk, context) =
+            (convention.positions, convention.chunk, convention.context);
+        let Some((_, reusable)) = tokens.split_last() else {
+            return Err(Error::InvalidArgument("the prompt is empty".into()));
+        };
+        if tokens.len() > context {
+            return Err(Error::PromptTooLong { tokens: tokens.len(), context });
+        }
+        let common = self.cached.iter().zip(reusable).take_while(|(old, new)| old == new).count();
+        let reused = if positions == Positions::None { 0 } else { common };
+        self.cached.truncate(reused);
+        for piece in tokens[reused..].chunks(chunk) {
+            self.call(piece, self.cached.len()..self.cached.len() + piece.len(), positions)?;
+            self.cached.extend(piece);
+        }
+        Ok(reused)
+    }
+
+    fn call(&mut self, tokens: &[u32], at: Range<usize>, positions: Positions) -> Result<()> {
+        let tokens: Vec<i64> = tokens.iter().copied().map(i64::from).collect();
+        let at: Vec<i64> = at.map(|position| position as i64).collect();
+        let at = match positions {
+            Positions::None => None,
+            Positions::Start => Some(TensorView::new(&at[..1], [1])?),
+            Positions::Each => Some(TensorView::new(&at, [at.len()])?),
+        };
+        let inputs = [TensorView::new(&tokens, [1, tokens.len()])?].into_iter().chain(at);
+        let outputs = self.runtime.run(FORWARD, inputs)?;
+        let logits = outputs.get(0).filter(|logits| logits.numel() > 0);
+        let logits = logits.ok_or_else(|| Error::NotALanguageModel("it gives no logits".into()))?;
+        // Some programs give logits for every position.
+        let last = logits.numel() - logits.shape().last().unwrap_or(&1)..;
+        self.logits.clear();
+        match logits.dtype() {
+            ScalarType::F16 => {
+                self.logits.extend(logits.as_slice::<f16>()?[last].iter().map(|x| x.to_f32()))
+            }
+            ScalarType::BF16 => {
+                self.logits.extend(logits.as_slice::<bf16>()?[last].iter().map(|x| x.to_f32()))
+            }
+            _ => self.logits.extend(&logits.as_slice::<f32>()?[last]),
+        }
+        Ok(())
+    }
+}

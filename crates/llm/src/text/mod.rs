@@ -1,0 +1,160 @@
+//! Between text and tokens: the tokenizer, the chat template and the stop tokens.
+
+mod chat;
+mod stops;
+mod template;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use unladen_data_map::NamedDataMap;
+use unladen_tensor::Bytes;
+
+pub(crate) use self::chat::ChatSettings;
+#[cfg(feature = "export")]
+pub(crate) use self::chat::TokenIds;
+pub(crate) use self::stops::StopStrings;
+pub use self::template::Message;
+use crate::{Error, Result, files};
+
+/// The key under which a program carries its `tokenizer.json`.
+const VOCABULARY_KEY: &str = "unladen.llm.tokenizer";
+/// The key of its [`ChatSettings`].
+const CHAT_KEY: &str = "unladen.llm.chat";
+
+/// What a folder or a program says about text. Any part may be missing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TextFiles {
+    /// The contents of `tokenizer.json`.
+    vocabulary: Option<Bytes>,
+    pub(crate) chat: ChatSettings,
+}
+
+impl TextFiles {
+    pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
+        let vocabulary = files::optional_text(&folder.join("tokenizer.json"))?;
+        let vocabulary = vocabulary.map(|text| text.into_bytes().into());
+        Ok(Self { vocabulary, chat: ChatSettings::in_folder(folder)? })
+    }
+
+    pub(crate) fn in_data(data: &dyn NamedDataMap) -> Result<Self> {
+        let chat = data.get(CHAT_KEY).map(|entry| files::parse_json(entry.source(), entry.bytes()));
+        let vocabulary = data.get(VOCABULARY_KEY).map(|entry| entry.bytes().clone());
+        let vocabulary = vocabulary.filter(|bytes| !bytes.is_empty());
+        Ok(Self { vocabulary, chat: chat.transpose()?.unwrap_or_default() })
+    }
+
+    #[cfg(feature = "export")]
+    pub(crate) fn has_vocabulary(&self) -> bool {
+        self.vocabulary.is_some()
+    }
+
+    /// The entries that [`in_data`](Self::in_data) reads.
+    #[cfg(feature = "export")]
+    pub(crate) fn entries(&self) -> Result<[(&'static str, Bytes); 2]> {
+        let chat =
+            serde_json::to_vec(&self.chat).map_err(|error| Error::malformed(CHAT_KEY, error))?;
+        Ok([(VOCABULARY_KEY, self.vocabulary.clone().unwrap_or_default()), (CHAT_KEY, chat.into())])
+    }
+
+    /// These files, with whatever `other` has in their place.
+    pub(crate) fn overridden_by(&self, other: &Self) -> Self {
+        Self {
+            vocabulary: other.vocabulary.clone().or_else(|| self.vocabulary.clone()),
+            chat: self.chat.overridden_by(&other.chat),
+        }
+    }
+}
+
+/// A model's tokenizer, with its chat template and the tokens that end a reply. Clones are cheap.
+#[derive(Clone)]
+pub struct Tokenizer {
+    files: Arc<TextFiles>,
+    inner: Arc<tokenizers::Tokenizer>,
+}
+
+impl Tokenizer {
+    /// Opens a `tokenizer.json`, or the folder that holds one.
+    ///
+    /// The chat template and the stop tokens come from the files that transformers saves beside it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let file = if path.is_dir() { path.join("tokenizer.json") } else { path.to_owned() };
+        let vocabulary = std::fs::read(&file).map_err(Error::io(&file))?;
+        let chat = ChatSettings::in_folder(file.parent().unwrap_or(path))?;
+        Self::new(TextFiles { vocabulary: Some(vocabulary.into()), chat }, file.display())
+    }
+
+    pub(crate) fn new(files: TextFiles, name: impl fmt::Display) -> Result<Self> {
+        let vocabulary = files.vocabulary.as_ref().ok_or(Error::NoTokenizer)?;
+        let refuse =
+            |error| Error::malformed(&name, format!("not a valid tokenizer.json: {error}"));
+        let mut inner = tokenizers::Tokenizer::from_bytes(vocabulary).map_err(refuse)?;
+        // Trainers save their own limits into the file.
+        inner.with_padding(None).with_truncation(None).map_err(refuse)?;
+        Ok(Self { files: Arc::new(files), inner: Arc::new(inner) })
+    }
+
+    /// This tokenizer, with whatever the folder `name` has in its place.
+    pub(crate) fn overridden_by(&self, other: &TextFiles, name: &str) -> Result<Self> {
+        let mut files = self.files.overridden_by(other);
+        if files.vocabulary != self.files.vocabulary {
+            return Self::new(files, name);
+        }
+        files.vocabulary.clone_from(&self.files.vocabulary);
+        Ok(Self { files: Arc::new(files), inner: self.inner.clone() })
+    }
+
+    /// This tokenizer, with whatever it lacks taken from `other`.
+    pub(crate) fn completed_by(&self, other: &TextFiles) -> Self {
+        Self { files: Arc::new(other.overridden_by(&self.files)), inner: self.inner.clone() }
+    }
+
+    /// The tokens of plain text, with those that the model expects around it, such as a start token.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokens(text, true)
+    }
+
+    /// The tokens of a conversation, up to where the assistant's reply begins.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.tokens(&self.render_chat(messages)?, false)
+    }
+
+    /// The text that the chat template makes of a conversation.
+    pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
+        template::render(&self.files.chat, messages)
+    }
+
+    /// The text of `tokens`, less the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, true).map_err(failure)
+    }
+
+    fn tokens(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
+        Ok(self.inner.encode_fast(text, add_special).map_err(failure)?.get_ids().to_vec())
+    }
+
+    /// The tokens that end a reply.
+    pub(crate) fn stop_tokens(&self) -> Vec<u32> {
+        let chat = &self.files.chat;
+        let named = chat.stop_token.as_deref().and_then(|token| self.inner.token_to_id(token));
+        chat.stop_ids.iter().copied().chain(named).collect()
+    }
+
+    /// Takes one token at a time, and gives the text that it completes, if any.
+    pub(crate) fn decoder(&self) -> impl FnMut(u32) -> Result<String> {
+        let mut stream = self.inner.decode_stream(true);
+        move |token| stream.step(token).map(Option::unwrap_or_default).map_err(failure)
+    }
+}
+
+fn failure(error: tokenizers::Error) -> Error {
+    Error::Tokenizer(error.to_string())
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").finish_non_exhaustive()
+    }
+}
