@@ -1,0 +1,1 @@
+"""Cases for the importer: `.pt2` archives, with eager PyTorch as the oracle."""
