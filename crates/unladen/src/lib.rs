@@ -18,11 +18,13 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `export` | The exporter |
+//! | `export` | The module `export` |
 //! | `cli`, the default | The `unladen` command, and all other features |
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "export")]
+pub mod export;
 mod module;
 
 pub use module::{Module, ModuleBuilder, stock_registry};

@@ -66,9 +66,13 @@ impl Emitter<'_> {
         let stored = self.context.keys.stored(id);
         let add = |emitter: &mut Self, layout| {
             let id = emitter.tensor(layout, false, None);
-            let external = || Data::External(stored.key.clone());
-            emitter
-                .edit(id, |it| it.data = stored.bytes.clone().map_or_else(external, Data::Stored));
+            emitter.edit(id, |tensor| match &stored.bytes {
+                None => tensor.data = Data::External(stored.key.clone()),
+                Some(bytes) => {
+                    tensor.data = Data::Stored(bytes.clone());
+                    tensor.name = stored.is_named.then(|| stored.key.clone());
+                }
+            });
             id
         };
         // Runtimes compare an entry's layout with that of the first value that names its key.

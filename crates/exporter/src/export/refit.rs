@@ -117,7 +117,7 @@ impl Refit {
                 }),
                 _ => Ok(()),
             };
-            problems.extend(made.err().map(|problem| problem.to_string()));
+            problems.extend(made.err().into_iter().flat_map(lines));
         }
         if problems.is_empty() && known.len() > 0 && !known.clone().any(|name| self.holds(name)) {
             problems.insert("it has none of the program's parameters".into());
@@ -143,6 +143,11 @@ impl Refit {
                 "no checkpoint holds `{key}`; give the present data file too"
             )));
         };
+        let failures = form.parameters().into_iter().filter_map(|name| self.parameter(name).err());
+        let problems: Vec<String> = failures.flat_map(lines).collect();
+        if !problems.is_empty() {
+            return Err(Error::Misfit { problems });
+        }
         let constant = form.apply(&|name| self.parameter(name))?;
         if constant.layout() != layout {
             return Err(misfit(format!(
@@ -199,7 +204,14 @@ impl fmt::Debug for Refit {
 }
 
 fn misfit(problem: String) -> Error {
-    Error::Constant(problem)
+    Error::Misfit { problems: vec![problem] }
+}
+
+fn lines(error: Error) -> Vec<String> {
+    match error {
+        Error::Misfit { problems } => problems,
+        other => vec![other.to_string()],
+    }
 }
 
 struct Item {

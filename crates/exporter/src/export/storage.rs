@@ -153,13 +153,18 @@ impl<'a> Storage<'a> {
         let spool = PtdMap::open(Source::file_range(spool, 0, program.bytes))?;
 
         let (mut keys, mut named_data) = (Vec::new(), BTreeMap::new());
-        for (entry, Outcome { key, .. }) in self.entries.iter().zip(&constants) {
+        for (entry, Outcome { key, is_named, .. }) in self.entries.iter().zip(&constants) {
             let held = entry.file.is_none().then(|| spool.require(key)).transpose()?;
             let mut bytes = held.map(|held| held.bytes().clone());
             if !entry.is_embedded() {
                 named_data.extend(bytes.take().map(|bytes| (key.clone(), bytes)));
             }
-            keys.push(Stored { key: key.clone(), layout: entry.constant.layout(), bytes });
+            keys.push(Stored {
+                key: key.clone(),
+                is_named: *is_named,
+                layout: entry.constant.layout(),
+                bytes,
+            });
         }
         Ok(Written { keys: Keys(keys), constants, named_data, program, data: sizes })
     }

@@ -54,6 +54,8 @@ impl Constants {
 #[derive(Debug)]
 pub(crate) struct Stored {
     pub(crate) key: String,
+    /// Whether the key is a name and not a hash.
+    pub(crate) is_named: bool,
     pub(crate) layout: Layout,
     /// The bytes, if a tensor of the program holds them itself and has no use for the key.
     pub(crate) bytes: Option<Bytes>,

@@ -1,1 +1,133 @@
+use unladen_tensor::ScalarType::F32;
 
+use super::*;
+use crate::graph::{Builder, GraphError};
+use crate::lowering::{Constants, Declined, Lowered, Lowering, Partition, Partitioner, cut};
+use crate::{args, sizes};
+
+fn parameter(b: &Builder, name: &str, shape: &[usize]) -> Value {
+    let values = vec![2.0_f32; shape.iter().product()];
+    b.constant(Constant::from_slice(&values, shape).unwrap().named(name, &[]).unwrap())
+}
+
+fn optimized(
+    rules: &Rules,
+    shape: &[usize],
+    body: impl FnOnce(&Builder, Value) -> Result<Value, GraphError>,
+) -> Graph {
+    let b = Builder::new();
+    b.output("y", body(&b, b.input("x", F32, shape).unwrap()).unwrap());
+    let mut graph = b.finish("forward").unwrap().graph;
+    optimize(&mut graph, rules).unwrap();
+    graph.validate().unwrap();
+    graph
+}
+
+fn ops(graph: &Graph) -> Vec<Op> {
+    graph.body.nodes.iter().map(|node| node.op.clone()).collect()
+}
+
+#[test]
+fn copies_views_and_transposes_that_cancel_are_removed() {
+    let graph = optimized(&Rules::default(), &[2, 3, 4], |b, x| {
+        let turned = b.permute(b.unary(Op::Clone, b.permute(x, &[1, 2, 0])?)?, &[2, 0, 1])?;
+        b.view(b.view(b.mul(turned, 1.0)?, sizes![24])?, sizes![6, 4])
+    });
+    assert_eq!(ops(&graph), [Op::View]);
+    assert_eq!(graph.body.nodes[0].args[0], Arg::Value(graph.body.inputs[0]));
+}
+
+#[test]
+fn equal_calls_are_merged_unless_they_are_random_or_differ_in_a_sign() {
+    let graph = optimized(&Rules::default(), &[2], |b, x| {
+        let noise = || b.call_as(Op::Rand, args![[2]], F32);
+        let parts =
+            [b.add(x, 2.0)?, b.add(x, 2.0)?, b.mul(x, 0.0)?, b.mul(x, -0.0)?, noise()?, noise()?];
+        b.cat(&parts, 0)
+    });
+    assert_eq!(ops(&graph), [Op::Add, Op::Mul, Op::Mul, Op::Rand, Op::Rand, Op::Cat]);
+}
+
+#[test]
+fn a_corner_of_a_large_constant_is_folded_and_the_whole_is_not() {
+    let ones = |b: &Builder| b.full(sizes![1024, 1024], 3.0, F32);
+    let corner = optimized(&Rules::default(), &[1024], |b, x| b.add(x, b.select(ones(b)?, 0, 5)?));
+    assert_eq!(ops(&corner), [Op::Add]);
+    let row = corner.constant(corner.body.nodes[0].operands()[1]).unwrap().to_tensor().unwrap();
+    assert_eq!(row.as_slice::<f32>().unwrap(), [3.0; 1024]);
+    let whole = optimized(&Rules::default(), &[1024], |b, x| b.add(x, ones(b)?));
+    assert_eq!(ops(&whole), [Op::Full, Op::Add]);
+}
+
+#[test]
+fn parameters_are_combined_only_within_one_file_and_never_if_swappable() {
+    let apart = Rules { files: [("a".into(), 0), ("b".into(), 1)].into(), ..Rules::default() };
+    let swappable = Rules { swappable: ["b".into()].into(), ..Rules::default() };
+    for (rules, nodes) in [(Rules::default(), 1), (apart, 2), (swappable, 2)] {
+        let graph = optimized(&rules, &[2], |b, x| {
+            b.add(x, b.mul(parameter(b, "a", &[2]), parameter(b, "b", &[2]))?)
+        });
+        assert_eq!(graph.body.nodes.len(), nodes, "{rules:?}");
+    }
+}
+
+#[test]
+fn a_decomposed_linear_layer_is_put_together_again() {
+    let graph = optimized(&Rules::default(), &[2, 3, 4], |b, x| {
+        let (weight, bias) = (parameter(b, "weight", &[5, 4]), parameter(b, "bias", &[5]));
+        let rows =
+            b.call(Op::Addmm, args![bias, b.flatten(x, 0, 1)?, b.transpose(weight, 0, 1)?])?;
+        b.view(rows, sizes![2, 3, 5])
+    });
+    assert_eq!(ops(&graph), [Op::Linear]);
+}
+
+#[test]
+fn a_batch_norm_is_folded_unless_its_parameters_go_elsewhere() {
+    let apart = Rules { files: [("filter".into(), 0)].into(), ..Rules::default() };
+    for (rules, nodes) in [(Rules::default(), 1), (apart, 2)] {
+        let graph = optimized(&rules, &[1, 4, 5], |b, x| {
+            let filter = parameter(b, "filter", &[4, 3, 2]);
+            let x =
+                b.call(Op::Convolution, args![x, filter, Arg::None, [1], [0], [1], true, [0], 2])?;
+            let [mean, variance] = ["mean", "variance"].map(|name| parameter(b, name, &[6]));
+            b.call(Op::BatchNorm, args![x, Arg::None, Arg::None, mean, variance, 1e-5])
+        });
+        assert_eq!(graph.body.nodes.len(), nodes);
+    }
+}
+
+struct Adder;
+
+impl Partitioner for Adder {
+    fn lowering(&self) -> &dyn Lowering {
+        self
+    }
+
+    fn check(&self, _: &Graph, node: &Node) -> Result<(), Declined> {
+        if node.op == Op::Add { Ok(()) } else { Err("it only adds".into()) }
+    }
+}
+
+impl Lowering for Adder {
+    fn id(&self) -> &str {
+        "Adder"
+    }
+
+    fn lower(&self, all: &[Partition<'_>], _: &mut Constants) -> Result<Vec<Lowered>> {
+        Ok(all.iter().map(|_| Lowered::new(|_| Ok(Vec::new()))).collect())
+    }
+}
+
+#[test]
+fn twenty_thousand_nodes_with_residuals_get_the_fewest_partitions() {
+    let mut graph = optimized(&Rules::default(), &[2], |b, x| {
+        (0..5000).try_fold(x, |x, _| {
+            let inner = b.unary(Op::Sin, b.add(b.add(x, x)?, x)?)?;
+            b.add(inner, x)
+        })
+    });
+    let cut = cut("forward", &mut graph, &Adder, 0);
+    assert_eq!((cut.bodies.len(), cut.declined.len()), (5001, 5000));
+    graph.validate().unwrap();
+}

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Write};
 
 use flatbuffers::FlatBufferBuilder;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use unladen_schema::{SEGMENT_ALIGNMENT, program as wire};
 
 /// The least that ExecuTorch needs of a constant.
@@ -17,6 +17,8 @@ pub(super) struct Storage<'a> {
     constants: Pack<'a>,
     initial_values: Pack<'a>,
     blobs: Pack<'a>,
+    /// The segments after the first two: a pack, and an offset and a length in it.
+    segments: IndexSet<(usize, u64, u64)>,
 }
 
 impl<'a> Storage<'a> {
@@ -28,7 +30,16 @@ impl<'a> Storage<'a> {
 
     /// The number of a segment that holds exactly these bytes.
     pub(super) fn segment(&mut self, bytes: &'a [u8]) -> u32 {
-        2 + self.blobs.add(bytes, SEGMENT_ALIGNMENT)
+        // A weight that a tensor and a backend share lies among the constants for both.
+        let shared = self.constants.offsets.get(&Contents(bytes)).copied();
+        let (pack, offset) = match shared.filter(|_| bytes.len() >= CACHE_LINE) {
+            Some(offset) => (0, offset),
+            None => {
+                let position = self.blobs.add(bytes, SEGMENT_ALIGNMENT);
+                (2, self.blobs.offsets[position as usize])
+            }
+        };
+        2 + self.segments.insert_full((pack, offset, bytes.len() as u64)).0 as u32
     }
 
     /// The length of all segments, with the padding between them.
@@ -41,9 +52,9 @@ impl<'a> Storage<'a> {
         &self,
         builder: &mut FlatBufferBuilder<'b>,
     ) -> wire::ProgramArgs<'b> {
-        let [constants, initial_values, blobs] = self.starts();
+        let starts @ [constants, initial_values, _] = self.starts();
         let packed = [(constants, self.constants.len), (initial_values, self.initial_values.len)];
-        let whole = self.blobs.items().map(|(offset, bytes)| (blobs + offset, bytes.len() as u64));
+        let whole = self.segments.iter().map(|&(pack, offset, len)| (starts[pack] + offset, len));
         let segments = Vec::from_iter(packed.into_iter().chain(whole).map(|(offset, size)| {
             wire::Segment::create(builder, &wire::SegmentArgs { offset, size })
         }));

@@ -1,0 +1,69 @@
+//! Weights in fewer bits.
+
+use unladen::Program;
+use unladen::export::{Constant, Export, Refit, WeightFormat};
+
+use crate::support::*;
+
+const ROWS: usize = 48;
+const WIDTH: usize = 64;
+
+fn table(seed: u64) -> Constant {
+    parameter("table", &numbers(seed, ROWS * WIDTH), &[ROWS, WIDTH])
+}
+
+/// An embedding, and an output layer that is tied to it.
+fn tied(seed: u64, format: WeightFormat) -> Export {
+    let model = method("forward", &[2], |b, x| {
+        let table = b.constant(table(seed));
+        let rows = b.embedding(table, x)?;
+        Ok(vec![rows, b.linear(rows, table, None)?])
+    });
+    Export::new(model).compress_with(move |_| Some(format))
+}
+
+/// The root mean square of the error, over that of `expected`.
+fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (error / expected.iter().map(|it| it * it).sum::<f32>()).sqrt()
+}
+
+#[test]
+fn a_tied_table_is_stored_once_and_loses_only_what_rounding_must() {
+    let values = numbers(1, ROWS * WIDTH);
+    let rows = [&values[47 * WIDTH..], &values[..WIDTH]].concat();
+    let scores = plain_linear(&rows, &values, &[0.0; ROWS]);
+    // Rounding uniform numbers to n levels leaves a relative error of 1 / n.
+    for (format, bytes, rounding) in [
+        (WeightFormat::BFloat16, 2 * ROWS * WIDTH, 1.0 / 256.0),
+        (WeightFormat::Int8, ROWS * (WIDTH + 4), 1.0 / 250.0),
+        (WeightFormat::Int4, ROWS * (WIDTH / 2 + 4), 1.0 / 14.0),
+    ] {
+        for backend in Backend::ALL {
+            let (module, report) = Folder::new().export(backend.add_to(tied(1, format)));
+            assert_eq!(report.data[0].constant_bytes, bytes as u64, "{format:?} {backend:?}");
+            let outputs = call(&mut module.session(), "forward", &[tensor(&[47.0, 0.0], &[2])]);
+            assert!(relative_error(&outputs[0], &rows) < rounding, "{format:?} {backend:?}");
+            assert!(
+                relative_error(&outputs[1], &scores) < 2.0 * rounding,
+                "{format:?} {backend:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn refitting_quantizes_as_exporting_does() {
+    for format in [WeightFormat::BFloat16, WeightFormat::Int8, WeightFormat::Int4] {
+        let export = |seed| Backend::Xnn.add_to(tied(seed, format)).swappable(true);
+        let folder = Folder::new();
+        folder.export(export(1));
+        let program = Program::open(folder.path("model.pte")).unwrap();
+        Refit::new(&program, [table(2)]).unwrap().weights(folder.rest("new.ptd")).write().unwrap();
+        let modules = [folder.open("model.pte", &["new.ptd"]), Folder::new().export(export(2)).0];
+        let [refitted, exported] =
+            modules.map(|it| call(&mut it.session(), "forward", &[tensor(&[3.0, 4.0], &[2])]));
+        assert_eq!(refitted, exported);
+    }
+}

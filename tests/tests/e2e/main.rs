@@ -1,0 +1,13 @@
+//! Builds models from nothing, exports them, runs them and compares with a plain computation.
+
+#![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
+
+mod compression;
+mod control_flow;
+mod files;
+mod partitions;
+mod random;
+mod refit;
+mod separation;
+mod state;
+mod support;
