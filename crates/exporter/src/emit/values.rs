@@ -53,6 +53,10 @@ impl Emitter<'_> {
             Type::Float => self.variable(Scalar::Double(0.0)),
             Type::Bool => self.variable(Scalar::Bool(false)),
         };
+        // ExecuTorch compares a scalar input with the value that the program has for it.
+        if let Some(fixed) = self.graph.fixed_input(value) {
+            self.method.values[id] = model::Value::Scalar(fixed);
+        }
         self.ids.insert(value, id);
         Ok(id)
     }

@@ -6,15 +6,16 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use unladen_data_map::NamedDataMap;
 use unladen_data_map::write::{Outputs, PtdWriter, Route, Routes, sha256};
+use unladen_data_map::{DataError, NamedDataMap};
 use unladen_program::Program;
+use unladen_tensor::Source;
 
 use super::FileSize;
 use super::description::{ConstantRecord, Description};
 use super::placement::require_matches;
 use super::progress::Progress;
-use crate::{Constant, Error, Result};
+use crate::{Constant, Error, Result, pt2};
 
 /// Writes a checkpoint as data files that fit a [swappable](super::Export::swappable) program.
 ///
@@ -46,6 +47,23 @@ impl Refit {
             sources: Vec::new(),
             progress: Progress::default(),
         })
+    }
+
+    /// Refits `program` from a `.pt2` archive, or from a safetensors file of a `state_dict`.
+    pub fn from_file(program: &Program, checkpoint: impl AsRef<Path>) -> Result<Self> {
+        let path = checkpoint.as_ref();
+        let mut parameters = Vec::new();
+        if pt2::is_archive(&Source::map(path).open().map_err(DataError::from)?.bytes) {
+            parameters = pt2::parameters(path)?;
+        } else {
+            for (name, entry) in unladen_data_map::open(path)?.entries() {
+                let Some(layout) = entry.layout() else { continue };
+                let (dtype, bytes) = (layout.dtype(), entry.bytes().clone());
+                let tensor = Constant::strided(dtype, layout.shape(), &layout.strides(), bytes)?;
+                parameters.push(tensor.named(name, &[])?);
+            }
+        }
+        Ok(Self::new(program, parameters)?.protect(path))
     }
 
     /// Takes whatever the checkpoint lacks from the program's present data.

@@ -3,11 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod export;
 mod inputs;
 mod inspect;
 mod model;
 mod npy;
 mod profile;
+mod progress;
+mod refit;
 mod run;
 mod text;
 
@@ -34,6 +37,8 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
+    Export(export::Export),
+    Refit(refit::Refit),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(out),
         Command::Bench(bench) => bench.execute(out),
         Command::Inspect(inspect) => inspect.execute(out),
+        Command::Export(export) => export.execute(out),
+        Command::Refit(refit) => refit.execute(out),
     };
     let flushed = out.flush();
     match outcome.and_then(|()| Ok(flushed?)) {

@@ -1,0 +1,145 @@
+//! `unladen export`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use unladen::export::graph::Model;
+use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
+
+use crate::progress::Progress;
+use crate::text::printable;
+
+const WEIGHT_CACHE_NOTE: &str = "note: ExecuTorch's XNNPACK weight cache, which is on by default \
+    on phones, takes equal keys for equal bytes; turn it off wherever these weights are swapped";
+
+/// Turn what torch.export.save wrote into a program and weight files
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    unladen export model.pt2 --output model.pte --weights model.ptd\n  \
+    unladen export encode=a.pt2 decode=b.pt2 --output model.pte --weights model.ptd\n  \
+    unladen export model.pt2 --output model.pte --weights 'head.*=head.ptd' --weights body.ptd")]
+pub(crate) struct Export {
+    /// A .pt2 archive, and the method that it becomes [default method: forward]
+    #[arg(required = true, value_name = "[METHOD=]SOURCE", value_parser = parse_source)]
+    sources: Vec<Source>,
+    /// The program to write (.pte)
+    #[arg(long, short, value_name = "PROGRAM")]
+    output: PathBuf,
+    /// A data file (.ptd) for the parameters that match GLOB, or for all the rest; with none, the
+    /// program is self-contained
+    #[arg(long, value_name = "[GLOB=]FILE")]
+    weights: Vec<Route>,
+    /// What runs the graph
+    #[arg(long, value_enum, default_value_t = Backend::Xnn)]
+    backend: Backend,
+    /// Find weights by name, so that `unladen refit` can write others that fit
+    #[arg(long)]
+    swappable: bool,
+    /// The largest size of a dynamic dimension that has no bound of its own
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    max_dim: Option<u32>,
+    /// Quantize the weights of linear layers and embeddings
+    #[arg(long, value_enum)]
+    quantize: Option<Quantize>,
+    /// How to store the weights of linear layers and embeddings, if they are not quantized
+    #[arg(long, value_enum)]
+    dtype: Option<Dtype>,
+}
+
+#[derive(Clone)]
+struct Source {
+    method: String,
+    path: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Backend {
+    /// XNNPACK graphs, and portable operators for what they cannot express
+    Xnn,
+    /// Portable operators only
+    Portable,
+    /// Portable operators in a nested program
+    Executor,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Quantize {
+    /// Four bits in groups of 32, with inputs quantized to eight in each call
+    #[value(name = "8da4w")]
+    Int4,
+    /// Eight bits, with inputs quantized to eight in each call
+    #[value(name = "8da8w")]
+    Int8,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Dtype {
+    /// No narrower than the graph has them (the default)
+    F32,
+    /// Half the size; layers still compute in f32
+    Bf16,
+}
+
+impl Export {
+    pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
+        let format = self.weight_format();
+        let options = pt2::Options::default().max_dim(self.max_dim);
+        let import = |source: &Source| pt2::import(&source.path, &source.method, &options);
+        let model: Model = self.distinct_sources().iter().map(import).collect::<Result<_, _>>()?;
+
+        let mut export = export::Export::new(model).compress_with(move |_| format);
+        export = match self.backend {
+            Backend::Xnn => export.partitioner(XnnPartitioner::default()),
+            Backend::Executor => export.partitioner(ExecutorPartitioner::default()),
+            Backend::Portable => export,
+        };
+        export = self.sources.iter().fold(export, |export, source| export.protect(&source.path));
+        export = self.weights.into_iter().fold(export, export::Export::weights);
+        let progress = Progress::new("Writing weights");
+        let report = export
+            .swappable(self.swappable)
+            .on_progress(progress.reporter())
+            .write(&self.output)?;
+        drop(progress);
+
+        if self.swappable && self.backend == Backend::Xnn {
+            writeln!(std::io::stderr(), "{WEIGHT_CACHE_NOTE}")?;
+        }
+        Ok(writeln!(out, "{}", printable(&report.to_string()))?)
+    }
+
+    fn weight_format(&self) -> Option<WeightFormat> {
+        match (self.quantize, self.dtype) {
+            (Some(_), Some(Dtype::Bf16)) => crate::wrong_usage(
+                "--quantize and --dtype bf16 both choose how weights are stored; give one",
+            ),
+            (Some(Quantize::Int4), _) => Some(WeightFormat::Int4),
+            (Some(Quantize::Int8), _) => Some(WeightFormat::Int8),
+            (None, Some(Dtype::Bf16)) => Some(WeightFormat::BFloat16),
+            (None, _) => None,
+        }
+    }
+
+    fn distinct_sources(&self) -> &[Source] {
+        for (position, Source { method, .. }) in self.sources.iter().enumerate() {
+            if self.sources[..position].iter().any(|earlier| earlier.method == *method) {
+                crate::wrong_usage(format!(
+                    "two sources are both the method `{method}`; name each, as in encode=a.pt2 decode=b.pt2"
+                ));
+            }
+        }
+        &self.sources
+    }
+}
+
+/// A path may hold a `=` too, as `runs/lr=0.1/model.pt2` does.
+fn parse_source(text: &str) -> Result<Source, &'static str> {
+    let is_method =
+        |name: &str| !name.contains(std::path::is_separator) && !Path::new(text).exists();
+    match text.split_once('=').filter(|(name, _)| is_method(name)).unwrap_or(("forward", text)) {
+        ("", _) => Err("the method's name before `=` is empty"),
+        (_, "") => Err("the source is missing"),
+        (method, path) => Ok(Source { method: method.into(), path: path.into() }),
+    }
+}

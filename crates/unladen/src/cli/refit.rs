@@ -1,0 +1,46 @@
+//! `unladen refit`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use unladen::Program;
+use unladen::data::MergedMap;
+use unladen::export::{self, Route};
+
+use crate::progress::Progress;
+use crate::text::printable;
+
+/// Write retrained weights as files that fit a program exported with --swappable
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    unladen refit model.pte --from retrained.safetensors --weights retrained.ptd\n  \
+    unladen refit model.pte --from head.safetensors --weights 'head.*=overlay.ptd'")]
+pub(crate) struct Refit {
+    /// The program (.pte), which is not changed
+    program: PathBuf,
+    /// The new weights: a .pt2 archive, or a state_dict as safetensors
+    #[arg(long, value_name = "SOURCE")]
+    from: PathBuf,
+    /// A present data file, which supplies whatever the source lacks
+    #[arg(long, value_name = "FILE")]
+    data: Vec<PathBuf>,
+    /// A data file (.ptd) for the parameters that match GLOB, or for all the rest
+    #[arg(long, required = true, value_name = "[GLOB=]FILE")]
+    weights: Vec<Route>,
+}
+
+impl Refit {
+    pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
+        let program = Program::open(&self.program)?;
+        let data = self.data.iter().map(unladen::data::open).collect::<Result<Vec<_>, _>>()?;
+        let refit = export::Refit::from_file(&program, &self.from)?;
+        let refit = refit.data(Arc::new(MergedMap::new(data)?)).protect(&self.program);
+        let refit = self.weights.into_iter().fold(refit, export::Refit::weights);
+        let progress = Progress::new("Writing weights");
+        let files = refit.on_progress(progress.reporter()).write()?;
+        drop(progress);
+        Ok(files.iter().try_for_each(|file| writeln!(out, "{}", printable(&file.to_string())))?)
+    }
+}
