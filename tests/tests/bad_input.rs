@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use unladen::{Error, ErrorKind, Layout, Limits, Module, ModuleBuilder, Source, Tensor};
+use unladen::{Error, ErrorKind, Layout, Limits, Module, ModuleBuilder, PortKind, Source, Tensor};
 use unladen_tests::{Case, assert_each, cases};
 
 fn first_call(case: &Case, builder: ModuleBuilder) -> unladen::Result<()> {
@@ -96,7 +96,9 @@ fn files_that_disagree_on_a_key_are_both_named() {
 fn an_input_past_a_dynamic_bound_names_the_input_and_the_bound() {
     let module = Case::load("xnn/dynamic_batch").builder().open().unwrap();
     let method = module.method("forward").unwrap();
-    let bound = *method.signature().inputs()[0].layout().unwrap();
+    let PortKind::Tensor { layout: bound, .. } = method.signature().inputs()[0].kind else {
+        panic!("the input is not a tensor")
+    };
     let mut shape = *bound.shape();
     shape[0] += 1;
     let layout = Layout::new(bound.dtype(), shape).unwrap();
