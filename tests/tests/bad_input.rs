@@ -96,7 +96,7 @@ fn files_that_disagree_on_a_key_are_both_named() {
 fn an_input_past_a_dynamic_bound_names_the_input_and_the_bound() {
     let module = Case::load("xnn/dynamic_batch").builder().open().unwrap();
     let method = module.method("forward").unwrap();
-    let PortKind::Tensor { layout: bound, .. } = method.signature().inputs()[0].kind else {
+    let PortKind::Bounded(bound) = method.signature().inputs()[0].kind else {
         panic!("the input is not a tensor")
     };
     let mut shape = *bound.shape();
