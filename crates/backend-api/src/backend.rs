@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use unladen_tensor::{Args, Bytes};
 
-use crate::{InitContext, Requirements, Result, RunContext};
+use crate::{Contents, InitContext, Requirements, Result, RunContext};
 
 /// What the exporter left for a backend.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,11 @@ pub trait Backend: Send + Sync {
         context: &InitContext<'_>,
         requirements: &mut Requirements,
     ) -> Result<()>;
+
+    /// Opens `blob` for tools such as `inspect` and `split`. Running a program never calls this.
+    fn contents(&self, _blob: Blob<'_>) -> Result<Contents> {
+        Ok(Contents::Opaque)
+    }
 }
 
 /// A prepared blob. It never changes, and all instances of the method share it.

@@ -22,6 +22,7 @@
 //! ```
 
 mod backend;
+mod contents;
 mod error;
 mod init_context;
 mod limits;
@@ -33,6 +34,7 @@ mod run_context;
 mod settings;
 
 pub use backend::{Backend, Blob, Delegate, DelegateInstance};
+pub use contents::{BlobConstant, BlobGraph, ConstantPlace, Contents};
 pub use error::{Error, ErrorKind, Result};
 pub use init_context::{Budget, InitContext};
 pub use limits::Limits;

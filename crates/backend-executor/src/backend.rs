@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use unladen_backend_api::{
-    Args, Backend, Blob, Delegate, DelegateInstance, Error, InitContext, Requirements, Result,
-    RunContext,
+    Args, Backend, Blob, Contents, Delegate, DelegateInstance, Error, InitContext, Requirements,
+    Result, RunContext,
 };
 use unladen_program::Program;
 use unladen_program::model::Method;
@@ -38,6 +38,10 @@ impl Backend for ExecutorBackend {
     ) -> Result<()> {
         let program = open(blob)?;
         add_requirements(&program, entry_point(&program)?, &context.nested()?, requirements)
+    }
+
+    fn contents(&self, _: Blob<'_>) -> Result<Contents> {
+        Ok(Contents::Program)
     }
 }
 

@@ -15,6 +15,7 @@
 //! ```
 
 mod blob;
+mod contents;
 mod delegate;
 #[cfg(feature = "export")]
 mod export;
@@ -34,8 +35,9 @@ mod weights;
 
 use std::sync::Arc;
 
-use unladen_backend_api::{Backend, Blob, Delegate, InitContext, Requirements, Result};
+use unladen_backend_api::{Backend, Blob, Contents, Delegate, InitContext, Requirements, Result};
 
+use crate::contents::OpenBlob;
 use crate::delegate::XnnDelegate;
 #[cfg(feature = "export")]
 pub use crate::export::XnnPartitioner;
@@ -73,5 +75,9 @@ impl Backend for XnnBackend {
             }
         }
         Ok(())
+    }
+
+    fn contents(&self, blob: Blob<'_>) -> Result<Contents> {
+        Ok(Contents::Graph(Box::new(OpenBlob::new(blob.bytes())?)))
     }
 }

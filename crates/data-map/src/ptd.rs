@@ -38,11 +38,16 @@ impl PtdMap {
         Ok(reader.map)
     }
 
-    /// The file's manifest with its key, unless another tool wrote the file.
-    pub fn manifest(&self) -> Result<Option<(&str, Manifest)>, DataError> {
+    /// The file's manifest, unless another tool wrote the file.
+    pub fn manifest(&self) -> Result<Option<Manifest>, DataError> {
+        self.manifest_entry()?.map(|(_, entry)| Manifest::parse(entry)).transpose()
+    }
+
+    /// The manifest as it is stored, with its key.
+    pub fn manifest_entry(&self) -> Result<Option<(&str, &Entry)>, DataError> {
         match &self.manifests[..] {
             [] => Ok(None),
-            [(key, entry)] => Ok(Some((key, Manifest::parse(entry)?))),
+            [(key, entry)] => Ok(Some((key, entry))),
             all => Err(DataError::damaged(&self.name, format!("it has {} manifests", all.len()))),
         }
     }

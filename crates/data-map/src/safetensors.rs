@@ -1,6 +1,6 @@
 //! Reading safetensors files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -33,7 +33,7 @@ pub(crate) const DTYPES: [(Dtype, ScalarType); 18] = [
     (Dtype::F8_E4M3FNUZ, ScalarType::F8E4M3Fnuz),
 ];
 
-/// The tensors of a safetensors file, listed in the order of their bytes. Each has a layout.
+/// The tensors of a safetensors file, listed in the order of their bytes.
 ///
 /// `safetensors.torch.save_model` stores a tied tensor once, and notes its other names in the
 /// metadata. [`get`](NamedDataMap::get) finds it by those too, though they are not listed as keys.
@@ -45,12 +45,21 @@ pub struct SafetensorsMap {
 }
 
 impl SafetensorsMap {
+    /// The metadata under this key is a JSON list of tensors that stand for entries without a
+    /// layout, which the format itself cannot hold.
+    pub const UNTYPED_KEY: &str = "unladen.untyped";
+
     /// Verifies the file's header, and reads no weight.
     pub fn open(source: impl Into<Source>) -> Result<Self, DataError> {
         let file = source.into().open()?;
         let _span = tracing::debug_span!("open_safetensors", file = file.name).entered();
         let name = Arc::<str>::from(file.name);
         let (header, start) = read_header(&name, &file.bytes)?;
+        let metadata = BTreeMap::from_iter(header.metadata().clone().into_iter().flatten());
+        let untyped = metadata.get(Self::UNTYPED_KEY).map_or("[]", String::as_str);
+        let untyped: HashSet<String> = serde_json::from_str(untyped).map_err(|error| {
+            DataError::damaged(&name, format!("{} is invalid: {error}", Self::UNTYPED_KEY))
+        })?;
 
         let mut tensors = Vec::from_iter(header.tensors());
         // Empty tensors share their offsets, so the name has to break ties.
@@ -66,9 +75,9 @@ impl SafetensorsMap {
             let bytes = file.bytes.slice(start + info.data_offsets.0, layout.byte_len());
             let bytes = bytes
                 .ok_or_else(|| DataError::damaged(&name, format!("`{key}` is outside the file")))?;
-            entries.insert(key, Entry::new(Arc::clone(&name), bytes, Some(layout)));
+            let layout = Some(layout).filter(|_| !untyped.contains(&key));
+            entries.insert(key, Entry::new(Arc::clone(&name), bytes, layout));
         }
-        let metadata = header.metadata().clone().into_iter().flatten().collect();
         Ok(Self { name, entries, metadata })
     }
 

@@ -46,7 +46,7 @@ proptest! {
         let shifted = Bytes::from([vec![0; offset], file.clone()].concat());
         let shifted = shifted.slice(offset, file.len()).unwrap();
         let map = PtdMap::open(shifted.clone()).unwrap();
-        let (_, manifest) = map.manifest().unwrap().unwrap();
+        let manifest = map.manifest().unwrap().unwrap();
         prop_assert_eq!(map.keys(), Vec::from_iter(entries.keys()));
         prop_assert_eq!(&manifest.metadata["by"], "a test");
 

@@ -141,3 +141,14 @@ fn negative_zero_keeps_its_sign() {
     let read = &program.methods()[0].values[0];
     assert!(matches!(read, Value::Scalar(Scalar::Double(zero)) if zero.is_sign_negative()));
 }
+
+#[test]
+fn a_constant_and_named_data_share_their_bytes() {
+    let (layout, bytes) = (Layout::new(ScalarType::U8, [999]).unwrap(), Bytes::from(vec![7; 999]));
+    let data = Data::Stored(bytes.clone());
+    let tensor = Tensor { layout, dynamic: false, slot: None, data, name: None };
+    let method = Method { values: vec![Value::Tensor(Box::new(tensor))], ..Method::default() };
+    let program = round_trip(&[method], &[("tied".into(), bytes.clone())].into());
+    assert_eq!(program.named_data()["tied"], bytes);
+    assert!(program.file_len() < 2 * bytes.len());
+}

@@ -2,12 +2,14 @@
 
 mod read;
 mod read_node;
+mod rekey;
 #[cfg(any(test, feature = "export"))]
 mod write;
 
 use unladen_schema::xnn as wire;
 
 pub(crate) use read::read;
+pub(crate) use rekey::rekey;
 #[cfg(any(test, feature = "export"))]
 pub(crate) use write::write;
 

@@ -5,14 +5,12 @@ use unladen_backend_api::{Error, Result};
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_schema::XnnHeader;
 
+use super::rekey::constant_table;
 use super::wire::NodeKind;
 use super::{DATATYPES, NONE, flag, wire};
 use crate::graph::{
-    Constant, ConstantId, ConvolutionKind, Graph, Node, Op, Quantization, Role, Scales, Value,
-    ValueId,
+    ConstantId, ConvolutionKind, Graph, Node, Op, Quantization, Role, Scales, Value, ValueId,
 };
-
-const CONSTANT_ALIGNMENT: usize = 16;
 
 /// Builds a table from its arguments. Unnamed fields keep their defaults.
 macro_rules! table {
@@ -82,8 +80,7 @@ impl<'a> Writer<'a> {
             list.push(index);
             external_count = external_count.max(position + 1);
         }
-        let mut constants = vec![table!(self, Constant, ConstantArgs {})];
-        constants.extend(graph.constants.iter().map(|constant| self.constant(constant)));
+        let constants = constant_table(&mut self.builder, &graph.constants, &mut self.inline);
         let root = table!(
             self,
             Graph,
@@ -94,7 +91,7 @@ impl<'a> Writer<'a> {
                 external_count: narrow(external_count)?,
                 input_ids: self.list(&inputs)?,
                 output_ids: self.list(&outputs)?,
-                constants: Some(self.builder.create_vector(&constants)),
+                constants: Some(constants),
             }
         );
         wire::finish_graph_buffer(&mut self.builder, root);
@@ -104,19 +101,6 @@ impl<'a> Writer<'a> {
     fn list(&mut self, sizes: &[usize]) -> Result<Option<WIPOffset<Vector<'a, u32>>>> {
         let sizes: Vec<u32> = sizes.iter().map(|&size| narrow(size)).collect::<Result<_>>()?;
         Ok(Some(self.builder.create_vector(&sizes)))
-    }
-
-    fn constant(&mut self, constant: &Constant) -> WIPOffset<wire::Constant<'a>> {
-        let (offset, key) = match constant {
-            Constant::Named { key, .. } => (u64::MAX, Some(self.builder.create_string(key))),
-            Constant::Inline(bytes) => {
-                let offset = self.inline.len();
-                self.inline.extend_from_slice(bytes);
-                self.inline.resize(self.inline.len().next_multiple_of(CONSTANT_ALIGNMENT), 0);
-                (offset as u64, None)
-            }
-        };
-        table!(self, Constant, ConstantArgs { offset, size: constant.len() as u64, key })
     }
 
     fn value(&mut self, id: u32, value: &Value) -> Result<WIPOffset<wire::Value<'a>>> {

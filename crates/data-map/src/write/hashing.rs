@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use sha2::{Digest, Sha256};
+use unladen_tensor::Bytes;
 
 /// From this length on, hashing on a second thread saves more than starting it costs.
 const OVERLAP_FROM: usize = 1 << 20;
@@ -10,6 +11,30 @@ const OVERLAP_FROM: usize = 1 << 20;
 /// The SHA-256 of `bytes` in lowercase hexadecimal, as keys and manifests spell it.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// Bytes with their hash, which a [`PtdWriter`](super::PtdWriter) then need not compute again.
+#[derive(Clone, Debug)]
+pub struct Hashed {
+    bytes: Bytes,
+    sha256: String,
+}
+
+impl Hashed {
+    /// Reads all of `bytes`.
+    pub fn new(bytes: Bytes) -> Self {
+        Self { sha256: sha256(&bytes), bytes }
+    }
+
+    /// The bytes.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Their hash, as [`sha256`] spells it.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
 }
 
 /// Hashes and counts what passes through it.

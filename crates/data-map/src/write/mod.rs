@@ -25,7 +25,7 @@ mod routes;
 mod safetensors;
 
 pub use error::WriteError;
-pub use hashing::sha256;
+pub use hashing::{Hashed, sha256};
 pub use outputs::Outputs;
 pub use ptd::{Destination, PtdWriter, Segment};
 pub use routes::{Route, Routes};

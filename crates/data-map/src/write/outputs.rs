@@ -38,10 +38,22 @@ impl Outputs {
     ///
     /// Files are renamed in the order of their creation, so create a program after its data.
     pub fn create(&mut self, path: impl AsRef<Path>) -> Result<File, WriteError> {
+        self.create_replacing(path, &[])
+    }
+
+    /// Like [`create`](Self::create), for a result that supersedes `inputs` and so may replace one.
+    pub fn create_replacing(
+        &mut self,
+        path: impl AsRef<Path>,
+        inputs: &[&Path],
+    ) -> Result<File, WriteError> {
         let path = path.as_ref().to_path_buf();
         let failed = |cause| WriteError::Output { path: path.clone(), cause };
         let (folder, resolved) = resolve(&path).map_err(failed)?;
-        if resolved.canonicalize().is_ok_and(|target| self.protected.contains(&target)) {
+        if let Ok(target) = resolved.canonicalize()
+            && self.protected.contains(&target)
+            && !inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
+        {
             return Err(WriteError::OverwritesInput { path });
         }
         if self.pending.iter().any(|other| other.resolved == resolved) {

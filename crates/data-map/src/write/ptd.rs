@@ -10,7 +10,7 @@ use unladen_schema::{DataHeader, SEGMENT_ALIGNMENT};
 use unladen_tensor::Layout;
 
 use super::WriteError;
-use super::hashing::HashingSink;
+use super::hashing::{Hashed, HashingSink};
 use super::index::{self, Record};
 use crate::{Manifest, ManifestEntry};
 
@@ -92,19 +92,22 @@ impl<W: Destination> PtdWriter<W> {
         &mut self,
         write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<Segment, E> {
-        let end = self.segments_len();
-        let start = end.next_multiple_of(ALIGNMENT);
-        // Going back overwrites what a repeat or a failed call left behind.
-        self.file.seek(SeekFrom::Start(self.base + end))?;
-        pad(&mut self.file, start - end)?;
+        let start = self.seek_next_segment()?;
         let mut sink = HashingSink::new(&mut self.file);
         write(&mut sink)?;
         let (sha256, len) = sink.finish();
-        self.by_hash.entry(sha256.clone()).or_insert_with(|| {
-            self.segments.push(start..start + len);
-            self.segments.len() as u32 - 1
-        });
-        Ok(Segment { sha256, len })
+        Ok(self.keep(start, Segment { sha256, len }))
+    }
+
+    /// Stores bytes whose hash is known, unless the file has them already.
+    pub fn append_hashed(&mut self, hashed: &Hashed) -> Result<Segment, WriteError> {
+        let segment = Segment { sha256: hashed.sha256().into(), len: hashed.bytes().len() as u64 };
+        if self.by_hash.contains_key(&segment.sha256) {
+            return Ok(segment);
+        }
+        let start = self.seek_next_segment()?;
+        self.file.write_all(hashed.bytes())?;
+        Ok(self.keep(start, segment))
     }
 
     /// Stores `bytes`, unless the file has them already.
@@ -159,6 +162,23 @@ impl<W: Destination> PtdWriter<W> {
         file.rewind()?;
         file.write_all(&start)?;
         Ok(file)
+    }
+
+    /// Going back overwrites what a repeat or a failed call left behind.
+    fn seek_next_segment(&mut self) -> io::Result<u64> {
+        let end = self.segments_len();
+        let start = end.next_multiple_of(ALIGNMENT);
+        self.file.seek(SeekFrom::Start(self.base + end))?;
+        pad(&mut self.file, start - end).map(|()| start)
+    }
+
+    /// Makes a segment of the bytes just written at `start`, unless they are a repeat.
+    fn keep(&mut self, start: u64, segment: Segment) -> Segment {
+        self.by_hash.entry(segment.sha256.clone()).or_insert_with(|| {
+            self.segments.push(start..start + segment.len);
+            self.segments.len() as u32 - 1
+        });
+        segment
     }
 
     fn record(
