@@ -4,8 +4,9 @@
 //! walks the keys block by block. It keeps a running maximum and sum for each query, so scores are
 //! never held for more than one block, and keys and values are read in place once per task.
 
+mod few;
+mod many;
 mod operand;
-mod softmax;
 #[cfg(test)]
 mod tests;
 
@@ -14,14 +15,9 @@ use std::ops::Range;
 pub use operand::{Sequence, Vectors};
 use unladen_threads::Threads;
 
-use crate::gemm::{Epilogue, Matrix, MatrixMut, Product, gemm};
-use crate::simd::{Isa, dispatch};
-
-/// Keys in a block. With [`QUERY_BLOCK`], this keeps the scores in the second-level cache.
-const KEY_BLOCK: usize = 256;
-
-/// About how many queries, counting each head, a task takes.
-const QUERY_BLOCK: usize = 48;
+use crate::gemm::workspace::{room_for, split};
+use crate::gemm::{MatrixMut, tile};
+use crate::simd::Isa;
 
 /// Fewer multiply-adds than this do not repay a fork and a join.
 const PARALLEL_FROM: usize = 16 * 1024;
@@ -63,33 +59,36 @@ struct Block {
     heads: Range<usize>,
 }
 
+impl Block {
+    fn len(&self) -> usize {
+        self.positions.len() * self.heads.len()
+    }
+
+    /// The position and head of each query.
+    fn queries(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.positions.clone().flat_map(|at| self.heads.clone().map(move |head| (at, head)))
+    }
+
+    /// Writes each query's weighted sum, which lie `stride` apart, over the total of its weights.
+    #[inline(always)]
+    fn write(&self, sums: &[f32], stride: usize, totals: &[f32], output: &mut MatrixMut<'_, f32>) {
+        let (dim, mut query) = (output.columns() / self.heads.len(), 0);
+        for row in 0..output.rows() {
+            for head in 0..self.heads.len() {
+                let factor = if totals[query] == 0.0 { 0.0 } else { totals[query].recip() };
+                let to = &mut output.row(row)[head * dim..][..dim];
+                to.iter_mut().zip(&sums[query * stride..]).for_each(|(to, sum)| *to = sum * factor);
+                query += 1;
+            }
+        }
+    }
+}
+
 impl Attention<'_> {
-    fn group(&self) -> usize {
-        self.queries.heads / self.keys.heads.max(1)
-    }
-
-    /// The positions and the heads in a block.
-    fn block_size(&self, threads: usize) -> [usize; 2] {
-        let group = self.group().max(1);
-        let positions = (QUERY_BLOCK / group).clamp(1, self.queries.len.max(1));
-        let tasks = self.queries.len.div_ceil(positions) * self.keys.heads;
-        [positions, if tasks < threads { 1 } else { group }]
-    }
-
-    /// The lengths of a task's queries, sums, scores, maxima, totals and widened keys or values.
-    fn scratch_parts(&self, queries: usize) -> [usize; 6] {
-        let keys = self.keys.len.min(KEY_BLOCK);
-        let widened = if self.keys.is_float() && self.values.is_float() { 0 } else { keys };
-        let vectors = |count: usize| count.saturating_mul(self.dim);
-        [vectors(queries), vectors(queries), queries * keys, queries, queries, vectors(widened)]
-            .map(|len| len.checked_next_multiple_of(16).unwrap_or(usize::MAX))
-    }
-
-    /// How many `f32` of scratch [`run`](Self::run) needs.
+    /// How many `f32` of scratch [`run`](Self::run) needs. A longer run's will also do.
     pub fn scratch_len(&self, threads: &Threads) -> usize {
-        let [positions, _] = self.block_size(threads.count());
-        let parts = self.scratch_parts(positions * self.group());
-        parts.into_iter().fold(0, usize::saturating_add).saturating_mul(threads.count())
+        let many = if self.has_few_queries() { 0 } else { room_for(many::scratch_parts(self)) };
+        many.max(room_for(few::scratch_parts(self))).saturating_mul(threads.count())
     }
 
     /// Writes the result, which is laid out like the queries.
@@ -100,85 +99,57 @@ impl Attention<'_> {
         let parallel = output.len().saturating_mul(self.keys.len) >= PARALLEL_FROM;
         let serial = Threads::serial();
         let threads = if parallel { threads } else { &serial };
-        let [positions, heads] = self.block_size(threads.count());
+        let [positions, heads] = self.block_size(isa, threads.count());
+        let attend = if self.has_few_queries() { few::attend } else { many::attend };
         let mut output = MatrixMut::new(output, self.queries.len, self.queries.heads * self.dim);
         let size = [positions, heads * self.dim];
         output.for_each_block_with(threads, size, scratch, |[row, column], output, scratch| {
             let head = column / self.dim;
             let block = Block { positions: row..row + output.rows(), heads: head..head + heads };
-            self.attend(isa, &block, output, scratch);
+            attend(self, isa, &block, output, scratch);
         });
     }
 
-    fn attend(&self, isa: Isa, block: &Block, mut output: MatrixMut<'_, f32>, scratch: &mut [f32]) {
-        let (dim, heads, serial) = (self.dim, block.heads.len(), Threads::serial());
-        let (count, key_head) = (block.positions.len() * heads, block.heads.start / self.group());
-        let mut rest = scratch;
-        let [queries, sums, scores, maxima, totals, widened] =
-            self.scratch_parts(count).map(|len| {
-                let (part, after) = std::mem::take(&mut rest).split_at_mut(len);
-                rest = after;
-                part
-            });
-        let position = |query: usize| block.positions.start + query / heads;
-        for (query, to) in queries.chunks_exact_mut(dim).take(count).enumerate() {
-            self.queries.widen(position(query), block.heads.start + query % heads, to);
-        }
-        sums.fill(0.0);
-        totals.fill(0.0);
-        maxima.fill(f32::NEG_INFINITY);
-
-        let end = self.visible_keys(block.positions.end - 1);
-        for keys in (0..end).step_by(KEY_BLOCK).map(|start| start..end.min(start + KEY_BLOCK)) {
-            let product = Product {
-                a: Matrix::new(&*queries, count, dim),
-                b: self.keys.matrix(keys.clone(), key_head, dim, widened).transposed(),
-                epilogue: Epilogue { alpha: self.scale, ..Epilogue::default() },
-            };
-            gemm(isa, &serial, &product, MatrixMut::new(scores, count, keys.len()));
-            for (query, scores) in scores.chunks_exact_mut(keys.len()).take(count).enumerate() {
-                let scores = self.apply_visibility(position(query), &keys, scores);
-                let (maximum, total) = (&mut maxima[query], &mut totals[query]);
-                let sum = &mut sums[query * dim..][..dim];
-                dispatch!(isa, |simd| softmax::advance(simd, scores, maximum, total, sum));
-            }
-            let product = Product {
-                a: Matrix::new(&*scores, count, keys.len()),
-                b: self.values.matrix(keys, key_head, dim, widened),
-                epilogue: Epilogue { accumulate: true, ..Epilogue::default() },
-            };
-            gemm(isa, &serial, &product, MatrixMut::new(sums, count, dim));
-        }
-
-        for (query, sum) in sums.chunks_exact(dim).take(count).enumerate() {
-            let factor = if totals[query] == 0.0 { 0.0 } else { totals[query].recip() };
-            let to = &mut output.row(query / heads)[query % heads * dim..][..dim];
-            to.iter_mut().zip(sum).for_each(|(to, sum)| *to = sum * factor);
-        }
+    /// The query heads that share one head of keys.
+    fn group(&self) -> usize {
+        (self.queries.heads / self.keys.heads.max(1)).max(1)
     }
 
-    fn visible_keys(&self, position: usize) -> usize {
+    fn key_head(&self, block: &Block) -> usize {
+        block.heads.start / self.group()
+    }
+
+    fn has_few_queries(&self) -> bool {
+        self.queries.len.saturating_mul(self.group()) <= few::MAX_QUERIES
+    }
+
+    /// The positions and the heads in a block.
+    fn block_size(&self, isa: Isa, threads: usize) -> [usize; 2] {
+        let (group, width) = (self.group(), tile::width(isa));
+        if self.has_few_queries() {
+            return [self.queries.len, if self.keys.heads < threads { 1 } else { group }];
+        }
+        let heads = (1..=group.min(width)).rfind(|&heads| group.is_multiple_of(heads)).unwrap_or(1);
+        // The fewest vectors in all, with a little charged for each block.
+        let cost = |&positions: &usize| {
+            let vectors = |positions: usize| (positions * heads).div_ceil(isa.lanes());
+            let (whole, rest) = (self.queries.len / positions, self.queries.len % positions);
+            whole * (3 * vectors(positions) + 1) + if rest > 0 { 3 * vectors(rest) + 1 } else { 0 }
+        };
+        [(1..=width / heads).min_by_key(cost).unwrap_or(1), heads]
+    }
+
+    /// How many keys there are up to the last that a query of the block sees.
+    fn visible_keys(&self, block: &Block) -> usize {
+        let len = self.keys.len;
         match self.visibility {
-            Visibility::Causal { start } => start.saturating_add(position + 1).min(self.keys.len),
-            Visibility::All | Visibility::Mask(_) => self.keys.len,
+            Visibility::All => len,
+            Visibility::Causal { start } => start.saturating_add(block.positions.end).min(len),
+            Visibility::Mask(mask) => block.positions.clone().rev().fold(0, |seen, position| {
+                let later = &mask[position * len..][seen..len];
+                let last = later.iter().rposition(|&term| term != f32::NEG_INFINITY);
+                last.map_or(seen, |last| seen + last + 1)
+            }),
         }
-    }
-
-    /// Adds the mask to one query's scores for `keys`, and returns those that count. The rest
-    /// become weights of zero.
-    fn apply_visibility<'s>(
-        &self,
-        position: usize,
-        keys: &Range<usize>,
-        scores: &'s mut [f32],
-    ) -> &'s mut [f32] {
-        if let Visibility::Mask(mask) = self.visibility {
-            let mask = &mask[position * self.keys.len..][keys.clone()];
-            scores.iter_mut().zip(mask).for_each(|(score, mask)| *score += mask);
-        }
-        let visible = self.visible_keys(position).clamp(keys.start, keys.end) - keys.start;
-        let (visible, hidden) = scores.split_at_mut(visible);
-        hidden.fill(0.0);
-        visible
     }
 }

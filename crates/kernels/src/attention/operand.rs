@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::gemm::{Matrix, Values};
+use crate::gemm::prefetch::Prefetch;
+use crate::gemm::{Matrix, Values, pack, with_values};
+use crate::simd::{Isa, dispatch};
 
 /// The storage of a [`Sequence`].
 #[derive(Clone, Copy, Debug)]
@@ -51,20 +53,20 @@ impl Sequence<'_> {
         matches!(self.vectors, Vectors::Float(_))
     }
 
-    /// Writes one vector as `f32`.
-    pub(super) fn widen(&self, position: usize, head: usize, to: &mut [f32]) {
-        fn convert<T: Copy>(from: &[T], to: &mut [f32], widen: impl Fn(T) -> f32) {
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = widen(from));
-        }
-        let vector = position * self.heads + head;
-        let range = vector * to.len()..(vector + 1) * to.len();
-        match self.vectors {
-            Vectors::Float(Values::F32(from)) => to.copy_from_slice(&from[range]),
-            Vectors::Float(Values::F16(from)) => convert(&from[range], to, f32::from),
-            Vectors::Float(Values::Bf16(from)) => convert(&from[range], to, f32::from),
-            Vectors::Int8 { values, zero_points, scales } => {
-                let (zero, scale) = (f32::from(zero_points[vector]), scales[vector]);
-                convert(&values[range], to, |value| (f32::from(value) - zero) * scale);
+    /// Writes the vector at each position and head as a row of `f32`.
+    pub(super) fn widen(
+        &self,
+        isa: Isa,
+        places: impl Iterator<Item = (usize, usize)>,
+        dim: usize,
+        rows: &mut [f32],
+    ) {
+        for ((position, head), to) in places.zip(rows.chunks_exact_mut(dim)) {
+            match self.vectors.skip(position * self.heads + head, dim) {
+                Vectors::Float(values) => pack::widen(isa, values, to),
+                Vectors::Int8 { values, zero_points, scales } => {
+                    dequantize(isa, &values[..dim], zero_points[0], scales[0], to);
+                }
             }
         }
     }
@@ -72,6 +74,7 @@ impl Sequence<'_> {
     /// One head at `positions`, a row for each: in place if it is float, and otherwise in `room`.
     pub(super) fn matrix<'s>(
         &'s self,
+        isa: Isa,
         positions: Range<usize>,
         head: usize,
         dim: usize,
@@ -82,7 +85,43 @@ impl Sequence<'_> {
             let values = values.skip((positions.start * self.heads + head) * dim);
             return Matrix::strided(values, rows, dim, self.heads * dim, 1);
         }
-        positions.zip(room.chunks_exact_mut(dim)).for_each(|(at, to)| self.widen(at, head, to));
-        Matrix::new(Values::F32(room), rows, dim)
+        Matrix::new(Values::F32(self.floats(isa, positions, head, dim, room).0), rows, dim)
     }
+
+    /// One head at `positions` as `f32`, in place or in `room`, and the distance between its rows.
+    pub(super) fn floats<'s>(
+        &'s self,
+        isa: Isa,
+        positions: Range<usize>,
+        head: usize,
+        dim: usize,
+        room: &'s mut [f32],
+    ) -> (&'s [f32], usize) {
+        if let Vectors::Float(Values::F32(values)) = self.vectors {
+            return (&values[(positions.start * self.heads + head) * dim..], self.heads * dim);
+        }
+        self.widen(isa, positions.map(|position| (position, head)), dim, room);
+        (room, dim)
+    }
+
+    /// The memory of one head at `positions`, which may lie past the end.
+    pub(super) fn prefetch(&self, positions: Range<usize>, head: usize, dim: usize) -> Prefetch {
+        let rows = (positions.start..positions.end.min(self.len)).len();
+        if rows == 0 {
+            return Prefetch::default();
+        }
+        let stride = self.heads * dim;
+        match self.vectors.skip(positions.start * self.heads + head, dim) {
+            Vectors::Float(values) => {
+                with_values!(values, |all| Prefetch::new(all, rows, dim, stride))
+            }
+            Vectors::Int8 { values, .. } => Prefetch::new(values, rows, dim, stride),
+        }
+    }
+}
+
+fn dequantize(isa: Isa, from: &[i8], zero_point: i8, scale: f32, to: &mut [f32]) {
+    dispatch!(isa, |_simd| for (to, &value) in to.iter_mut().zip(from) {
+        *to = (f32::from(value) - f32::from(zero_point)) * scale;
+    });
 }

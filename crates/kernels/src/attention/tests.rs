@@ -1,6 +1,7 @@
 use half::f16;
 use proptest::prelude::*;
 
+use super::few::KEY_BLOCK;
 use super::*;
 use crate::gemm::Values;
 use crate::testing::{assert_close, noise, setups};
@@ -46,8 +47,8 @@ proptest! {
 
     #[test]
     fn attention_matches_a_plain_one(
-        (len, key_len) in prop_oneof![(0..40_usize, 0..30_usize), (1..4_usize, 250..530_usize)],
-        (key_heads, group, dim) in (1..3_usize, 1..4_usize, 1..20_usize),
+        (len, key_len) in prop_oneof![(0..40_usize, 0..30_usize), (1..4_usize, 250..530_usize), (9..25_usize, 60..140_usize)],
+        (key_heads, group, dim) in (1..3_usize, prop_oneof![6 => 1..4_usize, 1 => 5..7_usize], 1..20_usize),
         (storage, visibility, seed) in (0..3_usize, 0..3_usize, 0..1000_u64),
     ) {
         let count = (len * group).max(key_len) * key_heads;

@@ -201,27 +201,24 @@ fn transpose(
     {
         threads.for_each(Chunks::new(to, BAND * rows), |band, to| {
             let (from, len) = (&from[band * BAND..], to.len() / rows);
-            dispatch!(isa, |simd| {
-                let lanes = isa.lanes();
-                let whole = rows / lanes * lanes;
-                for row in (0..whole).step_by(lanes) {
-                    pack::transpose(
-                        simd,
-                        &from[row * columns..],
-                        columns,
-                        [lanes, len],
-                        &mut to[row..],
-                        rows,
-                    );
+            let lanes = isa.lanes();
+            if rows < lanes {
+                for (at, to) in to.chunks_exact_mut(rows).enumerate() {
+                    to.iter_mut().enumerate().for_each(|(row, to)| *to = from[row * columns + at]);
                 }
-                for row in whole..rows {
-                    for (to, &value) in
-                        to[row..].iter_mut().step_by(rows).zip(&from[row * columns..])
-                    {
-                        *to = value;
-                    }
-                }
-            });
+                return;
+            }
+            // The last vector overlaps the one before it, rather than be cut short.
+            for row in (0..rows).step_by(lanes).map(|row| row.min(rows - lanes)) {
+                pack::transpose(
+                    isa,
+                    &from[row * columns..],
+                    columns,
+                    [lanes, len],
+                    &mut to[row..],
+                    rows,
+                );
+            }
         });
     }
 }

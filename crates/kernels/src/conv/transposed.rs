@@ -71,7 +71,9 @@ fn finish(call: &Call<'_>, epilogue: Epilogue<'_>, row: &mut [f32]) {
     const ZEROS: [f32; 256] = [0.0; 256];
     for (index, part) in row.chunks_mut(ZEROS.len()).enumerate() {
         let epilogue = Epilogue { accumulate: true, ..epilogue.at([0, index * ZEROS.len()], 0) };
-        dispatch!(call.isa, |simd| epilogue.finish_row(simd, &ZEROS, part));
+        let len = part.len();
+        let mut c = MatrixMut::new(part, 1, len);
+        dispatch!(call.isa, |simd| epilogue.finish(simd, &ZEROS, 0, &mut c));
     }
 }
 

@@ -93,10 +93,15 @@ pub(crate) fn multiply(
     let block_depth = even_size(depth, MAX_DEPTH, MAX_LANES).min(depth.max(1));
     let job = Job { isa, left, right, depth, block_depth };
     let size = job.task_size(threads, [c.rows(), c.columns()]);
-    let start = |_: &mut [()]| Packer { workspace: Workspace::borrow(), holds: None };
-    c.for_each_block_init(threads, size, &mut [], start, |at, c, packer| {
-        job.run(at, &epilogue.at(at, c.stride()), c, packer);
-    });
+    c.for_each_block_init(
+        threads,
+        size,
+        &mut [(); 0],
+        |_| Packer::new(),
+        |at, c, packer| {
+            job.run(at, &epilogue.at(at, c.stride()), c, packer);
+        },
+    );
 }
 
 struct Job<'a> {
@@ -108,10 +113,16 @@ struct Job<'a> {
 }
 
 /// One thread's packed block, which its next task may need too.
-struct Packer {
-    workspace: Workspace,
+pub(super) struct Packer {
+    pub(super) workspace: Workspace,
     /// The block's first step and column.
-    holds: Option<[usize; 2]>,
+    pub(super) holds: Option<[usize; 2]>,
+}
+
+impl Packer {
+    pub(super) fn new() -> Self {
+        Self { workspace: Workspace::borrow(), holds: None }
+    }
 }
 
 impl Job<'_> {

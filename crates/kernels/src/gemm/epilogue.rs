@@ -1,5 +1,6 @@
 //! What happens to a product between the registers and memory.
 
+use super::MatrixMut;
 use crate::simd::{Floats, Simd};
 
 /// Values added to a product.
@@ -75,26 +76,39 @@ impl Epilogue<'_> {
         Self { min: end.min, max: end.max, ..*start }
     }
 
-    /// Finishes the first row of the output from its raw `sums`.
+    /// Writes `c` from raw `sums`, whose rows are `stride` apart.
     #[inline(always)]
-    pub(crate) fn finish_row<S: Simd>(&self, simd: S, sums: &[f32], output: &mut [f32]) {
-        let (min, max) = (simd.splat(self.min), simd.splat(self.max));
-        for (index, output) in output.chunks_mut(S::LANES).enumerate() {
-            let lanes = index * S::LANES..index * S::LANES + output.len();
-            let bias = match self.bias {
-                Bias::None => simd.zero(),
-                Bias::PerColumn(bias) => simd.load_partial(&bias[lanes.clone()]),
-                Bias::PerRow(bias) => simd.splat(bias[0]),
+    pub(crate) fn finish<S: Simd>(
+        &self,
+        simd: S,
+        sums: &[f32],
+        stride: usize,
+        c: &mut MatrixMut<'_, f32>,
+    ) {
+        let Self { alpha, bias, residual, accumulate, min, max } = *self;
+        let (alpha, min, max) = (simd.splat(alpha), simd.splat(min), simd.splat(max));
+        let (rows, columns, c_stride) = (c.rows(), c.columns(), c.stride());
+        for start in (0..columns).step_by(S::LANES) {
+            let len = S::LANES.min(columns - start);
+            let mut offset = match bias {
+                Bias::PerColumn(bias) => simd.load_partial(&bias[start..][..len]),
+                Bias::None | Bias::PerRow(_) => simd.zero(),
             };
-            let sum = simd.load_partial(&sums[lanes.clone()]);
-            let mut value = sum.mul_add(simd.splat(self.alpha), bias);
-            if let Some(residual) = self.residual {
-                value = value + simd.load_partial(&residual[lanes]);
+            for row in 0..rows {
+                if let Bias::PerRow(bias) = bias {
+                    offset = simd.splat(bias[row]);
+                }
+                let output = &mut c.row(row)[start..][..len];
+                let mut value =
+                    simd.load_partial(&sums[row * stride + start..][..len]).mul_add(alpha, offset);
+                if let Some(residual) = residual {
+                    value = value + simd.load_partial(&residual[row * c_stride + start..][..len]);
+                }
+                if accumulate {
+                    value = value + simd.load_partial(output);
+                }
+                simd.store_partial(value.clamp(min, max), output);
             }
-            if self.accumulate {
-                value = value + simd.load_partial(output);
-            }
-            simd.store_partial(value.clamp(min, max), output);
         }
     }
 }

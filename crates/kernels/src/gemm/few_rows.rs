@@ -4,24 +4,21 @@
 use unladen_threads::Threads;
 
 use super::matrix::{Element, with_values};
-use super::split::{even_ranges, ranges, task_count};
+use super::split::{even_size, ranges, task_count};
 use super::workspace::Workspace;
-use super::{Matrix, MatrixMut, Product};
-use crate::simd::{Floats, Isa, Simd, dispatch};
+use super::{Matrix, MatrixMut, Product, scaled_rows};
+use crate::simd::{Floats, Isa, Simd, dispatch, with_token};
 
 /// The most rows for which dot products beat packing, and the steps of the sum that each row must
 /// have to repay adding up its lanes.
 const MAX_DOT_ROWS: usize = 24;
 const DOT_DEPTH_PER_ROW: usize = 12;
 
-/// The most rows for which adding up scaled rows of the right operand beats packing.
-const MAX_SCALED_ROWS: usize = 3;
-
 /// Runs of memory that are read side by side. One alone leaves the memory system partly idle.
 const STREAMS: usize = 4;
 
 /// How far ahead of each stream to prefetch, in bytes.
-const LOOKAHEAD: usize = 1024;
+const LOOKAHEAD: usize = 3072;
 
 /// Floats of raw sums that wait for their epilogue.
 const SUMS_LEN: usize = 4096;
@@ -33,7 +30,7 @@ pub(super) fn suits(product: &Product<'_>) -> bool {
     } else if by_dots(a, b) {
         a.rows <= MAX_DOT_ROWS.min(a.columns.div_ceil(DOT_DEPTH_PER_ROW))
     } else {
-        b.column_stride == 1 && a.rows <= MAX_SCALED_ROWS
+        b.column_stride == 1 && a.rows <= scaled_rows::MAX_ROWS
     }
 }
 
@@ -60,15 +57,13 @@ pub(super) fn multiply(
                 if by_dots(a, &b) {
                     dispatch!(isa, |simd| dots(simd, a, &b, sums));
                 } else {
-                    sums.fill(0.0);
-                    dispatch!(isa, |simd| scaled_rows(simd, a, &b, sums));
+                    with_token!(isa, |simd| scaled_rows::multiply(simd, a, &b, sums));
                 }
             });
-            for (row, sums) in sums.chunks_exact(columns.len()).enumerate() {
-                let epilogue = epilogue.at([row, first + columns.start], c.stride());
-                let output = &mut c.row(row)[columns.clone()];
-                dispatch!(isa, |simd| epilogue.finish_row(simd, sums, output));
-            }
+            let (epilogue, stride) =
+                (epilogue.at([0, first + columns.start], c.stride()), columns.len());
+            let mut c = c.block(0..a.rows, columns);
+            dispatch!(isa, |simd| epilogue.finish(simd, sums, stride, &mut c));
         }
     });
 }
@@ -78,6 +73,14 @@ pub(super) fn multiply(
 fn dots<S: Simd, T: Element>(simd: S, a: &Matrix<&[f32]>, b: &Matrix<&[T]>, sums: &mut [f32]) {
     // Each stream walks its own quarter of the columns, so it is one long run of memory.
     let quarter = b.columns.div_ceil(STREAMS);
+    // Between columns that do not follow one another, that means the same place in a later one.
+    let ahead = LOOKAHEAD / size_of::<T>();
+    let ahead = if b.column_stride == b.rows || b.rows > 4 * ahead {
+        ahead
+    } else {
+        ahead.div_ceil(b.rows) * b.column_stride
+    };
+    let height = even_size(a.rows, if S::REGISTERS >= 32 { 4 } else { 3 }, 1);
     for index in 0..quarter {
         let mut columns = [0; STREAMS];
         let mut runs = [&b.data[..0]; STREAMS];
@@ -85,12 +88,14 @@ fn dots<S: Simd, T: Element>(simd: S, a: &Matrix<&[f32]>, b: &Matrix<&[T]>, sums
             *column = (stream * quarter + index).min(b.columns - 1);
             *run = &b.data[*column * b.column_stride..];
         }
-        for rows in even_ranges(a.rows, 3) {
+        for top in (0..a.rows).step_by(height) {
+            let rows = top..a.rows.min(top + height);
             let left = &a.data[rows.start * a.row_stride..];
             let sums = &mut sums[rows.start * b.columns..];
             macro_rules! tile {
                 ($rows:literal) => {{
-                    let tile = dot_tile::<S, T, $rows>(simd, left, a.row_stride, runs, a.columns);
+                    let tile =
+                        dot_tile::<S, T, $rows>(simd, left, a.row_stride, runs, a.columns, ahead);
                     for (row, totals) in tile.into_iter().enumerate() {
                         for (column, total) in columns.into_iter().zip(simd.sums(totals)) {
                             sums[row * b.columns + column] = total;
@@ -101,6 +106,7 @@ fn dots<S: Simd, T: Element>(simd: S, a: &Matrix<&[f32]>, b: &Matrix<&[T]>, sums
             match rows.len() {
                 1 => tile!(1),
                 2 => tile!(2),
+                4 if const { S::REGISTERS >= 32 } => tile!(4),
                 _ => tile!(3),
             }
         }
@@ -115,6 +121,7 @@ fn dot_tile<S: Simd, T: Element, const R: usize>(
     stride: usize,
     mut runs: [&[T]; STREAMS],
     depth: usize,
+    ahead: usize,
 ) -> [[S::F32; STREAMS]; R] {
     let mut rows = [left; R];
     for (index, row) in rows.iter_mut().enumerate() {
@@ -144,7 +151,7 @@ fn dot_tile<S: Simd, T: Element, const R: usize>(
     let mut at = 0;
     while at + line <= depth {
         for run in runs {
-            simd.prefetch(run.as_ptr().wrapping_add(at).wrapping_byte_add(LOOKAHEAD));
+            simd.prefetch(run.as_ptr().wrapping_add(at + ahead));
         }
         for _ in 0..line / S::LANES {
             add!(at, S::LANES);
@@ -159,59 +166,4 @@ fn dot_tile<S: Simd, T: Element, const R: usize>(
         add!(at, depth - at);
     }
     sums
-}
-
-/// Adds to `sums` from a right operand whose rows are runs.
-#[inline(always)]
-fn scaled_rows<S: Simd, T: Element>(
-    simd: S,
-    a: &Matrix<&[f32]>,
-    b: &Matrix<&[T]>,
-    sums: &mut [f32],
-) {
-    const GROUP: usize = 2 * STREAMS;
-    let grouped = b.rows / GROUP * GROUP;
-    for first in (0..grouped).step_by(GROUP) {
-        add_scaled::<S, T, GROUP>(simd, a, b, first, sums);
-    }
-    for first in grouped..b.rows {
-        add_scaled::<S, T, 1>(simd, a, b, first, sums);
-    }
-}
-
-/// Adds the `N` steps of the sum from `first` on.
-#[inline(always)]
-fn add_scaled<S: Simd, T: Element, const N: usize>(
-    simd: S,
-    a: &Matrix<&[f32]>,
-    b: &Matrix<&[T]>,
-    first: usize,
-    sums: &mut [f32],
-) {
-    let len = b.columns;
-    for row in 0..a.rows {
-        let sums = &mut sums[row * len..][..len];
-        let mut terms = [(simd.zero(), b.data); N];
-        for (term, step) in terms.iter_mut().zip(first..) {
-            let run = &b.data[step * b.row_stride..][..len];
-            *term = (simd.splat(a.data[a.offset(row, step)]), run);
-        }
-        macro_rules! add {
-            ($lanes:expr) => {{
-                let mut sum = simd.load_partial(&sums[$lanes]);
-                for (scale, run) in terms {
-                    sum = scale.mul_add(T::load(simd, &run[$lanes]), sum);
-                }
-                simd.store_partial(sum, &mut sums[$lanes]);
-            }};
-        }
-        let mut at = 0;
-        while at + S::LANES <= len {
-            add!(at..at + S::LANES);
-            at += S::LANES;
-        }
-        if at < len {
-            add!(at..len);
-        }
-    }
 }

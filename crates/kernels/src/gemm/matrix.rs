@@ -25,7 +25,7 @@ macro_rules! with_values {
         }
     };
 }
-pub(super) use with_values;
+pub(crate) use with_values;
 
 impl Values<'_> {
     /// All but the first `count` values.

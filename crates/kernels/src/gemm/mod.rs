@@ -16,9 +16,10 @@
 //! assert_eq!(output, [1.5, 0.0, 3.5]);
 //! ```
 //!
-//! A product of many rows copies one cache-sized block of `b` at a time to panels, while the
-//! next is prefetched, and multiplies rows of `a` by it in register tiles. One of few rows is bound
-//! by memory, so it streams `b` straight through the registers. Neither needs scratch.
+//! A product of many rows copies one cache-sized block of `b` at a time to panels, while the next
+//! is prefetched, and multiplies rows of `a` by it in register tiles. If `a` is much the smaller,
+//! the two exchange roles. A product of few rows is bound by memory, so it streams `b` straight
+//! through the registers. None needs scratch from the caller.
 
 mod batch;
 pub(crate) mod blocked;
@@ -28,7 +29,9 @@ mod matrix;
 mod output;
 pub(crate) mod pack;
 pub(crate) mod prefetch;
+mod scaled_rows;
 pub(crate) mod split;
+mod swapped;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
@@ -36,6 +39,7 @@ pub(crate) mod workspace;
 
 pub use batch::{BatchAxis, batched};
 pub use epilogue::{Bias, Epilogue};
+pub(crate) use matrix::with_values;
 pub use matrix::{Matrix, Values};
 pub use output::MatrixMut;
 use unladen_threads::Threads;
@@ -87,6 +91,8 @@ pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut
     }
     if few_rows::suits(product) {
         few_rows::multiply(isa, threads, product, c);
+    } else if swapped::suits(isa, product) {
+        swapped::multiply(isa, threads, product, c);
     } else {
         blocked::multiply(isa, threads, a, b, a.columns, epilogue, c);
     }

@@ -1,6 +1,6 @@
 //! Fetching the next block of weights while this one is multiplied.
 
-use crate::simd::Simd;
+use crate::simd::{Isa, Simd, with_token};
 
 const CACHE_LINE: usize = 64;
 
@@ -37,10 +37,23 @@ impl Prefetch {
         }
     }
 
+    /// Covers what would be the next `len` elements after `values`.
+    pub(crate) fn after<T>(values: &[T], len: usize) -> Self {
+        Self::new(&values[values.len()..], 1, len, len)
+    }
+
     /// Starts the walk, at a pace that finishes it in this many calls of [`advance`](Self::advance).
     pub(crate) fn spread_over(self, bursts: usize) -> Self {
         let lines = self.runs_left * (self.run_bytes / CACHE_LINE + 1);
         Self { burst_lines: lines.div_ceil(bursts.max(1)).min(MAX_BURST), ..self }
+    }
+
+    /// Asks for all the lines at once.
+    pub(crate) fn finish(self, isa: Isa) {
+        let mut walk = self.spread_over(1);
+        while walk.burst_lines > 0 {
+            with_token!(isa, |simd| walk.advance(simd));
+        }
     }
 
     /// Asks for the next few lines, if any are left.

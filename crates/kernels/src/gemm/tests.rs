@@ -107,6 +107,19 @@ fn products_that_span_blocks_and_tasks_are_exact() {
 }
 
 #[test]
+fn products_that_pack_the_left_operand_are_exact() {
+    for (size, seed) in
+        [[16, 110, 130], [31, 150, 200], [16, 50, 1600]].into_iter().cycle().zip(0..18)
+    {
+        let [m, n, k] = size;
+        let (a, b) = (Matrix::new(&[][..], m, k), Matrix::new(Values::F32(&[]), n, k).transposed());
+        let product = Product { a, b, epilogue: Epilogue::default() };
+        assert!(Isa::available().all(|isa| swapped::suits(isa, &product)), "{size:?}");
+        check(size, 1, seed);
+    }
+}
+
+#[test]
 fn a_nan_reaches_its_own_row_only_and_survives_the_clamp() {
     for (isa, m) in Isa::available().flat_map(|isa| [(isa, 2), (isa, 40)]) {
         let (n, k) = (19, 37);

@@ -16,7 +16,7 @@ pub(crate) struct Workspace(Vec<f32>);
 
 impl Workspace {
     /// Floats of room. Only the pages in use become resident.
-    pub(crate) const LEN: usize = 128 * 1024;
+    pub(crate) const LEN: usize = 160 * 1024;
 
     pub(crate) fn borrow() -> Self {
         let idle = IDLE.try_with(Cell::take).unwrap_or_default();
@@ -36,8 +36,22 @@ impl Drop for Workspace {
     }
 }
 
+/// The floats that [`split`] needs. Saturates.
+pub(crate) fn room_for<const N: usize>(lens: [usize; N]) -> usize {
+    lens.into_iter().fold(0, |sum, len| sum.saturating_add(len).saturating_add(MAX_LANES))
+}
+
+/// Cuts buffers of these lengths from `room`. Each starts on a cache line.
+pub(crate) fn split<const N: usize>(mut room: &mut [f32], lens: [usize; N]) -> [&mut [f32]; N] {
+    lens.map(|len| {
+        let (buffer, rest) = aligned(std::mem::take(&mut room)).split_at_mut(len);
+        room = rest;
+        buffer
+    })
+}
+
 /// `floats` from its first cache line on, which skips fewer than [`MAX_LANES`].
-pub(crate) fn aligned(floats: &mut [f32]) -> &mut [f32] {
+fn aligned(floats: &mut [f32]) -> &mut [f32] {
     let skipped = floats.as_ptr().addr().wrapping_neg() / size_of::<f32>() % MAX_LANES;
     &mut floats[skipped..]
 }

@@ -32,8 +32,9 @@ pub(super) fn multiply(
     assert_eq!((plan.point_stride(), plan.sum_stride()), (POINT_STRIDE, SUM_STRIDE));
     for lanes in ranges(outputs.len(), isa.lanes()) {
         let outputs = outputs.start + lanes.start..outputs.start + lanes.end;
-        let mut ahead = filter.after(&outputs).spread_over(SIDE * filter.inputs / BURST_STEPS);
         for (slice, inputs) in ranges(filter.inputs, SLICE).enumerate() {
+            let mut ahead =
+                filter.next(&inputs, &outputs).spread_over(SIDE * inputs.len() / BURST_STEPS);
             let len = inputs.len() * TAPS * isa.lanes();
             filter.gather(isa, inputs, outputs.clone(), buffers.taps);
             for down in 0..SIDE {

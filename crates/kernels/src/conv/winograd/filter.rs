@@ -7,7 +7,7 @@ use super::transforms::{self, SIDE};
 use crate::conv::Call;
 use crate::gemm::pack;
 use crate::gemm::prefetch::Prefetch;
-use crate::simd::{Isa, Simd, dispatch};
+use crate::simd::{Isa, Simd};
 
 pub(super) const TAPS: usize = 9;
 
@@ -47,16 +47,26 @@ impl<'a> Filter<'a> {
             Order::Oihw => (1, TAPS),
         };
         let size = [outputs.len(), step * inputs.len()];
-        dispatch!(isa, |simd| for run in 0..runs {
+        for run in 0..runs {
             let from = &values[run * self.inputs + step * inputs.start..];
-            pack::transpose(simd, from, stride, size, &mut taps[run * lanes..], runs * lanes);
-        });
+            pack::transpose(isa, from, stride, size, &mut taps[run * lanes..], runs * lanes);
+        }
     }
 
-    /// The weights of as many output channels as `outputs` has, right after those.
-    pub(super) fn after(&self, outputs: &Range<usize>) -> Prefetch {
-        let (len, count) = (TAPS * self.inputs, outputs.len().min(self.outputs - outputs.end));
-        Prefetch::new(&self.values[outputs.end * len..], count, len, len)
+    /// The weights of the block after this one: its next inputs, or else the next outputs' first.
+    pub(super) fn next(&self, inputs: &Range<usize>, outputs: &Range<usize>) -> Prefetch {
+        let (input, output) =
+            if inputs.end < self.inputs { (inputs.end, outputs.start) } else { (0, outputs.end) };
+        let (len, count) =
+            (super::SLICE.min(self.inputs - input), outputs.len().min(self.outputs - output));
+        let values = &self.values[output * TAPS * self.inputs..];
+        match self.order {
+            _ if count == 0 => Prefetch::default(),
+            Order::Ohwi => Prefetch::new(&values[input..], TAPS * count, len, self.inputs),
+            Order::Oihw => {
+                Prefetch::new(&values[TAPS * input..], count, TAPS * len, TAPS * self.inputs)
+            }
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use transforms::{OUT, SIDE};
 use super::{Call, Geometry};
 use crate::gemm::MatrixMut;
 use crate::gemm::split::{even_size, ranges};
-use crate::gemm::workspace::aligned;
+use crate::gemm::workspace::{room_for, split};
 use crate::simd::{MAX_LANES, dispatch};
 
 const POINTS: usize = SIDE * SIDE;
@@ -168,19 +168,11 @@ impl Winograd {
     }
 
     pub(super) fn scratch_len(&self, threads: usize) -> usize {
-        self.buffer_lens()
-            .into_iter()
-            .fold(MAX_LANES, usize::saturating_add)
-            .saturating_mul(threads)
+        room_for(self.buffer_lens()).saturating_mul(threads)
     }
 
     fn buffers<'a>(&self, scratch: &'a mut [f32]) -> Buffers<'a> {
-        let mut rest = aligned(scratch);
-        let [points, taps, blocks, sums] = self.buffer_lens().map(|len| {
-            let (buffer, after) = std::mem::take(&mut rest).split_at_mut(len);
-            rest = after;
-            buffer
-        });
+        let [points, taps, blocks, sums] = split(scratch, self.buffer_lens());
         Buffers { points, holds: None, taps, blocks, has_filter: false, sums }
     }
 

@@ -21,15 +21,17 @@ pub(super) fn multiply(
     buffers: &mut Buffers<'_>,
 ) {
     let (size, block_len) = ([tiles, outputs.len()], POINTS * plan.panel_stride());
-    let mut ahead = if buffers.has_filter { Prefetch::default() } else { filter.after(&outputs) }
-        .spread_over(POINTS * tile::bursts(isa, size, filter.inputs));
     for (slice, inputs) in ranges(filter.inputs, plan.slice).enumerate() {
         let slot = match plan.method {
             Method::Kept { .. } => outputs.start / COLUMNS * plan.slices + slice,
             Method::Streamed | Method::FewTiles => 0,
         };
         let block = &mut buffers.blocks[slot * block_len..][..block_len];
+        let mut ahead = Prefetch::default();
         if !buffers.has_filter {
+            ahead = filter
+                .next(&inputs, &outputs)
+                .spread_over(POINTS * tile::bursts(isa, size, inputs.len()));
             transform(isa, plan, filter, [&inputs, &outputs], buffers.taps, block);
         }
         for (point, panels) in block.chunks_exact(plan.panel_stride()).enumerate() {

@@ -1,0 +1,126 @@
+//! Products of a few dozen rows with large weights, computed as their transposes.
+//!
+//! The weights are then the left operand, which is read in place and exactly once, while the much
+//! smaller activations are packed. The price is a transposition of the result.
+
+use std::ops::Range;
+
+use unladen_threads::Threads;
+
+use super::blocked::{Packer, Right};
+use super::split::{even_size, ranges, task_count};
+use super::tile::{self, MAX_WIDTH, ROWS, Rows};
+use super::workspace::split;
+use super::{Epilogue, MatrixMut, Product, Values, pack};
+use crate::simd::{Isa, MAX_LANES, dispatch};
+
+/// The most rows of the output in a task. They are the columns of its panels.
+const BAND: usize = MAX_WIDTH;
+
+/// The most steps of the sum in a packed block.
+const MAX_DEPTH: usize = 1536;
+
+/// Columns of the output that are multiplied at once, and that are finished at once.
+const STRIP: usize = 2 * ROWS;
+const GROUP: usize = 3 * MAX_LANES;
+
+/// The most columns in a task.
+const MAX_COLUMNS: usize = 8 * GROUP;
+
+/// Compares what each way costs beyond the multiplications, as a share of those.
+pub(super) fn suits(isa: Isa, product: &Product<'_>) -> bool {
+    /// Transposing a value takes as long as this many multiply-adds.
+    const MOVE: f32 = 8.0;
+    /// What it costs to multiply so few weights at a time.
+    const SHORT_CALLS: f32 = 0.035;
+    let Product { a, b, .. } = product;
+    let [rows, depth, columns] = [a.rows, a.columns, b.columns].map(|len| len as f32);
+    let idle_lanes = a.rows.next_multiple_of(isa.lanes()) as f32 / rows - 1.0;
+    let packed_for = if a.columns > MAX_DEPTH { columns.min(MAX_COLUMNS as f32) } else { columns };
+    let swapped = SHORT_CALLS + idle_lanes + MOVE * (1.5 / packed_for + 1.5 / depth);
+    b.row_stride == 1 && a.rows <= 2 * BAND && swapped < MOVE / rows
+}
+
+pub(super) fn multiply(
+    isa: Isa,
+    threads: &Threads,
+    product: &Product<'_>,
+    mut c: MatrixMut<'_, f32>,
+) {
+    let Product { a, b, .. } = product;
+    let job = Job { isa, product, block_depth: even_size(a.columns, MAX_DEPTH, MAX_LANES) };
+    let band = even_size(a.rows, BAND, isa.lanes());
+    let team = threads.count().min(task_count(threads, product.work()));
+    // A thread packs a lone block once for all its tasks, but several again for each.
+    let columns = if a.columns <= MAX_DEPTH {
+        GROUP
+    } else {
+        let across = team.div_ceil(a.rows.div_ceil(band));
+        let tasks = b.columns.div_ceil(MAX_COLUMNS).next_multiple_of(across);
+        b.columns.div_ceil(tasks).next_multiple_of(MAX_LANES)
+    };
+    let serial = Threads::serial();
+    let threads = if team > 1 { threads } else { &serial };
+    let task = |at, c: MatrixMut<'_, f32>, packer: &mut Packer| job.run(at, c, packer);
+    c.for_each_block_init(threads, [band, columns], &mut [(); 0], |_| Packer::new(), task);
+}
+
+struct Job<'a> {
+    isa: Isa,
+    product: &'a Product<'a>,
+    block_depth: usize,
+}
+
+impl Job<'_> {
+    /// Computes the rectangle of the output that starts at `[top, first]`.
+    fn run(&self, [top, first]: [usize; 2], mut c: MatrixMut<'_, f32>, packer: &mut Packer) {
+        let (isa, Product { a, b, epilogue }) = (self.isa, self.product);
+        let (rows, width) = (top..top + c.rows(), c.rows().next_multiple_of(isa.lanes()));
+        let lens =
+            [self.block_depth * BAND, self.block_depth * STRIP, GROUP * BAND, c.columns() * BAND];
+        let [panels, widened, staged, sums] = split(packer.workspace.floats(), lens);
+
+        for depth in ranges(a.columns, self.block_depth) {
+            if packer.holds.replace([depth.start, top]) != Some([depth.start, top]) {
+                let right = a.with_data(Values::F32(a.data)).transposed();
+                right.pack(isa, depth.clone(), rows.clone(), panels);
+            }
+            let partial = Epilogue { accumulate: depth.start > 0, ..Epilogue::default() };
+            for strip in ranges(c.columns(), STRIP) {
+                let columns = first + strip.start..first + strip.end;
+                let mut ahead = b
+                    .prefetch(depth.clone(), columns.end..columns.end + STRIP)
+                    .spread_over(tile::bursts(isa, [STRIP, width], depth.len()));
+                let left = self.weights(&depth, columns, widened);
+                let mut c = MatrixMut::new(&mut sums[strip.start * width..], strip.len(), width);
+                tile::multiply(isa, &left, panels, &partial, &mut c, &mut ahead);
+            }
+        }
+
+        for group in ranges(c.columns(), GROUP) {
+            let size = [group.len(), c.rows()];
+            pack::transpose(isa, &sums[group.start * width..], width, size, staged, GROUP);
+            let epilogue = epilogue.at([top, first + group.start], c.stride());
+            let mut c = c.block(0..c.rows(), group);
+            dispatch!(isa, |simd| epilogue.finish(simd, staged, GROUP, &mut c));
+        }
+    }
+
+    /// Columns of the right operand as rows: in place, or widened into `room`.
+    fn weights<'s>(
+        &'s self,
+        depth: &Range<usize>,
+        columns: Range<usize>,
+        room: &'s mut [f32],
+    ) -> Rows<'s> {
+        let b = &self.product.b;
+        let values = b.data.skip(b.offset(depth.start, columns.start));
+        if let Values::F32(values) = values {
+            return Rows::new(values, b.column_stride, depth.len());
+        }
+        for (index, to) in room.chunks_exact_mut(depth.len()).take(columns.len()).enumerate() {
+            pack::widen(self.isa, values.skip(index * b.column_stride), to);
+        }
+        Rows::new(room, depth.len(), depth.len())
+    }
+}
