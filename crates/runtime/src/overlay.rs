@@ -23,6 +23,8 @@ pub(crate) fn check(
             .or(program.named_data().get(key).map(|bytes| bytes.len()));
         match (layout, len) {
             (Some(layout), _) => drop(entry.require_layout(key, &layout)?),
+            // What an export attaches, such as a tokenizer, is no weight and has no fixed length.
+            (None, Some(_)) if required.is_none() && key.starts_with("unladen.") => {}
             (None, Some(len)) => drop(entry.require_len(key, len)?),
             (None, None) => strays.push(key),
         }

@@ -19,6 +19,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `export` | The module `export` |
+//! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
+//! | `download` | Fetching those checkpoints from Hugging Face |
 //! | `cli`, the default | The `unladen` command, and all other features |
 
 #![forbid(unsafe_code)]
@@ -33,6 +35,9 @@ pub use unladen_backend_api as backend;
 pub use unladen_backend_api::{Error, ErrorKind, Limits, Missing, Registry, Result, Threads};
 /// Named weights from files and from memory.
 pub use unladen_data_map as data;
+/// Language models and their adapters.
+#[cfg(feature = "llm")]
+pub use unladen_llm as llm;
 pub use unladen_program::Program;
 pub use unladen_runtime::{MemoryUse, Method, Model, Outputs, Port, PortKind, Session, Signature};
 pub use unladen_tensor::{

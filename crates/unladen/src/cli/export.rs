@@ -7,20 +7,23 @@ use anyhow::Result;
 use unladen::export::graph::Model;
 use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
 
+use crate::checkpoint::{CheckpointArgs, is_checkpoint};
 use crate::progress::Progress;
 use crate::text::printable;
 
 const WEIGHT_CACHE_NOTE: &str = "note: ExecuTorch's XNNPACK weight cache, which is on by default \
     on phones, takes equal keys for equal bytes; turn it off wherever these weights are swapped";
 
-/// Turn what torch.export.save wrote into a program and weight files
+/// Turn a .pt2 archive or a Hugging Face checkpoint into a program and weight files
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     unladen export model.pt2 --output model.pte --weights model.ptd\n  \
     unladen export encode=a.pt2 decode=b.pt2 --output model.pte --weights model.ptd\n  \
-    unladen export model.pt2 --output model.pte --weights 'head.*=head.ptd' --weights body.ptd")]
+    unladen export model.pt2 --output model.pte --weights 'head.*=head.ptd' --weights body.ptd\n  \
+    unladen export HuggingFaceTB/SmolLM2-135M-Instruct --output smol.pte --weights smol.ptd")]
 pub(crate) struct Export {
-    /// A .pt2 archive, and the method that it becomes [default method: forward]
+    /// A .pt2 archive, and the method that it becomes [default method: forward]; or a checkpoint's
+    /// folder or name
     #[arg(required = true, value_name = "[METHOD=]SOURCE", value_parser = parse_source)]
     sources: Vec<Source>,
     /// The program to write (.pte)
@@ -45,6 +48,8 @@ pub(crate) struct Export {
     /// How to store the weights of linear layers and embeddings, if they are not quantized
     #[arg(long, value_enum)]
     dtype: Option<Dtype>,
+    #[command(flatten)]
+    checkpoint: CheckpointArgs,
 }
 
 #[derive(Clone)]
@@ -83,12 +88,7 @@ enum Dtype {
 
 impl Export {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
-        let format = self.weight_format();
-        let options = pt2::Options::default().max_dim(self.max_dim);
-        let import = |source: &Source| pt2::import(&source.path, &source.method, &options);
-        let model: Model = self.distinct_sources().iter().map(import).collect::<Result<_, _>>()?;
-
-        let mut export = export::Export::new(model).compress_with(move |_| format);
+        let mut export = self.read_sources()?;
         export = match self.backend {
             Backend::Xnn => export.partitioner(XnnPartitioner::default()),
             Backend::Executor => export.partitioner(ExecutorPartitioner::default()),
@@ -103,10 +103,29 @@ impl Export {
             .write(&self.output)?;
         drop(progress);
 
-        if self.swappable && self.backend == Backend::Xnn {
+        if (self.swappable || self.checkpoint.has_slots()) && self.backend == Backend::Xnn {
             writeln!(std::io::stderr(), "{WEIGHT_CACHE_NOTE}")?;
         }
         Ok(writeln!(out, "{}", printable(&report.to_string()))?)
+    }
+
+    fn read_sources(&self) -> Result<export::Export> {
+        let (format, sources) = (self.weight_format(), self.distinct_sources());
+        if let Some(Source { method, path }) = sources.iter().find(|it| is_checkpoint(&it.path)) {
+            if sources.len() > 1 || method != "forward" {
+                crate::wrong_usage("a checkpoint must be the only source, and takes no METHOD=");
+            }
+            return self.checkpoint.to_export(path, format, &self.weights);
+        }
+        let options = pt2::Options::default().max_dim(self.max_dim);
+        let import = |source: &Source| pt2::import(&source.path, &source.method, &options);
+        let model: Model = sources.iter().map(import).collect::<Result<_, _>>()?;
+        if self.checkpoint.are_given() {
+            crate::wrong_usage(
+                "--context, --adapter and --lora-rank are for checkpoints, not .pt2",
+            );
+        }
+        Ok(export::Export::new(model).compress_with(move |_| format))
     }
 
     fn weight_format(&self) -> Option<WeightFormat> {

@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod checkpoint;
 mod export;
+mod generate;
 mod inputs;
 mod inspect;
 mod model;
@@ -39,6 +41,7 @@ enum Command {
     Inspect(inspect::Inspect),
     Export(export::Export),
     Refit(refit::Refit),
+    Generate(generate::Generate),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Inspect(inspect) => inspect.execute(out),
         Command::Export(export) => export.execute(out),
         Command::Refit(refit) => refit.execute(out),
+        Command::Generate(generate) => generate.execute(out),
     };
     let flushed = out.flush();
     match outcome.and_then(|()| Ok(flushed?)) {

@@ -20,7 +20,7 @@ use crate::text::printable;
 pub(crate) struct Refit {
     /// The program (.pte), which is not changed
     program: PathBuf,
-    /// The new weights: a .pt2 archive, or a state_dict as safetensors
+    /// The new weights: a .pt2 archive, a state_dict as safetensors, or a PEFT adapter's folder
     #[arg(long, value_name = "SOURCE")]
     from: PathBuf,
     /// A present data file, which supplies whatever the source lacks
@@ -33,6 +33,15 @@ pub(crate) struct Refit {
 
 impl Refit {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
+        if self.from.is_dir() {
+            return crate::checkpoint::refit(
+                &self.program,
+                &self.data,
+                &self.from,
+                self.weights,
+                out,
+            );
+        }
         let program = Program::open(&self.program)?;
         let data = self.data.iter().map(unladen::data::open).collect::<Result<Vec<_>, _>>()?;
         let refit = export::Refit::from_file(&program, &self.from)?;
