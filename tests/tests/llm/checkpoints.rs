@@ -1,0 +1,89 @@
+//! Exporting each architecture, and refusing what is not implemented.
+
+use std::fs;
+
+use serde_json::json;
+use unladen::Module;
+use unladen::export::{Route, WeightFormat};
+use unladen::llm::{Checkpoint, LanguageModel};
+
+use crate::{Expected, Exported, assert_refused, checkpoint, edited};
+
+#[test]
+fn each_architecture_matches_transformers() {
+    for name in ["llama", "qwen2", "qwen3"] {
+        Expected::of(name).check(&mut Exported::new(&checkpoint(name)).model().session());
+    }
+}
+
+#[test]
+fn a_self_contained_portable_export_matches_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("model.pte");
+    checkpoint("qwen3").to_export().unwrap().write(&program).unwrap();
+    let model = LanguageModel::new(&Module::builder(program).open().unwrap()).unwrap();
+    Expected::of("qwen3").check(&mut model.session());
+}
+
+#[test]
+fn narrower_weights_are_smaller_and_close() {
+    let size = |exported: &Exported| fs::metadata(exported.path("model.ptd")).unwrap().len();
+    let mut previous = size(&Exported::new(&checkpoint("llama")));
+    // The checkpoint is bf16, so storing that loses nothing.
+    let formats =
+        [(WeightFormat::BFloat16, 1e-4), (WeightFormat::Int8, 0.05), (WeightFormat::Int4, 0.5)];
+    for (format, tolerance) in formats {
+        let exported = Exported::new(&checkpoint("llama").format(format));
+        let error = Expected::of("llama").error(&mut exported.model().session());
+        assert!(error < tolerance, "{format:?} is off by {error}");
+        assert!(size(&exported) < previous, "{format:?}");
+        previous = size(&exported);
+    }
+}
+
+#[test]
+fn the_metadata_is_that_of_export_llm() {
+    let module = Exported::new(&checkpoint("llama").context(50)).module();
+    let expected = [("get_max_context_len", 50), ("get_vocab_size", 260), ("get_eos_ids", 257)];
+    for (method, number) in expected {
+        let outputs = module.method(method).unwrap().run(&[] as &[unladen::Tensor]).unwrap();
+        assert_eq!(outputs[0].as_slice::<i64>().unwrap(), [number], "{method}");
+    }
+}
+
+#[test]
+fn options_that_are_on_and_not_implemented_are_refused_by_name() {
+    let sliding = json!({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1, "layer_types": null});
+    let cases = [
+        (json!({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}), "GPT2LMHeadModel"),
+        (sliding, "sliding window"),
+        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding window"),
+        (json!({"rope_scaling": {"type": "yarn", "factor": 4}}), "yarn"),
+        (json!({"hidden_act": "gelu"}), "hidden_act"),
+        (json!({"quantization_config": {"bits": 4}}), "quantization_config"),
+        (json!({"num_key_value_heads": 0}), "key heads"),
+        (json!({"num_hidden_layers": 3}), "`model.layers.2.input_layernorm.weight` is missing"),
+        (json!({"intermediate_size": 48}), "`model.layers.0.mlp.gate_proj.weight` is f16[64, 32]"),
+    ];
+    for (changes, words) in cases {
+        let folder = edited("qwen2", "config.json", changes);
+        assert_refused(Checkpoint::open(folder.path()).and_then(|it| it.to_export()), words);
+    }
+    assert_refused(checkpoint("llama").context(97).to_export(), "limit of 96");
+}
+
+#[test]
+fn inert_fields_are_accepted() {
+    let changes = json!({"sliding_window": 8, "use_sliding_window": false, "layer_types": null, "rope_scaling": null, "new": [1]});
+    let folder = edited("qwen2", "config.json", changes);
+    let exported = Exported::new(&Checkpoint::open(folder.path()).unwrap());
+    Expected::of("qwen2").check(&mut exported.model().session());
+}
+
+#[test]
+fn an_export_never_replaces_its_checkpoint() {
+    let folder = edited("llama", "config.json", json!({}));
+    let export = Checkpoint::open(folder.path()).unwrap().to_export().unwrap();
+    let export = export.weights(Route::rest(folder.path().join("model.safetensors")));
+    assert!(export.write(folder.path().join("model.pte")).is_err());
+}
