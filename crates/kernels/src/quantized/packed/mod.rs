@@ -22,6 +22,7 @@ use crate::simd::{Ints, MAX_LANES, Simd};
 
 /// The most bytes in a vector.
 pub(super) const MAX_BYTES: usize = 4 * MAX_LANES;
+pub(super) const CACHE_LINE: usize = 64;
 /// The bytes in a block.
 pub(super) const BLOCK_BYTES: usize = 16;
 
@@ -71,6 +72,11 @@ pub(super) trait Packed: Simd {
     fn split_quads(self, quads: Self::I32) -> [Self::I32; 2];
     /// Turns each lane's eight nibbles, low one first, into two quads of `nibble - 8`.
     fn split_nibbles(self, nibbles: Self::I32) -> [Self::I32; 2];
+
+    /// Hints that the cache line at `address`, which need not be valid, will soon be written.
+    /// Stores wait their turn for lines that another core holds, while these requests overlap.
+    #[inline(always)]
+    fn claim(self, _address: *const u8) {}
 
     /// Keeps the compiler from regrouping a chain of sums, which would spill registers.
     #[inline(always)]

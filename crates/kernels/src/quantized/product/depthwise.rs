@@ -249,24 +249,47 @@ impl<M: Multiplier> Job<'_, M> {
         let Geometry { groups, group_outputs, .. } = plan.product.geometry;
         let offset = simd.splat_bytes(Self::OFFSET);
         let padding = simd.splat_bytes(self.operands.affines[0].zero_point as u8) ^ offset;
-        for (position, to) in to.chunks_exact_mut(plan.layers * Self::LINE_LEN).enumerate() {
+        let positions = to.len() / (plan.layers * Self::LINE_LEN);
+        let mut lines = to[layer * Self::LINE_LEN..].chunks_mut(plan.layers * Self::LINE_LEN);
+        if let (Some((before, inputs)), 1) = (plan.across.span(stretch, positions), group_outputs) {
+            // A row of padding is one vector, which is read again and again.
+            let zeros = [self.operands.affines[0].zero_point as u8; MAX_BYTES];
+            let mut sources = [(&zeros[..], 0); 4];
+            for (source, row) in sources.iter_mut().zip(rows).filter(|_| !inputs.is_empty()) {
+                if let Some(row) = row {
+                    *source = (&row[inputs.start * groups + first..], groups);
+                }
+            }
+            let padding = self.zip([padding; 4]);
+            for to in lines.by_ref().take(before) {
+                store_line(simd, padding, to);
+            }
+            for (x, to) in lines.by_ref().take(inputs.len()).enumerate() {
+                let mut vectors = [offset; 4];
+                for (vector, (row, step)) in vectors.iter_mut().zip(sources).take(Self::ROWS) {
+                    *vector = offset ^ simd.load_bytes_partial(&row[x * step..]);
+                }
+                store_line(simd, self.zip(vectors), to);
+            }
+            for to in lines {
+                store_line(simd, padding, to);
+            }
+            return;
+        }
+        for (position, to) in lines.enumerate() {
             let mut vectors = [padding; 4];
             if let Some(x) = plan.across.source(stretch, position) {
                 for (vector, row) in vectors.iter_mut().zip(rows).take(Self::ROWS) {
                     let Some(row) = row else { continue };
                     *vector = offset
-                        ^ if group_outputs == 1 {
-                            simd.load_bytes_partial(&row[x * groups + first..])
-                        } else {
-                            simd.load_bytes(&repeat(
-                                &row[x * groups..][..groups],
-                                first,
-                                group_outputs,
-                            ))
-                        };
+                        ^ simd.load_bytes(&repeat(
+                            &row[x * groups..][..groups],
+                            first,
+                            group_outputs,
+                        ));
                 }
             }
-            store_line(simd, self.zip(vectors), &mut to[layer * Self::LINE_LEN..]);
+            store_line(simd, self.zip(vectors), to);
         }
     }
 
@@ -281,6 +304,7 @@ impl<M: Multiplier> Job<'_, M> {
         let column_len = plan.layers * Self::LINE_LEN;
         let [step, tap_step] =
             plan.across.staged_steps().map(|step| step.saturating_mul(column_len));
+        let ahead = output.len();
         let pixels = output.chunks_exact_mut(plan.product.channels()).enumerate();
         // Three lines of weights, as of a 3x3 kernel, stay in registers.
         if M::FULL_RANGE && weights.len() == 3 * Self::LINE_LEN && tap_step == column_len {
@@ -293,7 +317,7 @@ impl<M: Multiplier> Job<'_, M> {
                 for (inputs, line) in inputs.chunks_exact(Self::LINE_LEN).zip(lines) {
                     sums = self.add(sums, load_line(simd, inputs), line);
                 }
-                store(simd, encoder, sums, scales, &mut pixel[channels.clone()]);
+                store(simd, encoder, sums, scales, ahead, &mut pixel[channels.clone()]);
             }
             return;
         }
@@ -311,7 +335,7 @@ impl<M: Multiplier> Job<'_, M> {
                     sums = self.add(sums, load_line(simd, inputs), load_line(simd, line));
                 }
             }
-            store(simd, encoder, sums, scales, &mut pixel[channels.clone()]);
+            store(simd, encoder, sums, scales, ahead, &mut pixel[channels.clone()]);
         }
     }
 }
@@ -322,8 +346,10 @@ fn store<S: Packed>(
     encoder: Encoder<S>,
     sums: [S::I32; 4],
     scales: [S::I32; 4],
+    ahead: usize,
     to: &mut [u8],
 ) {
+    simd.claim(to.as_ptr().wrapping_add(ahead));
     let mut steps = [simd.zero(); 4];
     for (index, steps) in steps.iter_mut().enumerate() {
         *steps = sums[index].to_float() * scales[index].bits_to_float();
@@ -335,6 +361,11 @@ fn store<S: Packed>(
 #[inline(never)]
 fn repeat(pixel: &[u8], first: usize, copies: usize) -> [u8; MAX_BYTES] {
     let mut bytes = [0; MAX_BYTES];
+    if copies == 1 {
+        let len = MAX_BYTES.min(pixel.len() - first);
+        bytes[..len].copy_from_slice(&pixel[first..][..len]);
+        return bytes;
+    }
     let (mut input, mut left) = (first / copies, copies - first % copies);
     for byte in &mut bytes {
         *byte = pixel.get(input).copied().unwrap_or_default();

@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::band::Pixel;
-use super::panel::Panel;
+use super::panel::{Panel, store_line};
 use super::tile::Sums;
 use super::{Operands, Output, Scales};
 use crate::gemm::MatrixMut;
 use crate::quantized::Encoding;
-use crate::quantized::packed::{Encoder, Packed};
+use crate::quantized::packed::{CACHE_LINE, Encoder, Packed};
 use crate::simd::{Floats, Ints};
 
 /// A task's rectangle of the output.
@@ -33,6 +33,22 @@ impl<'a> Block<'a> {
     pub(super) fn reborrow(&mut self) -> Block<'_> {
         let bytes = self.bytes.block(0..self.bytes.rows(), 0..self.bytes.columns());
         Block { bytes, pixels: self.pixels.clone(), columns: self.columns.clone() }
+    }
+
+    /// See [`Packed::claim`]. `columns` are of the whole output.
+    #[inline(always)]
+    pub(super) fn claim<S: Packed>(
+        &mut self,
+        simd: S,
+        row: usize,
+        columns: Range<usize>,
+        size: usize,
+    ) {
+        let mut lines = self.at(row, columns.start, columns.len(), size).as_ptr_range();
+        while lines.start < lines.end {
+            simd.claim(lines.start);
+            lines.start = lines.start.wrapping_add(CACHE_LINE);
+        }
     }
 
     /// The bytes of `len` results of `size` bytes in one of the block's rows, from a `column` of
@@ -153,19 +169,52 @@ impl<'a> Finish<'a> {
                 simd.store_half(Encoder::new(simd, encoding).encode([low, high, low, high]), to);
             }
             Format::Float { min, max } => {
-                let mut results = channels.bias;
-                for (half, result) in results.iter_mut().enumerate() {
-                    let sum = match self.scales {
-                        Scales::Groups(_) => sums[half].bits_to_float(),
-                        _ => sums[half].to_float(),
-                    };
-                    let real =
-                        (sum * simd.splat(input_scale)).mul_add(channels.scale[half], *result);
-                    *result = real.clamp(simd.splat(min), simd.splat(max));
-                }
-                simd.store_floats(results, cast_slice_mut(to));
+                let reals = self.reals(simd, sums, input_scale, channels, [min, max]);
+                simd.store_floats(reals, cast_slice_mut(to));
             }
         }
+    }
+
+    #[inline(always)]
+    fn reals<S: Packed>(
+        &self,
+        simd: S,
+        sums: [S::I32; 2],
+        input_scale: f32,
+        channels: &Channels<S>,
+        [min, max]: [f32; 2],
+    ) -> [S::F32; 2] {
+        let mut results = channels.bias;
+        for (half, result) in results.iter_mut().enumerate() {
+            let sum = match self.scales {
+                Scales::Groups(_) => sums[half].bits_to_float(),
+                _ => sums[half].to_float(),
+            };
+            let real = (sum * simd.splat(input_scale)).mul_add(channels.scale[half], *result);
+            *result = real.clamp(simd.splat(min), simd.splat(max));
+        }
+        results
+    }
+
+    /// Takes what a pixel's zero adds off its sums.
+    #[inline(always)]
+    fn centered<S: Packed>(
+        &self,
+        simd: S,
+        mut sums: [S::I32; 2],
+        pixel: &Pixel,
+        panel: Panel<'_>,
+    ) -> [S::I32; 2] {
+        for (sum, weights) in sums.iter_mut().zip(panel.weight_sums(simd)) {
+            *sum = match self.scales {
+                Scales::Groups(_) => {
+                    let zero = simd.splat(-pixel.zero as f32);
+                    weights.bits_to_float().mul_add(zero, sum.bits_to_float()).to_bits()
+                }
+                _ => *sum - weights * simd.splat_i32(pixel.zero),
+            };
+        }
+        sums
     }
 }
 
@@ -198,6 +247,21 @@ impl<S: Packed> Writer<'_, S> {
         columns: Range<usize>,
     ) {
         let simd = self.simd;
+        if let Format::Float { min, max } = self.finish.format
+            && R == 4
+            && columns.len() == S::HALVES
+        {
+            let channels = panel.channels(simd);
+            for (sums, pixel) in sums.into_iter().zip(pixels) {
+                if pixel.row < block.bytes.rows() {
+                    let sums = self.finish.centered(simd, sums, pixel, panel);
+                    let reals = self.finish.reals(simd, sums, pixel.scale, &channels, [min, max]);
+                    let to = block.at(pixel.row, columns.start, S::HALVES, size_of::<f32>());
+                    store_line(simd, [reals[0].to_bits(), reals[1].to_bits()], to);
+                }
+            }
+            return;
+        }
         // Static convolutions can have sums so short that this is half of their work.
         let Some(encoder) = self.encoder.filter(|_| S::MASKS_STORES || columns.len() == S::HALVES)
         else {
@@ -242,19 +306,10 @@ fn store_any<S: Packed>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let (channels, weight_sums) = (panel.channels(simd), panel.weight_sums(simd));
-            let scaled = matches!(finish.scales, Scales::Groups(_));
+            let channels = panel.channels(simd);
             for (&sums, pixel) in sums.iter().zip(pixels).filter(|(_, pixel)| pixel.row != OUTSIDE)
             {
-                let mut centered = sums;
-                for (sum, weights) in centered.iter_mut().zip(weight_sums) {
-                    *sum = if scaled {
-                        let zero = simd.splat(-pixel.zero as f32);
-                        weights.bits_to_float().mul_add(zero, sum.bits_to_float()).to_bits()
-                    } else {
-                        *sum - weights * simd.splat_i32(pixel.zero)
-                    };
-                }
+                let centered = finish.centered(simd, sums, pixel, panel);
                 let to = block.at(pixel.row, columns.start, columns.len(), finish.element_size());
                 finish.store(simd, centered, pixel.scale, &channels, to);
             }

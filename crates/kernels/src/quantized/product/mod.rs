@@ -181,7 +181,7 @@ impl Product {
         }
         let plan = Plan::new(self);
         let job = Job { plan: &plan, operands: &operands, finish: &finish };
-        let [band_rows, columns] = plan.task_size(threads.count());
+        let [band_rows, columns] = plan.task_size(threads.count(), finish.element_size());
         let (size, pixels) = (finish.element_size(), band_rows * self.geometry.output[1]);
         let row_len = self.channels() * size;
         let scratch = &mut scratch[..plan.scratch_len() * threads.count()];

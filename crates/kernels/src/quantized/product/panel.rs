@@ -10,8 +10,8 @@ use super::band::Run;
 use super::finish::Channels;
 use super::task::Job;
 use super::{GROUP_UNIT, Scales, Storage};
-use crate::quantized::packed::{Multiplier, Packed, Vector};
-use crate::simd::{Floats, Ints, Simd};
+use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed, Vector};
+use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 
 /// The lines before the scales of groups.
 pub(super) const HEADER_LINES: usize = 3;
@@ -202,27 +202,36 @@ impl<S: Packed> Packer<'_, S> {
         split: impl Fn(S::I32) -> [S::I32; N],
     ) {
         let (simd, line_len) = (self.simd, 2 * S::BYTES);
+        let square_len = N * S::LANES * line_len;
         for half in 0..2 {
-            for (index, lines) in lines.chunks_mut(N * S::LANES * line_len).enumerate() {
+            for (index, lines) in lines.chunks_mut(square_len).enumerate() {
                 let corner =
                     (self.first + half * S::LANES) * rows.len + rows.start + index * S::BYTES;
-                let mut square = simd.square();
-                for (row, vector) in square.as_mut().iter_mut().enumerate() {
-                    let start = corner + row * rows.len;
-                    let words = match rows.bytes.get(start..start + S::BYTES) {
-                        Some(whole) => simd.load_bytes(whole),
+                let padded;
+                let (from, stride) =
+                    match rows.bytes.get(corner..corner + (S::LANES - 1) * rows.len + S::BYTES) {
+                        Some(from) => (from, rows.len),
                         None => {
-                            simd.load_bytes_partial(rows.bytes.get(start..).unwrap_or_default())
+                            padded = rows.padded(corner, S::BYTES);
+                            (&padded[..], MAX_BYTES)
                         }
                     };
-                    *vector = words.bits_to_float();
+                let mut square = simd.square();
+                for (row, vector) in square.as_mut().iter_mut().enumerate() {
+                    *vector = simd.load_bytes(&from[row * stride..]).bits_to_float();
                 }
-                for (word, vector) in simd.transpose(square).as_ref().iter().enumerate() {
-                    for (part, lanes) in split(vector.to_bits()).into_iter().enumerate() {
-                        let at = (word * N + part) * line_len + half * S::BYTES;
-                        if let Some(to) = lines.get_mut(at..at + S::BYTES) {
-                            simd.store_bytes(lanes, to);
-                        }
+                let square = simd.transpose(square);
+                if lines.len() == square_len {
+                    store_square(simd, &square, &split, &mut lines[half * S::BYTES..]);
+                    continue;
+                }
+                // A copy, so that only the last square of a row goes through the stack.
+                let spilled = square;
+                for (lines, words) in lines.chunks_mut(N * line_len).zip(spilled.as_ref()) {
+                    for (line, lanes) in
+                        lines.chunks_exact_mut(line_len).zip(split(words.to_bits()))
+                    {
+                        simd.store_bytes(lanes, &mut line[half * S::BYTES..]);
                     }
                 }
             }
@@ -255,6 +264,36 @@ struct Rows<'a> {
     bytes: &'a [u8],
     len: usize,
     start: usize,
+}
+
+impl Rows<'_> {
+    /// The `len` bytes of each row from the one at `corner` on, with zeros past the last.
+    #[cold]
+    fn padded(self, corner: usize, len: usize) -> [u8; MAX_LANES * MAX_BYTES] {
+        let mut padded = [0; MAX_LANES * MAX_BYTES];
+        for (row, to) in padded.chunks_exact_mut(MAX_BYTES).enumerate() {
+            let Some(from) = self.bytes.get(corner + row * self.len..) else { break };
+            let len = len.min(from.len());
+            to[..len].copy_from_slice(&from[..len]);
+        }
+        padded
+    }
+}
+
+/// Stores each word of a transposed square in the first vector of `N` lines.
+#[inline(always)]
+fn store_square<S: Packed, const N: usize>(
+    simd: S,
+    square: &S::Square,
+    split: &impl Fn(S::I32) -> [S::I32; N],
+    to: &mut [u8],
+) {
+    let to = &mut to[..(2 * N * S::LANES - 1) * S::BYTES];
+    for (word, vector) in square.as_ref().iter().enumerate() {
+        for (part, lanes) in split(vector.to_bits()).into_iter().enumerate() {
+            simd.store_bytes(lanes, &mut to[(word * N + part) * 2 * S::BYTES..]);
+        }
+    }
 }
 
 /// See [`Panel::weight_sums`].

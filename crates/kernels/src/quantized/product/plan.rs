@@ -6,19 +6,22 @@ use super::axis::Axis;
 use super::band::{Pixel, Run};
 use super::{GROUP_UNIT, Kind, Product, Storage, panel, winograd};
 use crate::conv::Geometry;
-use crate::quantized::packed::MAX_BYTES;
+use crate::quantized::packed::{CACHE_LINE, MAX_BYTES};
 
 /// The size of a staged band, which should stay in the second-level cache beside a panel.
 const BAND_BYTES: usize = 128 << 10;
 /// Bands outgrow that size to have this many pixels, or packing would outweigh multiplying.
 const BAND_PIXELS: usize = 64;
+/// Longer bands gain nothing, and leave fewer tasks to share.
+const MOST_PIXELS: usize = 1024;
 /// Panels are packed together up to this size, which stays in the first-level cache.
 const PANELS_BYTES: usize = 12 << 10;
 /// Packing a panel takes as long as multiplying this many pixels by it.
-const PACKING_COST: usize = 4;
+const PACKING_COST: usize = 5;
 /// Handing tasks to other threads takes as long as multiplying this many lines of a panel.
 const FORK_COST: usize = 4000;
-const CACHE_LINE: usize = 64;
+/// Taking a cache line from another core takes as long as multiplying this many lines of a panel.
+const TRANSFER_COST: usize = 8;
 
 /// What the lanes of a panel and of a band hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +109,11 @@ impl<'a> Plan<'a> {
             Form::Winograd => winograd::band_rows(&product.geometry),
             _ => BAND_BYTES / row.saturating_add(width.saturating_mul(size_of::<Pixel>())),
         };
-        plan.band_rows = plan.band_rows.max(least_rows).min(batch.saturating_mul(height));
+        plan.band_rows = plan
+            .band_rows
+            .min(MOST_PIXELS / width)
+            .max(least_rows)
+            .min(batch.saturating_mul(height));
         plan.band_rows = plan.band_rows.saturating_add(plan.band_rows % plan.row_unit());
         if axes[0].most_staged(plan.band_rows, 1) / 2 > plan.band_rows.saturating_mul(step) {
             // The band is mostly overlap, as with a large dilation, so gathering may be shorter.
@@ -202,7 +209,7 @@ impl<'a> Plan<'a> {
 
     /// The output rows and columns of a task. Each task packs its columns and stages its rows, so
     /// cutting either way repeats the other's work.
-    pub(super) fn task_size(&self, threads: usize) -> [usize; 2] {
+    pub(super) fn task_size(&self, threads: usize, element_size: usize) -> [usize; 2] {
         let Geometry { batch, output: [height, width], groups, group_outputs, .. } =
             self.product.geometry;
         let (rows, channels) = (batch * height, self.product.channels());
@@ -221,7 +228,15 @@ impl<'a> Plan<'a> {
                 _ => staging * columns.div_ceil(group_outputs),
             };
             let multiplying = (band_rows * width).next_multiple_of(4) + packing;
-            let task = multiplying * lines * columns.div_ceil(self.width) + staging;
+            // Other kernels share out rows, so a share of the columns reads and writes theirs.
+            let foreign = if columns < channels {
+                let inputs =
+                    self.axes[0].most_staged(band_rows, 1) * self.staged_row_len() / across;
+                (inputs + band_rows * width * columns * element_size) / CACHE_LINE * TRANSFER_COST
+            } else {
+                0
+            };
+            let task = multiplying * lines * columns.div_ceil(self.width) + staging + foreign;
             let count = rows.div_ceil(band_rows) * channels.div_ceil(columns);
             let cost = match count {
                 _ if threads == 1 || count == 1 => task * count,

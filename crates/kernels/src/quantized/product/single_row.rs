@@ -12,13 +12,15 @@ use crate::quantized::packed::{BLOCK_BYTES, MAX_BYTES, Multiplier, Packed, Vecto
 use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 use crate::split::per_task;
 
-/// The rows of weights that share each load of the input.
+/// The rows of weights that are read at once. Each is from its own part of a task's rows, since
+/// memory serves several distant streams much faster than one.
 const ROWS: usize = 4;
-/// The bytes of weights that are worth a task.
-const TASK_BYTES: usize = 12 << 10;
 /// How far ahead of their use weights are fetched.
-const PREFETCH_BYTES: usize = 4 << 10;
-const CACHE_LINE: usize = 64;
+const PREFETCH_BYTES: usize = 1536;
+/// The bytes of weights that are worth a thread.
+const THREAD_BYTES: usize = 12 << 10;
+/// Threads have more than one task only if each is this long, since a stream is slow to start.
+const TASK_BYTES: usize = 256 << 10;
 
 pub(super) fn suits(product: &Product) -> bool {
     let Geometry { batch, input, output, kernel, padding, groups, group_inputs, .. } =
@@ -66,15 +68,11 @@ pub(super) fn run(
     let steps = engage!(engine, |by| row.prepare(by, &operands.input[..inputs], scratch));
     let steps = &scratch[..steps];
 
-    let worth = operands.filter.len() / TASK_BYTES;
+    let bytes = operands.filter.len();
+    let worth = (bytes / THREAD_BYTES).min(threads.count()).max(bytes / TASK_BYTES);
     let columns = per_task(threads, channels.div_ceil(width), worth) * width;
-    let size = finish.element_size();
-    threads.for_each(Chunks::new(output, columns * size), |task, output| {
-        engage!(engine, |by| {
-            for (index, to) in output.chunks_mut(width * size).enumerate() {
-                row.multiply(by, steps, finish, task * columns + index * width, to);
-            }
-        });
+    threads.for_each(Chunks::new(output, columns * finish.element_size()), |task, output| {
+        engage!(engine, |by| row.multiply(by, steps, finish, task * columns, output));
     });
 }
 
@@ -111,7 +109,7 @@ impl Row<'_> {
         len
     }
 
-    /// Computes up to two vectors of output channels, from `first` on.
+    /// Computes the output channels from `first` on.
     #[inline(always)]
     fn multiply<M: Multiplier>(
         &self,
@@ -121,39 +119,55 @@ impl Row<'_> {
         first: usize,
         to: &mut [u8],
     ) {
-        let simd = by.simd();
-        let last = first + to.len() / finish.element_size() - 1;
-        let mut lanes = [simd.zero(); 2 * MAX_LANES];
-        for (index, lanes) in lanes[..M::Simd::HALVES].as_chunks_mut().0.iter_mut().enumerate() {
-            let rows = std::array::from_fn(|row| last.min(first + ROWS * index + row));
-            *lanes = self.dot(by, steps, rows);
+        let (simd, size, width) = (by.simd(), finish.element_size(), M::Simd::HALVES);
+        let (count, scale) = (to.len() / size, self.operands.affines[0].scale);
+        let part = count.div_ceil(ROWS);
+        let mut lanes = [[simd.zero(); 2 * MAX_LANES]; ROWS];
+        for start in (0..part).step_by(width) {
+            let len = width.min(part - start);
+            for index in 0..len {
+                let rows =
+                    std::array::from_fn(|row| first + (count - 1).min(row * part + start + index));
+                for (lanes, product) in lanes.iter_mut().zip(self.dot(by, steps, rows)) {
+                    lanes[index] = product;
+                }
+            }
+            for (lanes, column) in lanes.iter().zip((start..count).step_by(part)) {
+                let mut sums = [simd.splat_i32(0); 2];
+                for (sum, lanes) in sums
+                    .iter_mut()
+                    .zip(lanes[..len.next_multiple_of(M::Simd::LANES)].chunks_exact(M::Simd::LANES))
+                {
+                    *sum = self.add_up::<M>(simd, lanes);
+                }
+                let to = &mut to[column * size..count.min(column + len) * size];
+                finish.store(simd, sums, scale, &finish.channels(simd, first + column), to);
+            }
         }
-        // Transposing puts the lanes of each row in one place of every vector.
-        let mut sums = [simd.splat_i32(0); 2];
-        for (sum, lanes) in sums.iter_mut().zip(lanes.chunks_exact(M::Simd::LANES)) {
-            let mut square = simd.square();
-            square.as_mut().copy_from_slice(lanes);
-            let negated = self.storage != Storage::Rows && Nibbles::<M>::negates(self.zero_point());
-            let sign = if negated { -1 } else { 1 };
-            let vectors = simd.transpose(square);
-            *sum = if self.storage == Storage::NibbleGroups {
-                let total = vectors.as_ref().iter().fold(
-                    simd.zero(),
-                    #[inline(always)]
-                    |sum, &term| sum + term,
-                );
-                (total * simd.splat(sign as f32)).to_bits()
-            } else {
-                let total = vectors.as_ref().iter().fold(
-                    *sum,
-                    #[inline(always)]
-                    |sum, term| sum + term.to_bits(),
-                );
-                total * simd.splat_i32(sign)
-            };
+    }
+
+    /// The sum of the lanes of each of a square of vectors.
+    #[inline(always)]
+    fn add_up<M: Multiplier>(
+        &self,
+        simd: M::Simd,
+        vectors: &[<M::Simd as Simd>::F32],
+    ) -> Vector<M> {
+        let mut square = simd.square();
+        square.as_mut().copy_from_slice(vectors);
+        let square = simd.transpose(square);
+        let negated = self.storage != Storage::Rows && Nibbles::<M>::negates(self.zero_point());
+        let (mut real, mut whole) = (simd.zero(), simd.splat_i32(0));
+        if self.storage == Storage::NibbleGroups {
+            for &term in square.as_ref() {
+                real = real + term;
+            }
+            return if negated { -real } else { real }.to_bits();
         }
-        let scale = self.operands.affines[0].scale;
-        finish.store(simd, sums, scale, &finish.channels(simd, first), to);
+        for term in square.as_ref() {
+            whole = whole + term.to_bits();
+        }
+        if negated { simd.splat_i32(0) - whole } else { whole }
     }
 
     #[inline(always)]
@@ -207,12 +221,11 @@ impl Row<'_> {
 /// A vector of floats for each row.
 type Reals<M> = [<<M as Multiplier>::Simd as Simd>::F32; ROWS];
 
-/// Asks for as many bytes as one step of all rows reads, further on in the filter. The processor
-/// does not see these short, interleaved rows as the one stream that they are.
+/// Asks for the bytes `distance` past the start of each row.
 #[inline(always)]
-fn prefetch<S: Packed>(simd: S, first_row: &[u8], offset: usize) {
-    for line in (0..ROWS * S::BYTES).step_by(CACHE_LINE) {
-        simd.prefetch(first_row.as_ptr().wrapping_add(PREFETCH_BYTES + ROWS * offset + line));
+fn prefetch<S: Packed, T>(simd: S, rows: [&[T]; ROWS], distance: usize) {
+    for row in rows {
+        simd.prefetch(row.as_ptr().wrapping_byte_add(distance));
     }
 }
 
@@ -241,7 +254,7 @@ fn dot_steps<M: Multiplier, T: Step<M>>(
     let rows = cut(weights, start, whole * bytes);
     let mut sums = [simd.splat_i32(0); ROWS];
     for (index, step) in steps.chunks_exact(T::LEN).enumerate() {
-        prefetch(simd, weights[0], start + index * bytes);
+        prefetch(simd, rows, index * bytes + PREFETCH_BYTES);
         for (sum, weights) in sums.iter_mut().zip(cut(rows, index * bytes, bytes)) {
             *sum = *sum + kind.dot(step, weights);
         }
@@ -270,10 +283,9 @@ fn dot_short_groups<M: Multiplier>(
     let (steps, last) = steps.split_at(whole * step_len);
     let (rows, row_scales) = (cut(weights, 0, whole * bytes), cut(scales, 0, whole * per_step));
     let mut sums = [simd.zero(); ROWS];
+    prefetch(simd, scales, PREFETCH_BYTES / 4);
     for (index, step) in steps.chunks_exact(step_len).enumerate() {
-        prefetch(simd, weights[0], index * bytes);
-        let ahead = PREFETCH_BYTES / BLOCK_BYTES + ROWS * index * per_step;
-        simd.prefetch(scales[0].as_ptr().wrapping_add(ahead));
+        prefetch(simd, rows, index * bytes + PREFETCH_BYTES);
         let weights = cut(rows, index * bytes, bytes);
         let scales = cut(row_scales, index * per_step, per_step);
         for row in 0..ROWS {

@@ -5,10 +5,11 @@ use super::finish::Block;
 use super::panel::{GROUP_LINES, Panel, load_line, load_real_line};
 use super::plan::Form;
 use super::task::Job;
-use crate::quantized::packed::{Multiplier, Packed};
+use crate::quantized::packed::{CACHE_LINE, Multiplier, Packed};
 use crate::simd::{Floats, Ints, Simd};
 
-const CACHE_LINE: usize = 64;
+/// How many pixels ahead the lines of the output are claimed.
+const CLAIM_AHEAD: usize = 16;
 
 /// Two vectors of sums for each of `R` pixels.
 pub(super) type Sums<S, const R: usize> = [[<S as Simd>::I32; 2]; R];
@@ -46,11 +47,11 @@ impl Sweep<'_> {
         let (tiles, rest) = self.pixels.as_chunks::<R>();
         by.enter(
             #[inline(always)]
-            || self.tiles::<M, T, R>(by, tiles, self.upcoming, block),
+            || self.tiles::<M, T, R>(by, tiles, block),
         );
         by.enter(
             #[inline(always)]
-            || self.tiles::<M, T, 2>(by, rest.as_chunks().0, [&[]; 2], block),
+            || self.tiles::<M, T, 2>(by, rest.as_chunks().0, block),
         );
     }
 
@@ -59,7 +60,6 @@ impl Sweep<'_> {
         &self,
         by: M,
         tiles: &[[Pixel; R]],
-        upcoming: [&[u8]; 2],
         block: &mut Block<'_>,
     ) {
         if tiles.is_empty() {
@@ -71,12 +71,28 @@ impl Sweep<'_> {
         let (staged, firsts) = (self.staged, self.firsts);
         let (columns, mut block) = (self.columns, block.reborrow());
         let writer = self.job.finish.writer(simd);
-        let shares = upcoming.map(|bytes| bytes.len().div_ceil(CACHE_LINE).div_ceil(tiles.len()));
-        for (tile, pixels) in tiles.iter().enumerate() {
-            for (bytes, share) in upcoming.into_iter().zip(shares) {
-                for line in tile * share..(tile + 1) * share {
-                    simd.prefetch(bytes.as_ptr().wrapping_add(line * CACHE_LINE));
+        let size = self.job.finish.element_size();
+        let written = firsts[0]..firsts[firsts.len() - 1] + columns;
+        let [weights, scales] =
+            self.upcoming.map(|bytes| if bytes.is_empty() { &staged[..0] } else { bytes });
+        let fetches =
+            tiles.len() * firsts.len() * (runs.len() * lines).div_ceil(T::LINES_PER_FETCH);
+        let mut fetch = Fetch::new(weights, fetches);
+        let mut fetch_scales = Fetch::new(scales, 2 * tiles.len());
+        let (first_claims, mut claims) = self.pixels.split_at(self.pixels.len().min(CLAIM_AHEAD));
+        for pixel in first_claims.iter().take_while(|_| R > 2) {
+            block.claim(simd, pixel.row, written.clone(), size);
+        }
+        for pixels in tiles {
+            fetch_scales.next(simd);
+            fetch_scales.next(simd);
+            if R > 2
+                && let Some((ahead, rest)) = claims.split_first_chunk::<R>()
+            {
+                for pixel in ahead {
+                    block.claim(simd, pixel.row, written.clone(), size);
                 }
+                claims = rest;
             }
             // With one length for all rows, one check of bounds serves them all.
             let mut rows = [staged; R];
@@ -86,10 +102,30 @@ impl Sweep<'_> {
             for (index, &first) in firsts.iter().enumerate() {
                 let panel = &self.panels[index * panel_len..][..panel_len];
                 let panel = Panel::new::<M::Simd>(panel, scale_lines);
-                let sums = T::sums(by, Inputs { rows, runs, lines }, panel);
+                let sums = T::sums(by, Inputs { rows, runs, lines }, panel, &mut fetch);
                 writer.store_tile(sums, pixels, panel, &mut block, first..first + columns);
             }
         }
+    }
+}
+
+/// Asks for memory at an even pace, since a burst of requests stalls like so many loads.
+struct Fetch {
+    address: *const u8,
+    step: usize,
+}
+
+impl Fetch {
+    /// Covers `bytes` in `count` requests, or as much of them as those reach.
+    #[inline(always)]
+    fn new(bytes: &[u8], count: usize) -> Self {
+        Self { address: bytes.as_ptr(), step: bytes.len().div_ceil(count.max(1)).min(CACHE_LINE) }
+    }
+
+    #[inline(always)]
+    fn next<S: Packed>(&mut self, simd: S) {
+        simd.prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
     }
 }
 
@@ -116,11 +152,15 @@ impl<'a, const R: usize> Inputs<'a, R> {
 }
 
 trait Tile {
+    /// The lines that it multiplies for each request that it makes of the `fetch`.
+    const LINES_PER_FETCH: usize = 1;
+
     /// Exact sums of the staged inputs, or the bits of floats where groups have scales.
     fn sums<M: Multiplier, const R: usize>(
         multiplier: M,
         inputs: Inputs<'_, R>,
         panel: Panel<'_>,
+        fetch: &mut Fetch,
     ) -> Sums<M::Simd, R>;
 }
 
@@ -131,6 +171,7 @@ fn accumulate<S: Packed, const R: usize>(
     mut sums: Sums<S, R>,
     rows: [&[u8]; R],
     weights: &[u8],
+    mut fetch: Option<&mut Fetch>,
     add: impl Fn(S::I32, S::I32, S::I32) -> S::I32,
 ) -> Sums<S, R> {
     let lines = weights.len() / (2 * S::BYTES);
@@ -139,6 +180,9 @@ fn accumulate<S: Packed, const R: usize>(
         *words = &row.as_chunks().0[..lines];
     }
     for (index, line) in weights.chunks_exact(2 * S::BYTES).enumerate().take(lines) {
+        if let Some(fetch) = &mut fetch {
+            fetch.next(simd);
+        }
         let [low, high] = load_line(simd, line);
         for (sums, words) in sums.iter_mut().zip(words) {
             let word = simd.splat_i32(i32::from_ne_bytes(words[index]));
@@ -161,6 +205,7 @@ pub(super) fn add_pairs<S: Packed, const R: usize>(
         sums,
         rows,
         weights,
+        None,
         #[inline(always)]
         |sum, inputs, weights| sum + simd.dot_pairs(inputs, weights),
     )
@@ -173,12 +218,14 @@ fn add_quads<M: Multiplier, const R: usize>(
     partials: Sums<M::Simd, R>,
     rows: [&[u8]; R],
     weights: &[u8],
+    fetch: Option<&mut Fetch>,
 ) -> Sums<M::Simd, R> {
     accumulate(
         multiplier.simd(),
         partials,
         rows,
         weights,
+        fetch,
         #[inline(always)]
         |partial, inputs, weights| multiplier.add_quads(partial, inputs, weights),
     )
@@ -192,7 +239,7 @@ fn dot_quads<M: Multiplier, const R: usize>(
     weights: &[u8],
 ) -> Sums<M::Simd, R> {
     let zeros = [[multiplier.simd().splat_i32(0); 2]; R];
-    let mut sums = add_quads(multiplier, zeros, rows, weights);
+    let mut sums = add_quads(multiplier, zeros, rows, weights, None);
     for sum in sums.as_flattened_mut() {
         *sum = multiplier.total(*sum);
     }
@@ -207,6 +254,7 @@ impl Tile for Pairs {
         multiplier: M,
         inputs: Inputs<'_, R>,
         panel: Panel<'_>,
+        _: &mut Fetch,
     ) -> Sums<M::Simd, R> {
         let simd = multiplier.simd();
         let mut sums = [[simd.splat_i32(0); 2]; R];
@@ -228,6 +276,7 @@ impl Tile for Quads {
         multiplier: M,
         inputs: Inputs<'_, R>,
         panel: Panel<'_>,
+        fetch: &mut Fetch,
     ) -> Sums<M::Simd, R> {
         let simd = multiplier.simd();
         let mut sums = [[simd.splat_i32(0); 2]; R];
@@ -236,8 +285,8 @@ impl Tile for Quads {
             let weights;
             (weights, rest) = rest.split_at(inputs.lines * line_len);
             if M::FULL_RANGE {
-                sums =
-                    add_quads(multiplier, sums, inputs.at(run.offset, 4 * inputs.lines), weights);
+                let rows = inputs.at(run.offset, 4 * inputs.lines);
+                sums = add_quads(multiplier, sums, rows, weights, Some(fetch));
                 continue;
             }
             for (index, weights) in weights.chunks(GROUP_LINES * line_len).enumerate() {
@@ -256,11 +305,14 @@ impl Tile for Quads {
 struct ScaledQuads;
 
 impl Tile for ScaledQuads {
+    const LINES_PER_FETCH: usize = GROUP_LINES;
+
     #[inline(always)]
     fn sums<M: Multiplier, const R: usize>(
         multiplier: M,
         inputs: Inputs<'_, R>,
         panel: Panel<'_>,
+        fetch: &mut Fetch,
     ) -> Sums<M::Simd, R> {
         let (simd, line_len) = (multiplier.simd(), 2 * M::Simd::BYTES);
         let mut sums = [[simd.zero(); 2]; R];
@@ -268,6 +320,7 @@ impl Tile for ScaledQuads {
         for (index, (weights, scales)) in
             groups.zip(panel.scales.chunks_exact(line_len)).enumerate()
         {
+            fetch.next(simd);
             let rows = inputs.at(index * 4 * GROUP_LINES, 4 * GROUP_LINES);
             let parts = dot_quads(multiplier, rows, weights);
             let scales = load_real_line(simd, scales);
