@@ -5,7 +5,7 @@ use unladen_backend_api::{Error, Result};
 use unladen_kernels::quantized::{self, Affine, Encoding};
 use unladen_kernels::simd::Isa;
 
-use super::{affine, elementwise, encoding};
+use super::{affine, encoding};
 use crate::graph::{Datatype, Node, Quantization, Value};
 use crate::kernel::{Call, Input, Kernel, Prepare};
 
@@ -24,7 +24,6 @@ struct Convert {
 pub(super) fn prepare(node: &Node, context: &Prepare<'_>) -> Result<Box<dyn Kernel>> {
     let (input, output) = (context.value(node.inputs[0]), context.value(node.output));
     let conversion = match (input.datatype, output.datatype) {
-        (Datatype::Qint8, Datatype::Qint8) => return elementwise::prepare(node, context),
         (Datatype::Qint8, _) => Conversion::Dequantize(affine(input)?),
         (_, Datatype::Qint8) => Conversion::Quantize(encoding(node, context)?),
         _ => Conversion::QuantizeTokens,

@@ -58,7 +58,7 @@ impl Kernel for Combine {
     }
 }
 
-/// A clamp, or a change of scale.
+/// A clamp, which may also change the scale.
 struct Requantize {
     isa: Isa,
     affine: Affine,

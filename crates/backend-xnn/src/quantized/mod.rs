@@ -6,6 +6,8 @@ mod filter;
 mod pooling;
 mod product;
 mod signature;
+#[cfg(test)]
+mod tests;
 
 use unladen_backend_api::{Error, Result};
 use unladen_kernels::quantized::{Affine, Encoding};
