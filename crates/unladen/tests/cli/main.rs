@@ -1,0 +1,46 @@
+//! The `unladen` command, run as a user would.
+
+mod running;
+
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use tempfile::TempDir;
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A scratch copy of one of the repository's folders, at a path with a space and another script.
+struct Folder(TempDir);
+
+impl Folder {
+    fn copy_of(folder: &str) -> Self {
+        let copy = TempDir::with_prefix("my 模型 ").expect("a temporary folder");
+        for entry in repository().join(folder).read_dir().expect("a committed folder").flatten() {
+            std::fs::copy(entry.path(), copy.path().join(entry.file_name())).expect("a copy");
+        }
+        Self(copy)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs a command line here, checks its exit status, and gives standard output and error.
+    #[track_caller]
+    fn run(&self, line: &str, status: i32) -> (String, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
+        let done =
+            command.current_dir(self.0.path()).args(line.split_whitespace()).assert().code(status);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        (text(&done.get_output().stdout), text(&done.get_output().stderr))
+    }
+
+    /// Checks that a command line fails with a message that holds `words`, and prints no result.
+    #[track_caller]
+    fn refuses(&self, line: &str, words: &str) {
+        let (out, error) = self.run(line, 1);
+        assert!(out.is_empty() && error.contains(words), "{out}{error}");
+    }
+}

@@ -1,0 +1,100 @@
+//! `run` and `bench`.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::{Folder, repository};
+
+const RUN: &str = "run digits.pte --data digits.ptd";
+
+fn digits() -> Folder {
+    Folder::copy_of("examples/digits")
+}
+
+#[cfg(unix)]
+#[test]
+fn the_first_command_of_the_readme_reads_a_seven_with_both_sets_of_weights() {
+    let mut demo = assert_cmd::Command::new(repository().join("examples/digits/demo.sh"));
+    let done = demo.env("UNLADEN", env!("CARGO_BIN_EXE_unladen")).assert().success();
+    let out = String::from_utf8_lossy(&done.get_output().stdout);
+    let verdicts: Vec<_> = out.lines().filter(|line| line.ends_with("at index 7")).collect();
+    assert!(verdicts.len() == 2 && verdicts[0] != verdicts[1], "{out}");
+}
+
+#[test]
+fn several_inputs_are_calls_in_one_session() {
+    let folder = Folder::copy_of("tests/corpus/flow/buffer_initialized");
+    folder.run(
+        "run model.pte --input in0.safetensors --output a --input in0.safetensors --output b",
+        0,
+    );
+    let read = |name| unladen::data::open(folder.path(name)).unwrap().require("0").unwrap();
+    assert_ne!(read("a").bytes(), read("b").bytes());
+    assert_eq!(read("a").layout(), read("out0.safetensors").layout());
+}
+
+#[test]
+fn a_failed_call_leaves_no_output_and_no_input_is_overwritten() {
+    let folder = digits();
+    let line = format!(
+        "{RUN} --input seven.safetensors --output a --input retrained.safetensors --output b"
+    );
+    folder.refuses(&line, "retrained.safetensors: there is no input");
+    assert!(!folder.path("a").exists());
+    for input in ["digits.pte", "./digits.ptd", "seven.safetensors"] {
+        let before = fs::read(folder.path(input)).unwrap();
+        folder.refuses(&format!("{RUN} --input seven.safetensors --output {input}"), input);
+        assert_eq!(fs::read(folder.path(input)).unwrap(), before);
+    }
+}
+
+#[test]
+fn mistakes_are_answered_with_what_to_do() {
+    let folder = digits();
+    folder.refuses("run digits.pte --input seven.safetensors", "add --data digits.ptd");
+    folder.refuses(RUN, "give its inputs with --input FILE");
+    folder.refuses("run digits.ptd", "digits.ptd: expected a program");
+    folder.refuses("run absent.pte", "cannot open absent.pte");
+    folder.run(&format!("{RUN} --input seven.safetensors --output a --output b"), 2);
+    folder.run(&format!("{RUN} --threads 0"), 2);
+}
+
+#[test]
+fn an_overlay_replaces_weights() {
+    let folder = digits();
+    let summary =
+        |data: &str| folder.run(&format!("run digits.pte {data} --input seven.safetensors"), 0).0;
+    let overlaid = summary("--data digits.ptd --overlay retrained.safetensors");
+    assert_eq!(overlaid, summary("--data retrained.safetensors"));
+    assert_ne!(overlaid, summary("--data digits.ptd"));
+}
+
+#[test]
+fn bench_reports_its_figures_a_profile_and_a_trace() {
+    let folder = digits();
+    let line = "bench digits.pte --data digits.ptd --input seven.safetensors --runs 3 --json";
+    let (out, _) = folder.run(&format!("{line} --profile --trace trace.json"), 0);
+    let figures: Value = serde_json::from_str(&out).unwrap();
+    assert!(
+        ["load_ms", "first_ms", "median_ms"].iter().all(|name| figures[name].is_f64()),
+        "{out}"
+    );
+    let steps = figures["profile"].as_array().unwrap();
+    assert!(steps.iter().any(|step| step["name"] == "aten::convolution.out"), "{out}");
+    let count: f64 = steps.iter().filter_map(|step| step["count"].as_f64()).sum();
+    let trace: Value =
+        serde_json::from_slice(&fs::read(folder.path("trace.json")).unwrap()).unwrap();
+    assert_eq!(trace["traceEvents"].as_array().unwrap().len() as f64, 3.0 * count);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut inspect = Command::new(env!("CARGO_BIN_EXE_unladen"));
+    inspect.arg("inspect").arg(repository().join("examples/digits/digits.pte"));
+    let done = inspect.stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert!(done.status.success() && done.stderr.is_empty(), "{done:?}");
+}
