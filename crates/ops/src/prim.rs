@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use unladen_backend_api::{Args, Parameters, Result};
-use unladen_tensor::{Scalar, ScalarType};
+use unladen_tensor::{Layout, Scalar, ScalarType, Shape};
 
 use crate::elementwise::division::{floor_divide_float, floor_divide_int};
 use crate::support::{Call, Domain, Int, dims, ensure, refuse, refuse_dtype};
@@ -148,8 +148,33 @@ fn to_int(args: &Args<'_>, round: fn(f64) -> f64) -> Result<()> {
 }
 
 fn view(args: &Args<'_>) -> Result<()> {
-    let shape = dims::reshaped(args.layout(0)?.shape(), args.ints(1)?)?;
-    Ok(args.view(2, &shape)?)
+    let source = args.layout(0)?;
+    args.view(2, &dims::reshaped(source.shape(), args.ints(1)?)?)?;
+    let target = args.layout(2)?;
+    ensure!(
+        source.is_row_major() && target.is_row_major() || walk(&source)? == walk(&target)?,
+        "{source} cannot be viewed as {target} without moving its elements"
+    );
+    Ok(())
+}
+
+/// The lengths and logical strides of the fewest loops that visit the elements as they are stored.
+fn walk(layout: &Layout) -> Result<[Shape; 2]> {
+    let (logical, [mut lens, mut strides]) = (layout.to_row_major().strides(), [Shape::SCALAR; 2]);
+    for dim in layout.dim_order().iter().map(|&dim| usize::from(dim)) {
+        let (len, stride) = (layout.shape()[dim], logical[dim]);
+        match (lens.last_mut(), strides.last_mut()) {
+            _ if len == 1 => {}
+            (Some(outer), Some(step)) if *step == len * stride => {
+                (*outer, *step) = (*outer * len, stride);
+            }
+            _ => {
+ lens.push(len)?;
+ strides.push(stride)?;
+}
+        }
+    }
+    Ok([lens, strides])
 }
 
 /// Writes one step's result into the stacked output of `map` or `scan`, which grows to hold it.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use unladen_backend_api::Result;
 use unladen_kernels::elementwise::{Binary, Unary};
-use unladen_tensor::Scalar;
+use unladen_tensor::{Scalar, ScalarType};
 
 use super::division::{floor_divide_float, floor_divide_int, remainder_float, remainder_int};
 use super::{Operands, map_slowly, pair, vector};
@@ -83,9 +83,22 @@ fn divide_in_mode(call: &Call<'_>) -> Result<()> {
     match call.optional(2, |args, at| args.text(at))? {
         None => divide(call),
         Some("floor") => FLOOR.run(call),
-        Some("trunc") => TRUNCATE.run(call),
+        Some("trunc") => truncate(call),
         Some(other) => refuse!("rounding mode {other:?} is neither \"floor\" nor \"trunc\""),
     }
+}
+
+/// PyTorch rounds a 16-bit quotient before it truncates it, unless the divisor is one number.
+fn truncate(call: &Call<'_>) -> Result<()> {
+    let inputs = pair(call)?;
+    let dtype = promote::common(&inputs);
+    if !matches!(dtype, ScalarType::F16 | ScalarType::BF16) || inputs[1].numel() == 1 {
+        return TRUNCATE.run(call);
+    }
+    let Operands { inputs, out, .. } = Operands::promoted(call, inputs)?;
+    let mut quotients = call.temporary(dtype, out.shape())?;
+    call.map(&inputs, quotients.reborrow(), |[a, b]: [f32; 2]| a / b)?;
+    vector(call, Unary::Trunc, &quotients.view(), out)
 }
 
 /// A rounded quotient or a remainder, in each domain.

@@ -9,7 +9,7 @@ use unladen_tensor::ScalarType;
 
 use super::{Lanes, Reduction};
 use crate::support::dims::DimSet;
-use crate::support::{Call, Complex, Domain, Element, Int, Number, Truth, with_domain};
+use crate::support::{Call, Complex, Domain, Int, Number, Truth, refuse_dtype, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
@@ -42,8 +42,13 @@ pub(crate) const OPERATORS: &[Row] = &[
 
 /// Adds halves separately, so that rounding error grows only with the logarithm of the length.
 pub(crate) fn pairwise<T: Copy, S: Number>(values: &[T], term: &impl Fn(T) -> S) -> S {
-    if values.len() <= 64 {
-        return values.iter().map(|&value| term(value)).fold(S::zero(), Add::add);
+    if values.len() <= 256 {
+        // Several sums at once, which the compiler vectorises.
+        let ((groups, rest), mut sums) = (values.as_chunks::<8>(), [S::zero(); 8]);
+        for group in groups {
+            sums.iter_mut().zip(group).for_each(|(sum, &value)| *sum += term(value));
+        }
+        return rest.iter().map(|&value| term(value)).chain(sums).fold(S::zero(), Add::add);
     }
     let (left, right) = values.split_at(values.len() / 2);
     pairwise(left, term) + pairwise(right, term)
@@ -110,17 +115,31 @@ fn any<'a>(call: &Call<'a>, reduction: Reduction<'a>) -> Result<()> {
 /// Serves `unbiased` too, which as a number is the correction.
 fn variance(call: &Call<'_>) -> Result<()> {
     let reduction = Reduction::over_dims(call, 3)?;
-    let (correction, width) = (call.optional(2, Args::double)?.unwrap_or(1.0), reduction.width);
-    let divisor = (width as f64 - correction).max(0.0);
-    with_domain!(inexact reduction.rows.dtype, |T| {
-        let source = call.dense::<T>(&reduction.rows)?;
-        call.produce(call.out(4, &reduction.shape)?, |results: &mut [f64]| {
-            call.for_each_row(results, 1, 8 * width, |index, result| {
-                let row = &source[index * width..][..width];
-                let mean = pairwise(row, &|x| x.cast::<Complex>()) / width as f64;
-                result[0] = pairwise(row, &|x| (x.cast::<Complex>() - mean).norm_sqr()) / divisor;
-            });
-            Ok(())
-        })
+    let correction = call.optional(2, Args::double)?.unwrap_or(1.0);
+    let divisor = (reduction.width as f64 - correction).max(0.0);
+    let square = |x: f64| x * x;
+    match Domain::of(reduction.rows.dtype)? {
+        Domain::Single => spread::<f32, f64>(call, &reduction, divisor, square),
+        Domain::Double => spread::<f64, f64>(call, &reduction, divisor, square),
+        Domain::Complex => spread::<Complex, _>(call, &reduction, divisor, |z: Complex| z.norm_sqr()),
+        Domain::Int => refuse_dtype(reduction.rows.dtype),
+    }
+}
+
+/// Divides the squared distances of each row from its mean. Reads `T`, and computes in `S`.
+fn spread<T: Number, S: Number>(
+    call: &Call<'_>,
+    reduction: &Reduction<'_>,
+    divisor: f64,
+    square: impl Fn(S) -> f64 + Sync,
+) -> Result<()> {
+    let (source, width) = (call.dense::<T>(&reduction.rows)?, reduction.width);
+    call.produce(call.out(4, &reduction.shape)?, |results: &mut [f64]| {
+        call.for_each_row(results, 1, 4 * width, |index, result| {
+            let row = &source[index * width..][..width];
+            let mean = pairwise(row, &|x| x.cast::<S>()) / S::from_count(width);
+            result[0] = pairwise(row, &|x| square(x.cast::<S>() - mean)) / divisor;
+        });
+        Ok(())
     })
 }

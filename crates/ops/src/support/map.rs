@@ -6,6 +6,8 @@
 
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
+use unladen_kernels::dispatch;
+use unladen_tensor::ScalarType;
 use unladen_threads::Chunks;
 
 use super::reader::{Reader, store};
@@ -30,11 +32,13 @@ impl<'a> Call<'a> {
         out: ViewMut<'_>,
         function: impl Fn([T; N]) -> U + Sync,
     ) -> Result<()> {
+        let isa = self.isa;
         self.map_blocks(inputs, out, N, &|inputs: [&[T]; N], results: &mut [U]| {
-            // With the lengths known to be equal, the loop has no checks and is vectorised.
-            let inputs: [&[T]; N] = std::array::from_fn(|n| &inputs[n][..results.len()]);
-            for index in 0..results.len() {
-                results[index] = function(std::array::from_fn(|n| inputs[n][index]));
+            // Only `f32` is common enough to be compiled for each instruction set.
+            if const { matches!(T::TYPE, ScalarType::F32) } {
+                dispatch!(isa, |_simd| apply(&function, inputs, results));
+            } else {
+                apply(&function, inputs, results);
             }
         })
     }
@@ -62,32 +66,49 @@ impl<'a> Call<'a> {
         let readers = inputs.each_ref().map(|input| Reader::new(isa, input));
         let is_direct = dtype == U::TYPE && readers.iter().all(Reader::is_direct::<T>);
         let per_task = self.rows_per_task(len, cost).next_multiple_of(BLOCK);
-        self.threads.for_each(Chunks::new(target, per_task * size), |task, part| {
-            let start = task * per_task;
+        // Blocks that end where long rows do can borrow a broadcast or sliced operand.
+        let rows = readers.iter().map(Reader::row_len);
+        let row_len = rows.filter(|&len| len >= BLOCK / 4).min().unwrap_or(len);
+        self.threads.for_each(Chunks::new(target, per_task * size), |task, mut part| {
+            let mut start = task * per_task;
             if is_direct {
                 let results: &mut [U] = cast_slice_mut(part);
                 let len = results.len();
-                let run = |reader| Reader::borrow_or_read(reader, start, len, &mut []);
-                return block(readers.each_ref().map(run), results);
+                return block(readers.each_ref().map(|reader| reader.borrow(start, len)), results);
             }
             let (mut buffers, mut results) = ([[T::zeroed(); BLOCK]; N], [U::zeroed(); BLOCK]);
-            for (index, part) in part.chunks_mut(BLOCK * size).enumerate() {
-                let (start, len) = (start + index * BLOCK, part.len() / size);
+            let mut filled = [None; N];
+            while !part.is_empty() {
+                let len = BLOCK.min(part.len() / size).min(row_len - start % row_len);
+                let target;
+                (target, part) = part.split_at_mut(len * size);
                 let mut operands = [&[][..]; N];
-                for ((operand, reader), buffer) in
-                    operands.iter_mut().zip(&readers).zip(&mut buffers)
-                {
-                    *operand = reader.borrow_or_read(start, len, buffer);
+                for (n, (operand, buffer)) in operands.iter_mut().zip(&mut buffers).enumerate() {
+                    *operand = readers[n].borrow_or_read(start, len, buffer, &mut filled[n]);
                 }
+                start += len;
                 if dtype == U::TYPE {
-                    block(operands, cast_slice_mut(part));
+                    block(operands, cast_slice_mut(target));
                 } else {
                     block(operands, &mut results[..len]);
-                    store(isa, &results[..len], dtype, part);
+                    store(isa, &results[..len], dtype, target);
                 }
             }
         });
         Ok(())
+    }
+}
+
+#[inline(always)]
+fn apply<T: Copy, U, const N: usize>(
+    function: &impl Fn([T; N]) -> U,
+    inputs: [&[T]; N],
+    results: &mut [U],
+) {
+    // With the lengths known to be equal, the loop has no checks and is vectorised.
+    let inputs: [&[T]; N] = std::array::from_fn(|n| &inputs[n][..results.len()]);
+    for index in 0..results.len() {
+        results[index] = function(std::array::from_fn(|n| inputs[n][index]));
     }
 }
 

@@ -57,12 +57,11 @@ pub(crate) fn refuse_dtype<T>(dtype: ScalarType) -> Result<T> {
 }
 
 /// Evaluates a `Result` with `T` as the type that a dtype is computed in, and refuses the dtypes
-/// outside a class: `any`, `ordered` (not complex), `real` (floats) or `inexact` (not integers).
+/// outside a class: `any`, `ordered` (not complex) or `real` (floats).
 macro_rules! with_domain {
     (any $($rest:tt)+) => { with_domain!([Int Single Double Complex] $($rest)+) };
     (ordered $($rest:tt)+) => { with_domain!([Int Single Double] $($rest)+) };
     (real $($rest:tt)+) => { with_domain!([Single Double] $($rest)+) };
-    (inexact $($rest:tt)+) => { with_domain!([Single Double Complex] $($rest)+) };
     (@Int) => { $crate::support::Int };
     (@Single) => { f32 };
     (@Double) => { f64 };

@@ -37,33 +37,49 @@ impl<'a> Reader<'a> {
         Self { isa, dtype: view.dtype, bytes: view.bytes(), loops, depth: depth.max(1) }
     }
 
-    /// Whether [`borrow_or_read`](Self::borrow_or_read) always borrows.
+    /// Whether the elements lie side by side, as `T`.
     pub(super) fn is_direct<T: Element>(&self) -> bool {
         self.dtype == T::TYPE && self.depth == 1 && self.loops[0].1 == 1
     }
 
+    /// How many elements follow each other at an even distance.
+    pub(super) fn row_len(&self) -> usize {
+        self.loops[0].0
+    }
+
+    /// `len` elements that lie side by side from `offset` on, and are of type `T`.
+    pub(super) fn borrow<T: Element>(&self, offset: usize, len: usize) -> &'a [T] {
+        cast_slice(&self.bytes[offset * size_of::<T>()..][..len * size_of::<T>()])
+    }
+
     /// The `len` elements from `start` on: where they lie, or else converted into `buffer`.
+    /// `filled` remembers the offset and the length of a run that the buffer still holds.
     pub(super) fn borrow_or_read<'b, T: Element>(
         &'b self,
         start: usize,
         len: usize,
         buffer: &'b mut [T],
+        filled: &mut Option<(usize, usize)>,
     ) -> &'b [T] {
-        if self.is_direct::<T>() {
-            return cast_slice(&self.bytes[start * size_of::<T>()..][..len * size_of::<T>()]);
+        let (mut position, mut rest, mut offset) = ([0; MAX_RANK], start, 0);
+        for (position, &(size, stride)) in position.iter_mut().zip(&self.loops[..self.depth]) {
+            (*position, rest) = if rest < size { (rest, 0) } else { (rest % size, rest / size) };
+            offset += *position * stride;
         }
-        self.read(start, &mut buffer[..len]);
+        let (width, stride) = self.loops[0];
+        let run = (position[0] + len <= width).then_some((offset, len));
+        if run.is_some() && stride == 1 && self.dtype == T::TYPE {
+            return self.borrow(offset, len);
+        }
+        if std::mem::replace(filled, run) != run || run.is_none() {
+            self.read(&mut position, offset, &mut buffer[..len]);
+        }
         &buffer[..len]
     }
 
-    /// Fills `target` with the elements from `start` on.
-    pub(super) fn read<T: Element>(&self, start: usize, mut target: &mut [T]) {
+    /// Fills `target` with the elements from `position` on, which lies at `offset`.
+    fn read<T: Element>(&self, position: &mut [usize], mut offset: usize, mut target: &mut [T]) {
         let loops = &self.loops[..self.depth];
-        let (mut position, mut rest, mut offset) = ([0; MAX_RANK], start, 0);
-        for (position, &(size, stride)) in position.iter_mut().zip(loops) {
-            (*position, rest) = (rest % size, rest / size);
-            offset += *position * stride;
-        }
         let (width, stride) = loops[0];
         while !target.is_empty() {
             let run;
