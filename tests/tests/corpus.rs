@@ -19,6 +19,16 @@ fn portable_operators() {
 }
 
 #[test]
+fn direct_calls_of_operators() {
+    assert_each(cases("calls"), Case::run);
+}
+
+#[test]
+fn language_model_operators() {
+    assert_each(cases("llm"), Case::run);
+}
+
+#[test]
 fn quantized_models() {
     assert_each(cases("quant"), Case::run);
 }

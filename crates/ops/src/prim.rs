@@ -169,9 +169,9 @@ fn walk(layout: &Layout) -> Result<[Shape; 2]> {
                 (*outer, *step) = (*outer * len, stride);
             }
             _ => {
- lens.push(len)?;
- strides.push(stride)?;
-}
+                lens.push(len)?;
+                strides.push(stride)?;
+            }
         }
     }
     Ok([lens, strides])

@@ -53,9 +53,12 @@ class Assembly:
             numbers += [self._push(schema.TensorList(results)) for _ in range(2)]
         else:
             numbers += results
-        name, _, overload = name.partition(".")
-        self.instructions.append(schema.Instruction(schema.KernelCall(len(self.operators), numbers)))
-        self.operators.append(schema.Operator(name, overload))
+        self._emit(name, numbers)
+
+    def view(self, source: Tensor, result: Tensor) -> None:
+        """Points `result` at the bytes of `source`."""
+        numbers = [self._argument(source), self._argument([*result.shape]), self._result(result)]
+        self._emit("executorch_prim::et_view.default", numbers)
 
     def case(self, **options: Any) -> Case:
         """`options` are fields of `Case`."""
@@ -76,6 +79,11 @@ class Assembly:
         call = Call(list(self.inputs.values()), list(self.outputs.values()))
         files = Files(bytes(serialize_pte_binary(PTEFile(program))))
         return Case(files, [Run("forward", [call])], **options)
+
+    def _emit(self, name: str, numbers: list[int]) -> None:
+        name, _, overload = name.partition(".")
+        self.instructions.append(schema.Instruction(schema.KernelCall(len(self.operators), numbers)))
+        self.operators.append(schema.Operator(name, overload))
 
     def _push(self, value: schema.KernelTypes) -> int:
         self.values.append(schema.EValue(value))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, rand, randint, randn
 
 from .assembly import Assembly
-from .case import Case, Group
+from .case import Case, Group, Value
 
 group = Group("calls")
 aten = torch.ops.aten
@@ -19,14 +19,15 @@ def rare_prims() -> Case:
     """Arithmetic on numbers that few graphs hold. The `int` overloads truncate."""
     program = Assembly()
     program.call("aten::sym_numel", [randn(2, 3)], 6)
-    for name, args, result in [
+    calls: list[tuple[str, list[Value], Value]] = [
         ("floordiv.int", [-7, 2], -3),
         ("mod.int", [-7, 2], -1),
         ("sym_float.Scalar", [3], 3.0),
         ("sym_int.Scalar", [-2.7], -2),
         ("sym_ite.Scalar", [False, 4, 5], 5),
         ("sym_not.Scalar", [False], True),
-    ]:
+    ]
+    for name, args, result in calls:
         program.call(f"executorch_prim::{name}", args, result)
     return program.case()
 
@@ -107,3 +108,37 @@ def resize_bytes() -> Case:
         program.eager(aten._upsample_bilinear2d_aa.default, x, size, align)
         program.eager(aten._upsample_bicubic2d_aa.default, x, size, align)
     return program.case()
+
+
+@group.case
+def long_rows() -> Case:
+    """Operands that are broadcast or converted, along rows longer and shorter than a block."""
+    program = Assembly()
+    for width in 70, 300:
+        x, row, column = randn(2, 3, width), randn(width), randn(3, 1)
+        program.eager(aten.where.self, column > 0, x, row)
+        program.eager(aten.where.self, x > 0, randn(()), randn(2, 1, width).half())
+        program.eager(aten.lt.Tensor, x, column)
+        program.eager(aten.glu.default, x)
+        program.eager(aten.var.correction, x + 100, [0, 2])
+    return program.case()
+
+
+@group.case
+def truncated_halves() -> Case:
+    """A 16-bit quotient is rounded before it is truncated, unless the divisor is one number."""
+    program = Assembly()
+    for dtype in torch.float16, torch.bfloat16:
+        a, b = 300 * rand(2, 64, dtype=dtype), 0.5 + rand(64, dtype=dtype)
+        program.eager(aten.div.Tensor_mode, a, b, rounding_mode="trunc")
+        program.eager(aten.div.Tensor_mode, a, b[0], rounding_mode="trunc")
+    return program.case(rtol=0.0, atol=0.0)
+
+
+@group.case
+def view_of_channels_last() -> Case:
+    """A view whose dim order would put the elements of its source in other places."""
+    program, x = Assembly(), channels_last(1, 3, 4, 5)
+    program.view(x, x.view(3, 20))
+    program.view(x, x.reshape(6, 10))
+    return program.case(refuse=["et_view", "[6, 10]"])

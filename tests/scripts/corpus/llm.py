@@ -115,8 +115,8 @@ def attention_quantized() -> Case:
     program = Assembly()
     shapes = (2, 3, 4), (2, 9, 2), (2, 9, 2)
     operands = [(int8(*s, 16), int8(*s, 1) // 8, 0.005 + 0.01 * rand(*s, 1)) for s in shapes]
-    reals = [(values.float() - zeros) * scales for values, zeros, scales in operands]
-    result = attention(*reals, causal(4, 3, 9), None)
+    q, k, v = [(values.float() - zeros) * scales for values, zeros, scales in operands]
+    result = attention(q, k, v, causal(4, 3, 9), None)
     for dim in 1, 2:
         q, k, v = ([x.transpose(1, dim).contiguous() for x in operand] for operand in operands)
         args = [q[0], k[0], v[0], 4, None, 0.0, True, None, *q[1:], *k[1:], *v[1:], dim == 2]

@@ -121,7 +121,9 @@ fn variance(call: &Call<'_>) -> Result<()> {
     match Domain::of(reduction.rows.dtype)? {
         Domain::Single => spread::<f32, f64>(call, &reduction, divisor, square),
         Domain::Double => spread::<f64, f64>(call, &reduction, divisor, square),
-        Domain::Complex => spread::<Complex, _>(call, &reduction, divisor, |z: Complex| z.norm_sqr()),
+        Domain::Complex => {
+            spread::<Complex, _>(call, &reduction, divisor, |z: Complex| z.norm_sqr())
+        }
         Domain::Int => refuse_dtype(reduction.rows.dtype),
     }
 }
