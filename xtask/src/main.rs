@@ -1,5 +1,6 @@
 //! Repository tasks, run as `cargo xtask TASK`.
 
+mod arm;
 mod codegen;
 mod compare;
 mod layering;
@@ -17,6 +18,7 @@ usage: cargo xtask TASK
   codegen --check  fail if the committed bindings differ from what schema/ gives
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
+  arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
   compare          time unladen beside its peers, and update docs/performance.md (see --help)
   ci               rustfmt, clippy, rustdoc, cargo-deny, codegen --check and layering";
 
@@ -27,6 +29,7 @@ fn main() -> ExitCode {
         ["codegen", "--check"] => codegen::check(),
         ["layering"] => layering::check(),
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
+        ["arm", ref filters @ ..] => arm::test(filters),
         ["compare", ..] => compare::compare(&compare::Options::parse_from(&args)),
         ["ci"] => ci(),
         ["help" | "--help" | "-h"] => {

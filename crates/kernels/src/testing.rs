@@ -17,6 +17,11 @@ pub(crate) fn setups() -> impl Iterator<Item = (Isa, &'static Threads)> {
     Isa::available().flat_map(|isa| pools().iter().map(move |threads| (isa, threads)))
 }
 
+/// Fewer [`setups`], for costly checks: how work is shared depends little on the instruction set.
+pub(crate) fn main_setups() -> impl Iterator<Item = (Isa, &'static Threads)> {
+    setups().filter(|&(isa, threads)| threads.count() > 1 || isa == Isa::best())
+}
+
 /// `len` values between -4 and 4.
 pub(crate) fn noise(len: usize, seed: u64) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(seed);

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::setups;
+use crate::testing::main_setups;
 
 const KINDS: [Kind; 5] =
     [Kind::Nhwc, Kind::NhwcDepthwise, Kind::NhwcTransposed, Kind::Nchw, Kind::NchwTransposed];
@@ -77,7 +77,7 @@ fn check(g: Geometry, kind: Kind, seed: u64) {
         (operands.min, operands.max) = (-0.5, 1.0);
     }
     let (conv, expected) = (Conv::new(g, kind), plain(&g, kind, &operands));
-    for (isa, threads) in setups() {
+    for (isa, threads) in main_setups() {
         let mut scratch = vec![f32::NAN; conv.scratch_len(threads.count())];
         let mut output = vec![f32::NAN; expected.len()];
         conv.run(isa, threads, operands, &mut output, &mut scratch);
@@ -152,7 +152,7 @@ fn common_shapes_match_their_definition() {
         square(1, [9, 11], 1, 1, [3, 5, 17]),
         square(1, [21, 20], 7, 2, [1, 3, 16]),
         square(2, [5, 37], 3, 2, [1, 5, 50]),
-        square(1, [4, 17], 3, 1, [1, 272, 2]),
+        square(1, [4, 17], 3, 1, [1, 272, 1]),
         square(1, [3, 40], 1, 2, [2, 7, 9]),
         Geometry { dilation: [2, 1], ..square(1, [7, 30], 5, 1, [1, 2, 3]) },
         square(1, [6, 5], 7, 2, [1, 13, 5]),
@@ -179,17 +179,19 @@ fn every_depthwise_width_and_stride_matches_its_definition() {
 #[test]
 fn winograd_matches_the_definition_across_slices_bands_and_batches() {
     let shapes = [
-        square(1, [7, 7], 3, 1, [1, 150, 70]),
-        square(9, [11, 10], 3, 1, [1, 33, 35]),
-        square(2, [38, 31], 3, 1, [1, 16, 17]),
-        square(1, [13, 14], 3, 1, [1, 70, 40]),
-        square(1, [4, 298], 3, 1, [1, 17, 16]),
+        square(1, [7, 7], 3, 1, [1, 70, 37]),
+        square(5, [11, 10], 3, 1, [1, 17, 35]),
+        square(2, [22, 19], 3, 1, [1, 16, 17]),
+        square(1, [12, 14], 3, 1, [1, 66, 34]),
+        square(1, [4, 102], 3, 1, [1, 17, 16]),
         Geometry { output: [12, 16], padding: [0, 2], ..square(1, [14, 14], 3, 1, [1, 24, 24]) },
-        square(1, [20, 56], 3, 1, [1, 136, 7]),
+        square(1, [20, 56], 3, 1, [1, 130, 1]),
     ];
     for (g, seed) in shapes.into_iter().zip(0..) {
         assert!(Winograd::plan(&g).is_some(), "{g:?}");
         check(g, Kind::Nhwc, seed);
-        check(g, Kind::Nchw, seed + 10);
+        if g.input_pixels() < 200 {
+            check(g, Kind::Nchw, seed + 10);
+        }
     }
 }

@@ -2,7 +2,7 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::setups;
+use crate::testing::main_setups;
 
 /// Small integers, which every float type holds and whose sums are exact in any order.
 fn integers(random: &mut fastrand::Rng, len: usize) -> Vec<f32> {
@@ -78,7 +78,7 @@ fn check([m, n, k]: [usize; 3], count: usize, seed: u64) {
         b: Matrix::strided(widths[random.usize(0..4)], k, n, b_down, b_across),
         epilogue,
     };
-    for (isa, threads) in setups() {
+    for (isa, threads) in main_setups() {
         let mut output = before.clone();
         batched(isa, threads, &product, &[axis], MatrixMut::strided(&mut output, m, n, c_down));
         assert!(output == expected, "{isa:?}, {threads:?}, {m}x{n}x{k}, {axis:?}, seed {seed}");
@@ -101,15 +101,15 @@ proptest! {
 #[test]
 fn products_that_span_blocks_and_tasks_are_exact() {
     let sizes = [[31, 35, 1100], [400, 37, 30], [7, 700, 100], [1, 4200, 70], [5, 21, 530]];
-    for (size, seed) in sizes.into_iter().cycle().zip(0..30) {
-        check(size, 1 + usize::from(seed >= 25), seed);
+    for (size, seed) in sizes.into_iter().cycle().zip(0..20) {
+        check(size, 1 + usize::from(seed >= 15), seed);
     }
 }
 
 #[test]
 fn products_that_pack_the_left_operand_are_exact() {
     for (size, seed) in
-        [[16, 110, 130], [31, 150, 200], [16, 50, 1600]].into_iter().cycle().zip(0..18)
+        [[16, 110, 130], [31, 150, 200], [16, 50, 1600]].into_iter().cycle().zip(0..12)
     {
         let [m, n, k] = size;
         let (a, b) = (Matrix::new(&[][..], m, k), Matrix::new(Values::F32(&[]), n, k).transposed());

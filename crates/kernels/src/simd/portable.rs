@@ -1,4 +1,4 @@
-//! Four lanes in plain Rust, which the compiler maps to SSE2, NEON or scalar code.
+//! Four lanes in plain Rust, which the compiler maps to the target's vectors or to scalar code.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 

@@ -100,6 +100,8 @@ impl Engine {
             // Too few CPUs have AVX-512 without VNNI to compile every product once more for them.
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx2(simd.avx2()), Choice::Vnni),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(_) => Choice::Portable(Portable),
         })
     }
 

@@ -1,0 +1,165 @@
+//! The float kernels on one thread, for each instruction set. An element is one operation, so
+//! Gelem/s reads as GFLOP/s.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, Throughput};
+use unladen_kernels::attention::{Attention, Sequence, Vectors, Visibility};
+use unladen_kernels::conv::{Conv, Geometry, Kind, Operands};
+use unladen_kernels::gemm::{Epilogue, Matrix, MatrixMut, Product, Values, gemm};
+use unladen_kernels::simd::{Floats, Isa, Simd, dispatch};
+use unladen_threads::Threads;
+
+/// Floats that start on a cache line, as those in files and arenas do.
+fn floats(len: usize) -> &'static mut [f32] {
+    let all =
+        (0..len + 16).map(|index| (index % 13) as f32 / 8.0 - 0.75).collect::<Vec<_>>().leak();
+    let start = all.as_ptr().align_offset(64);
+    &mut all[start..start + len]
+}
+
+fn vector_sets() -> impl Iterator<Item = Isa> {
+    Isa::available().filter(|&isa| isa != Isa::PORTABLE || isa == Isa::best())
+}
+
+/// Times `call`, and returns the most GFLOP/s that a sample reached, unless it was filtered out.
+fn time(
+    criterion: &mut Criterion,
+    isa: Isa,
+    name: &str,
+    operations: usize,
+    call: &mut dyn FnMut(),
+) -> Option<f64> {
+    let mut best = None::<f64>;
+    let mut group = criterion.benchmark_group(isa.name());
+    group.throughput(Throughput::Elements(operations as u64)).bench_function(name, |bencher| {
+        bencher.iter_custom(|calls| {
+            let start = Instant::now();
+            (0..calls).for_each(|_| call());
+            let elapsed = start.elapsed();
+            let rate = operations as f64 * calls as f64 / elapsed.as_nanos() as f64;
+            best = Some(best.map_or(rate, |best| best.max(rate)));
+            elapsed
+        });
+    });
+    best
+}
+
+/// Multiply-adds on registers, in enough independent chains to keep every unit busy.
+fn fma_limit(criterion: &mut Criterion, isa: Isa) -> Option<f64> {
+    const CHAINS: usize = 12;
+    const STEPS: usize = 10_000;
+    #[inline(always)]
+    fn spin<S: Simd>(simd: S) {
+        let (factor, addend) = (simd.splat(black_box(0.5)), simd.splat(black_box(1.0)));
+        let mut chains = black_box([simd.zero(); CHAINS]);
+        for _ in 0..STEPS {
+            for chain in &mut chains {
+                *chain = chain.mul_add(factor, addend);
+            }
+        }
+        for chain in chains {
+            black_box(chain.sum());
+        }
+    }
+    let operations = 2 * STEPS * CHAINS * isa.lanes();
+    time(criterion, isa, "product limit", operations, &mut || dispatch!(isa, |simd| spin(simd)))
+}
+
+/// Linear layers with their weights in place, packing included.
+fn products(criterion: &mut Criterion, isa: Isa) {
+    let limit = fma_limit(criterion, isa);
+    for [m, k, n] in
+        [[128, 384, 384], [128, 384, 1536], [128, 1536, 384], [32, 576, 1536], [1, 576, 1536]]
+    {
+        let product = Product {
+            a: Matrix::new(floats(m * k), m, k),
+            b: Matrix::new(Values::F32(floats(n * k)), n, k).transposed(),
+            epilogue: Epilogue::default(),
+        };
+        let (name, output) = (format!("product {m}x{k}x{n}"), floats(m * n));
+        let call = &mut || gemm(isa, &Threads::serial(), &product, MatrixMut::new(output, m, n));
+        if let Some((rate, limit)) = time(criterion, isa, &name, 2 * m * k * n, call).zip(limit) {
+            println!("{}/{name}: {:.0}% of the FMA limit\n", isa.name(), 100.0 * rate / limit);
+        }
+    }
+}
+
+/// Rates count the operations of the direct method, so Winograd's can pass the limit.
+fn convolutions(criterion: &mut Criterion, isa: Isa) {
+    let layers = [
+        ("first layer", Kind::Nhwc, [224, 7, 2], [1, 3, 64]),
+        ("3x3", Kind::Nhwc, [56, 3, 1], [1, 64, 64]),
+        ("3x3 of few pixels", Kind::Nhwc, [7, 3, 1], [1, 512, 512]),
+        ("strided", Kind::Nhwc, [28, 3, 2], [1, 128, 256]),
+        ("grouped", Kind::Nhwc, [28, 3, 1], [32, 8, 8]),
+        ("depthwise", Kind::NhwcDepthwise, [56, 3, 1], [144, 1, 1]),
+    ];
+    for (name, kind, [side, kernel, stride], [groups, group_inputs, group_outputs]) in layers {
+        let geometry = Geometry {
+            input: [side; 2],
+            output: [side / stride; 2],
+            kernel: [kernel; 2],
+            stride: [stride; 2],
+            padding: [kernel / 2; 2],
+            groups,
+            group_inputs,
+            group_outputs,
+            ..Geometry::default()
+        };
+        let (conv, depth) = (Conv::new(geometry, kind), kernel * kernel * group_inputs);
+        let input = floats(side * side * groups * group_inputs);
+        let operands = Operands::new(input, floats(groups * group_outputs * depth));
+        let output = floats((side / stride).pow(2) * groups * group_outputs);
+        let (operations, scratch) = (2 * output.len() * depth, floats(conv.scratch_len(1)));
+        let call = &mut || conv.run(isa, &Threads::serial(), operands, output, scratch);
+        time(criterion, isa, &format!("convolution {name}"), operations, call);
+    }
+}
+
+fn attention(criterion: &mut Criterion, isa: Isa) {
+    let (heads, key_heads, dim, threads) = (9, 3, 64, Threads::serial());
+    let sequence = |len: usize, heads: usize| Sequence {
+        vectors: Vectors::Float(Values::F32(floats(len * heads * dim))),
+        len,
+        heads,
+    };
+    for (queries, keys) in [(128, 128), (1, 1024)] {
+        let attention = Attention {
+            queries: sequence(queries, heads),
+            keys: sequence(keys, key_heads),
+            values: sequence(keys, key_heads),
+            dim,
+            scale: 0.125,
+            visibility: Visibility::All,
+        };
+        let (output, scratch) =
+            (floats(queries * heads * dim), floats(attention.scratch_len(&threads)));
+        let (name, operations) = (format!("attention {queries}x{keys}"), 4 * output.len() * keys);
+        time(criterion, isa, &name, operations, &mut || {
+            attention.run(isa, &threads, output, scratch)
+        });
+    }
+}
+
+fn fork_and_join(criterion: &mut Criterion) {
+    let threads = Threads::default();
+    criterion.bench_function("fork and join", |bencher| {
+        bencher.iter(|| threads.for_each(threads.count(), |index, ()| _ = black_box(index)));
+    });
+}
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_secs(1))
+        .sample_size(20)
+        .configure_from_args();
+    for isa in vector_sets() {
+        products(&mut criterion, isa);
+        convolutions(&mut criterion, isa);
+        attention(&mut criterion, isa);
+    }
+    fork_and_join(&mut criterion);
+}
