@@ -45,6 +45,7 @@ fn without_vector_instructions_fusion_or_derived_copies() {
     assert_each(["nets", "quant", "xnn"].into_iter().flat_map(cases), |case| {
         let plain = case.builder().threads(1).limits(limits);
         let plain = plain.option("XnnpackBackend", "isa", "portable");
+        let plain = plain.option("Interpreter", "fusion", false);
         case.check(&*plain.option("XnnpackBackend", "fusion", false).open()?)
     });
 }

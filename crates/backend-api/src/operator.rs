@@ -15,6 +15,14 @@ pub trait Operator: Send + Sync {
         call: &OperatorCall<'_>,
         context: &InitContext<'_>,
     ) -> Result<Box<dyn Kernel>>;
+
+    /// If the instruction only copies the bytes of its first argument, in order, to its last: a
+    /// kernel that calls [`Args::view`] instead. The runtime uses it where it can keep those bytes.
+    ///
+    /// A first argument that is a list of one tensor is replaced by that tensor.
+    fn prepare_view(&self, _call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
+        None
+    }
 }
 
 /// An operator prepared for one instruction, and shared by all instances of the method.

@@ -117,6 +117,10 @@ impl Operator for Stock {
     fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
         Ok(Box::new(*self))
     }
+
+    fn prepare_view(&self, call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
+        shape::alias::prepare(self.0.name, self.0.parameters.as_slice().len(), call)
+    }
 }
 
 impl Kernel for Stock {

@@ -1,7 +1,7 @@
 //! Copies of what PyTorch would return as a view, and writes through such views.
 
 use unladen_backend_api::{Args, Result};
-use unladen_tensor::{ScalarType, Shape};
+use unladen_tensor::ScalarType;
 
 use crate::support::dims::{self, DimSet};
 use crate::support::{Call, Strided, View, ViewMut, ensure, refuse_dtype};
@@ -80,12 +80,8 @@ fn transpose(call: &Call<'_>, first: i64, second: i64) -> Result<()> {
 }
 
 fn expand(call: &Call<'_>) -> Result<()> {
-    let (input, sizes) = (call.input(0)?, call.ints(1)?);
-    let own = |dim: usize| input.shape().get((dim + input.rank()).checked_sub(sizes.len())?);
-    let shape = Shape::from_sizes(sizes.iter().enumerate().map(|(dim, &size)| match own(dim) {
-        Some(&own) if size == -1 => own as i64,
-        _ => size,
-    }))?;
+    let input = call.input(0)?;
+    let shape = dims::expanded(input.shape(), call.ints(1)?)?;
     call.copy(&input, call.result(&shape)?)
 }
 

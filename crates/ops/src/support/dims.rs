@@ -97,6 +97,15 @@ pub(crate) fn reshaped(source: &Shape, sizes: &[i64]) -> Result<Shape> {
     Ok(shape)
 }
 
+/// The shape that `expand` asks for, in which -1 keeps a size of `shape`.
+pub(crate) fn expanded(shape: &[usize], sizes: &[i64]) -> Result<Shape> {
+    let own = |dim: usize| shape.get((dim + shape.len()).checked_sub(sizes.len())?);
+    Ok(Shape::from_sizes(sizes.iter().enumerate().map(|(dim, &size)| match own(dim) {
+        Some(&own) if size == -1 => own as i64,
+        _ => size,
+    }))?)
+}
+
 /// Some of a tensor's dimensions.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct DimSet(u32);

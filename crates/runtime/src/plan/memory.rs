@@ -5,9 +5,10 @@ use unladen_program::model::{Method, Slot, Value};
 use unladen_tensor::store::{Storage, Values};
 use unladen_tensor::{Arena, Bytes};
 
-use super::{Constants, Steps};
+use super::{Constants, Moved, Steps};
 
-/// The arena that programs leave unused. It holds the tensors that they did not plan.
+/// The arena that programs leave unused. It holds the tensors that they did not plan, after
+/// those that were moved.
 const UNPLANNED: usize = 0;
 
 /// The arenas of one instance, and what is in them before any call.
@@ -21,11 +22,13 @@ impl Memory {
         method: &Method,
         constants: &Constants,
         steps: &Steps,
+        moved: &Moved,
         limits: &Limits,
     ) -> Result<(Self, Values)> {
         let mut memory =
             Self { arena_lens: method.arena_sizes.clone(), initial_values: Vec::new() };
         memory.arena_lens.resize(method.arena_sizes.len().max(UNPLANNED + 1), 0);
+        memory.arena_lens[UNPLANNED] = moved.len;
         let written = written_values(method, steps);
         let tensor_count = method.values.iter().filter_map(Value::as_tensor).count();
         let mut values = Values::with_capacity(method.values.len(), tensor_count);
@@ -41,6 +44,9 @@ impl Memory {
                 Value::OptionalTensors(items) => values.push_tensors(items.iter().copied()),
                 Value::Tensor(tensor) => {
                     let storage = match (tensor.slot, constants.get(number).cloned()) {
+                        _ if moved.offsets.contains_key(&number) => {
+                            Storage::Arena { arena: UNPLANNED, offset: moved.offsets[&number] }
+                        }
                         (Some(slot), initial) => {
                             memory.initial_values.extend(initial.map(|bytes| (slot, bytes)));
                             Storage::Arena { arena: slot.arena, offset: slot.offset }

@@ -1,6 +1,8 @@
 //! Preparing a method: every key, operator and backend is resolved once, into an immutable plan.
 
+mod aliases;
 mod constants;
+mod extent;
 mod memory;
 mod state;
 mod steps;
@@ -8,7 +10,7 @@ mod steps;
 use std::ops::Range;
 use std::sync::Arc;
 
-use unladen_backend_api::{Delegate, InitContext, Kernel, Result};
+use unladen_backend_api::{Delegate, InitContext, Kernel, OptionValue, Result};
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::model::Method;
@@ -17,9 +19,13 @@ use unladen_tensor::store::{Argument, Values};
 
 use crate::Signature;
 use crate::names::MethodNames;
+use aliases::Moved;
 use constants::Constants;
 use memory::Memory;
 use steps::Steps;
+
+/// What stands for a backend's id in the interpreter's own options.
+const INTERPRETER: &str = "Interpreter";
 
 /// A prepared method, which all of its instances share.
 pub struct Plan {
@@ -78,9 +84,14 @@ impl Plan {
             let signature = Signature::new(method, names)?;
             let constants = Constants::resolve(method, context.data())?;
             let data = BackendData { caller: context.data(), program };
-            let steps = Steps::prepare(method, &constants, &context.with_data(&data))?;
+            let mut steps = Steps::prepare(method, &constants, &context.with_data(&data))?;
+            let keeps_state = state::keeps_state(method, &steps);
+            let moved = match context.option(INTERPRETER, "fusion") {
+                Some(OptionValue::Bool(false)) => Moved::default(),
+                _ => aliases::leave_out_copies(method, &mut steps),
+            };
             let (memory, values) =
-                Memory::plan(method, &constants, &steps, &context.settings().limits)?;
+                Memory::plan(method, &constants, &steps, &moved, &context.settings().limits)?;
             let read = |&value| Argument { value, access: Access::Read };
             Ok(Self {
                 label: label.clone(),
@@ -89,7 +100,7 @@ impl Plan {
                 memory,
                 inputs: method.inputs.clone(),
                 outputs: method.outputs.iter().map(read).collect(),
-                keeps_state: state::keeps_state(method, &steps),
+                keeps_state,
                 steps: steps.steps,
                 arguments: steps.arguments,
                 delegates: steps.delegates,

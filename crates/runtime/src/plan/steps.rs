@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use unladen_backend_api::{
-    Blob, Delegate, Error, ErrorKind, InitContext, Operator, OperatorCall, Result,
+    Blob, Delegate, Error, ErrorKind, InitContext, Kernel, Operator, OperatorCall, Result,
 };
 use unladen_program::model::{self, Instruction, Method, Value};
 use unladen_tensor::store::Argument;
@@ -17,6 +17,14 @@ pub(super) struct Steps {
     pub(super) arguments: Vec<Argument>,
     pub(super) delegates: Vec<Arc<dyn Delegate>>,
     pub(super) names: Vec<String>,
+    pub(super) views: Vec<View>,
+}
+
+/// A step that copies `source` to its last argument, and what could run instead.
+pub(super) struct View {
+    pub(super) step: usize,
+    pub(super) source: usize,
+    pub(super) kernel: Box<dyn Kernel>,
 }
 
 struct Builder<'a> {
@@ -49,7 +57,8 @@ impl Steps {
             }
         }
         let steps = Vec::with_capacity(method.instructions.len());
-        let built = Self { steps, arguments: Vec::new(), delegates: Vec::new(), names };
+        let built =
+            Self { steps, arguments: Vec::new(), delegates: Vec::new(), names, views: Vec::new() };
         let instances = vec![None; method.delegates.len()];
         let mut builder =
             Builder { method, constants, context, operators, instances, moved, built };
@@ -67,6 +76,20 @@ impl Steps {
             Step::Call(call) => &self.arguments[call.arguments.clone()],
             _ => &[],
         }
+    }
+
+    /// Each value that a step touches, the items of lists included.
+    pub(super) fn values_of(
+        &self,
+        method: &Method,
+        step: &Step,
+    ) -> impl Iterator<Item = (usize, Access)> {
+        self.arguments_of(step).iter().flat_map(|&Argument { value, access }| {
+            [value]
+                .into_iter()
+                .chain(method.values[value].items())
+                .map(move |value| (value, access))
+        })
     }
 
     /// The limit on instructions would end such a loop too, but only after millions of kernels.
@@ -128,6 +151,7 @@ impl Builder<'_> {
         }
         let arguments = args.iter().zip(access).map(|(&value, &access)| Argument { value, access });
         self.built.arguments.extend(arguments);
+        self.offer_view(operator, &args[..access.len()], access);
 
         let tensor = |position: usize| self.method.values[*args.get(position)?].as_tensor();
         let layout = |position| Some(tensor(position)?.layout);
@@ -138,6 +162,22 @@ impl Builder<'_> {
             Tensor::from_bytes(tensor.layout, bytes.clone()).ok()
         };
         operator.prepare(&OperatorCall::new(&layout, &constant), self.context).map(Target::Kernel)
+    }
+
+    fn offer_view(&mut self, operator: &dyn Operator, args: &[usize], access: &[Access]) {
+        let (&[first, .., out], [Access::Read, .., Access::Write]) = (args, access) else { return };
+        let source = match &self.method.values[first] {
+            Value::Tensors(items) if items.len() == 1 => items[0],
+            _ => first,
+        };
+        let layout = |value: usize| Some(self.method.values[value].as_tensor()?.layout);
+        let kind = |value| layout(value).map(|layout| (layout.dtype(), layout.numel()));
+        let at = |position| layout(if position == 0 { source } else { *args.get(position)? });
+        if kind(source) == kind(out)
+            && let Some(kernel) = operator.prepare_view(&OperatorCall::new(&at, &|_| None))
+        {
+            self.built.views.push(View { step: self.built.steps.len(), source, kernel });
+        }
     }
 
     fn delegate(&mut self, number: usize, args: &[usize]) -> Result<Target> {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use unladen_backend_api::{
-    Args, Error, FnOperator, Limits, Parameters, Registry, Result, RunContext, Settings, Threads,
+    Args, Error, FnOperator, InitContext, Kernel, Limits, OperatorCall, Parameters, Registry,
+    Result, RunContext, Settings, Threads,
 };
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_program::model::{self, Data, Instruction, Method, Operator, Slot, Value};
@@ -19,6 +20,27 @@ pub(crate) const ACCUMULATE: usize = 1;
 pub(crate) const SUM: usize = 2;
 /// `result = a == b` on numbers.
 pub(crate) const EQUAL: usize = 3;
+
+/// `out = a`, which can be left out.
+pub(crate) const COPY: usize = 4;
+
+struct Copier;
+
+impl unladen_backend_api::Operator for Copier {
+    fn parameters(&self) -> Parameters {
+        Parameters::out(1)
+    }
+
+    fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
+        Ok(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| {
+            Ok(args.output(1, &[2])?.copy_from(&args.tensor(0)?)?)
+        }))
+    }
+
+    fn prepare_view(&self, _: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
+        Some(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| Ok(args.view(1, &[2])?)))
+    }
+}
 
 const OPERATORS: [(&str, FnOperator); 4] = [
     ("test::add", FnOperator::new(Parameters::out(2), add)),
@@ -98,14 +120,15 @@ pub(crate) fn method(
     (inputs, outputs): (&[usize], &[usize]),
     instructions: Vec<Instruction>,
 ) -> Method {
-    let operator = |(name, _): (&str, _)| Operator { name: name.into(), overload: String::new() };
+    let names = OPERATORS.map(|(name, _)| name).into_iter().chain(["test::copy"]);
+    let operator = |name: &str| Operator { name: name.into(), overload: String::new() };
     Method {
         name: name.into(),
         values,
         inputs: inputs.to_vec(),
         outputs: outputs.to_vec(),
         instructions,
-        operators: OPERATORS.map(operator).into(),
+        operators: names.map(operator).collect(),
         arena_sizes: vec![0, 64, 64],
         ..Method::default()
     }
@@ -134,6 +157,7 @@ pub(crate) fn model_with(methods: &[Method], entries: &[(&str, &[i64])], limits:
     for (name, operator) in OPERATORS {
         settings.registry.add_operator(name, operator);
     }
+    settings.registry.add_operator("test::copy", Copier);
     Model::new(program, weights("test.ptd", entries), settings, Threads::serial())
 }
 
