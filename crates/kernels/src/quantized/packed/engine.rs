@@ -3,8 +3,12 @@
 use super::Packed;
 #[cfg(target_arch = "x86_64")]
 use super::avx512::Vnni;
+#[cfg(target_arch = "aarch64")]
+use super::neon::DotProduct;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::Avx2;
+#[cfg(target_arch = "aarch64")]
+use crate::simd::Neon;
 use crate::simd::{Isa, Portable, Simd};
 
 /// The integer vector of a [`Multiplier`].
@@ -70,6 +74,10 @@ pub(in crate::quantized) enum Choice {
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
     Vnni(Vnni),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+    #[cfg(target_arch = "aarch64")]
+    DotProduct(DotProduct),
 }
 
 /// Like [`crate::dispatch`], with the [`Multiplier`] of an [`Engine`].
@@ -82,6 +90,10 @@ macro_rules! engage {
             Choice::Avx2($multiplier) => engage!(@ $multiplier, $body),
             #[cfg(target_arch = "x86_64")]
             Choice::Vnni($multiplier) => engage!(@ $multiplier, $body),
+            #[cfg(target_arch = "aarch64")]
+            Choice::Neon($multiplier) => engage!(@ $multiplier, $body),
+            #[cfg(target_arch = "aarch64")]
+            Choice::DotProduct($multiplier) => engage!(@ $multiplier, $body),
         }
     }};
     (@ $multiplier:ident, $body:expr) => {
@@ -101,14 +113,19 @@ impl Engine {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx2(simd.avx2()), Choice::Vnni),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon(_) => Choice::Portable(Portable),
+            Isa::Neon(simd) => {
+                DotProduct::detect(simd).map_or(Choice::Neon(simd), Choice::DotProduct)
+            }
         })
     }
 
     /// Every engine that this CPU runs.
     #[cfg(test)]
     pub(in crate::quantized) fn available() -> Vec<Self> {
-        Isa::available().map(Self::best).collect()
+        let engines = Isa::available().map(Self::best);
+        #[cfg(target_arch = "aarch64")]
+        let engines = engines.chain(Neon::detect().map(|simd| Self(Choice::Neon(simd))));
+        engines.collect()
     }
 
     /// [`Multiplier::FULL_RANGE`].
@@ -136,6 +153,10 @@ impl Engine {
             Choice::Avx2(multiplier) => of(multiplier),
             #[cfg(target_arch = "x86_64")]
             Choice::Vnni(multiplier) => of(multiplier),
+            #[cfg(target_arch = "aarch64")]
+            Choice::Neon(multiplier) => of(multiplier),
+            #[cfg(target_arch = "aarch64")]
+            Choice::DotProduct(multiplier) => of(multiplier),
         }
     }
 }

@@ -10,6 +10,8 @@ mod avx2;
 mod avx512;
 mod encoder;
 mod engine;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use half::bf16;
