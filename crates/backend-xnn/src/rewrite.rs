@@ -6,6 +6,7 @@
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
 use crate::graph::{ConvolutionKind, Graph, Node, Op, Role, ValueId};
+use crate::quantized;
 
 /// Gives every node one result: a max pool takes over an argmax's values, and leaves the indices.
 pub(crate) fn split_argmax(graph: &mut Graph) {
@@ -26,6 +27,7 @@ pub(crate) fn fuse(graph: &mut Graph) {
     if graph.nodes.len() < 2 {
         return;
     }
+    quantized::fold_clamps(graph);
     let uses = graph.count_uses();
     let mut facts = vec![Facts::default(); graph.values.len()];
     for index in 0..graph.nodes.len() {

@@ -5,12 +5,15 @@ mod elementwise;
 mod filter;
 mod pooling;
 mod product;
+mod rewrite;
 mod signature;
 #[cfg(test)]
 mod tests;
 
 use unladen_backend_api::{Error, Result};
 use unladen_kernels::quantized::{Affine, Encoding};
+
+pub(crate) use rewrite::fold_clamps;
 
 use crate::graph::{Node, Op, Quantization, Value};
 use crate::kernel::{Kernel, Prepare};

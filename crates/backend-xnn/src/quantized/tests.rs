@@ -5,6 +5,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use unladen_backend_api::{Limits, Registry, Settings};
 use unladen_data_map::MemoryMap;
+use unladen_kernels::elementwise::Clamp;
 use unladen_program::Program;
 
 use super::signature::{SUPPORTED, Signature};
@@ -143,6 +144,27 @@ fn rows_may_share_the_scale_of_their_token() {
     });
     let input = tensor(&[255.0_f32, 0.75, 510.0, 3.25], &[2, 2, 1]);
     assert_eq!(run_once::<f32>(&graph, &[input]), [255.0, 1.0, 510.0, 4.0]);
+}
+
+#[test]
+fn a_clamp_joins_its_producer_if_it_keeps_the_scale() {
+    for (scale, steps, expected) in [(1.0, 2, [0, 3, 6]), (2.0, 3, [0, 2, 3])] {
+        let mut graph = layer(LINEAR, &[3, 1], per_tensor(1.0, 0), |graph| {
+            graph.filter(&[1], &[1, 1], Datatype::Qint8, per_tensor(1.0, 0))
+        });
+        let product = graph.nodes[1].output;
+        graph.values[product.0].role = Role::Internal;
+        let output =
+            graph.apply_as(Op::Clamp, &[product], Datatype::Qint8, Some(per_tensor(scale, 0)));
+        graph.nodes[1].clamp = Clamp { min: 0.0, max: 50.0 };
+        graph.nodes[2].clamp = Clamp { min: -2.0, max: 6.0 };
+        graph.output(output);
+        let input = [tensor(&[-9.0_f32, 3.0, 99.0], &[3, 1])];
+        assert_eq!(run_once::<i8>(&graph, &input), expected);
+        let mut runner = Runner::new(&graph, true);
+        runner.run(&input, &output_layouts(&graph)).unwrap();
+        assert_eq!(runner.steps.len(), steps, "{:?}", runner.steps);
+    }
 }
 
 #[test]
