@@ -1,11 +1,14 @@
 //! Maxima and means over windows.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::{Pod, Zeroable};
 use unladen_backend_api::{Args, Parameters, Result};
 use unladen_kernels::pool::Window;
 
 use super::Planes;
-use crate::support::{Call, Element, Number, Ordered, dims, ensure, refuse, with_domain};
+use crate::support::dims::{self, DimSet};
+use crate::support::{Call, Element, Number, Ordered, ensure, refuse, vectorized, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
@@ -87,34 +90,58 @@ fn maximum(call: &Call<'_>) -> Result<()> {
     let planes = Planes::new(call, 0)?;
     let sliding = Sliding::new(call, &planes, 1, true)?;
     let shape = planes.resized(sliding.size);
-    let outs = [call.out(6, &shape)?, call.out(7, &shape)?];
-    with_domain!(ordered planes.view.dtype, |T| call.produce_pair(outs, |values, indices| {
-        let (source, area) = (call.dense::<T>(&planes.view)?, planes.area());
+    // Channels go last, so that neighbouring lanes do the same work whatever the window.
+    let (dim, isa) = (shape.len() - 3, call.isa);
+    let (last, channels, width) = (DimSet::only(dim), shape[dim], planes.size[1]);
+    let outs = [call.out(6, &shape)?.with_last(last), call.out(7, &shape)?.with_last(last)];
+    with_domain!(ordered planes.view.dtype, |T| call.produce_pair(outs, |values, places| {
+        let source = call.dense::<T>(&planes.view.with_last(last))?;
         let [rows, columns] = sliding.spans(call, &planes, false)?;
-        let cost = (4 * columns.len()).saturating_mul(dims::product(&sliding.window.kernel));
-        call.for_each_row_pair((values, indices), [columns.len(); 2], cost, |row, values, indices| {
-            let (plane, rows) = (&source[row / rows.len() * area..][..area], rows[row % rows.len()]);
-            for ((value, index), &columns) in values.iter_mut().zip(indices).zip(columns) {
-                (*value, *index) = largest(plane, planes.size[1], [rows, columns]);
-            }
+        let len = columns.len() * channels;
+        let cost = len.saturating_mul(dims::product(&sliding.window.kernel));
+        call.for_each_row_pair((values, places), [len; 2], cost, |row, values, places| {
+            let pixels = &source[row / rows.len() * planes.area() * channels..];
+            let results = values.chunks_exact_mut(channels).zip(places.chunks_exact_mut(channels));
+            vectorized!(isa, T, for (results, &columns) in results.zip(columns) {
+                let spans = [rows[row % rows.len()], columns];
+                Patch { pixels, channels, width, spans }.maxima(results);
+            });
         });
         Ok(())
     }))
 }
 
-/// The first of the largest values in a window, or else the last NaN, and its place in the plane.
-#[inline]
-fn largest<T: Ordered>(plane: &[T], width: usize, [rows, columns]: [Span; 2]) -> (T, i64) {
-    let (mut best, mut place) =
-        (T::from_f64(f64::NEG_INFINITY), rows.first * width + columns.first);
-    for row in rows.positions() {
-        for at in columns.positions().map(|column| row * width + column) {
-            let wins = (plane[at] > best) | plane[at].is_unordered();
-            place = std::hint::select_unpredictable(wins, at, place);
-            best = std::hint::select_unpredictable(wins, plane[at], best);
+/// One window of a channels-last image.
+struct Patch<'a, T> {
+    pixels: &'a [T],
+    channels: usize,
+    width: usize,
+    spans: [Span; 2],
+}
+
+impl<T: Ordered> Patch<'_, T> {
+    /// In each channel, the first of the largest values or else the last NaN, and its pixel.
+    #[inline(always)]
+    fn maxima(&self, (values, places): (&mut [T], &mut [i64])) {
+        let [rows, columns] = self.spans;
+        values.fill(T::from_f64(f64::NEG_INFINITY));
+        places.fill((rows.first * self.width + columns.first) as i64);
+        for row in rows.positions() {
+            for column in columns.positions() {
+                let at = row * self.width + column;
+                challenge(&self.pixels[at * self.channels..], at as i64, values, places);
+            }
         }
     }
-    (best, place as i64)
+}
+
+#[inline(always)]
+fn challenge<T: Ordered>(pixel: &[T], at: i64, values: &mut [T], places: &mut [i64]) {
+    for ((best, place), &value) in values.iter_mut().zip(places).zip(pixel) {
+        let wins = (value > *best) | value.is_unordered();
+        *best = select_unpredictable(wins, value, *best);
+        *place = select_unpredictable(wins, at, *place);
+    }
 }
 
 fn maximum_gradient(call: &Call<'_>) -> Result<()> {

@@ -118,6 +118,9 @@ impl<'a> Sum<'a> {
             Some((bias, beta)) if beta.to_f64() == 1.0 && **bias.shape() == [columns] => {
                 epilogue.bias = Bias::PerColumn(call.dense(bias)?);
             }
+            Some((bias, beta)) if beta.to_f64() == 1.0 && **bias.shape() == [rows, 1] => {
+                epilogue.bias = Bias::PerRow(call.dense(bias)?);
+            }
             Some(_) => {
                 self.start::<f32>(call, out.reborrow())?;
                 epilogue.accumulate = true;

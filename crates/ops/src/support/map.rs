@@ -6,12 +6,10 @@
 
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
-use unladen_kernels::dispatch;
-use unladen_tensor::ScalarType;
 use unladen_threads::Chunks;
 
 use super::reader::{Reader, store};
-use super::{Call, Domain, Element, View, ViewMut, dims};
+use super::{Call, Domain, Element, View, ViewMut, dims, vectorized};
 
 /// Elements that are converted at a time.
 const BLOCK: usize = 256;
@@ -34,12 +32,7 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         let isa = self.isa;
         self.map_blocks(inputs, out, N, &|inputs: [&[T]; N], results: &mut [U]| {
-            // Only `f32` is common enough to be compiled for each instruction set.
-            if const { matches!(T::TYPE, ScalarType::F32) } {
-                dispatch!(isa, |_simd| apply(&function, inputs, results));
-            } else {
-                apply(&function, inputs, results);
-            }
+            vectorized!(isa, T, apply(&function, inputs, results));
         })
     }
 

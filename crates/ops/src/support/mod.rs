@@ -15,7 +15,7 @@ pub(crate) use call::Call;
 pub(crate) use grid::Grid;
 pub(crate) use number::{
     Complex, Domain, Element, Int, Number, Ordered, Real, Truth, add_scaled, refuse_dtype,
-    with_domain,
+    vectorized, with_domain,
 };
 pub(crate) use view::{Strided, View, ViewMut};
 

@@ -79,6 +79,19 @@ macro_rules! with_domain {
 }
 pub(crate) use with_domain;
 
+/// Evaluates `body`, compiled for each instruction set if `T` is `f32`. The other types are too
+/// rare to repay the code.
+macro_rules! vectorized {
+    ($isa:expr, $T:ty, $body:expr) => {
+        if const { matches!(<$T as $crate::support::Element>::TYPE, unladen_tensor::ScalarType::F32) } {
+            unladen_kernels::dispatch!($isa, |_simd| $body)
+        } else {
+            $body
+        }
+    };
+}
+pub(crate) use vectorized;
+
 /// Evaluates `body` with `S` as the Rust type of a dtype that has a [`Domain`].
 macro_rules! with_element {
     ($dtype:expr, |$S:ident| $body:expr) => {
