@@ -9,5 +9,6 @@ mod partitions;
 mod random;
 mod refit;
 mod separation;
+mod sources;
 mod state;
 mod support;
