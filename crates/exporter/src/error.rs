@@ -58,12 +58,6 @@ pub enum Error {
         /// The name.
         name: String,
     },
-    /// Methods that share state disagree on what it starts as.
-    #[error("the methods give the state `{name}` different initial values; rename one")]
-    StateConflict {
-        /// The state's name.
-        name: String,
-    },
     /// The tensors of a method do not fit in an address space.
     #[error("the tensors of `{method}` need more memory than there can be; lower their bounds")]
     ArenaTooLarge {

@@ -99,3 +99,20 @@ fn a_method_of_constants_has_no_instructions() {
     assert_eq!(outputs.named("ratio").unwrap().as_slice::<f64>().unwrap(), [0.5]);
     assert_eq!(outputs.named("table").unwrap().as_slice::<i64>().unwrap(), [0, 1, 2]);
 }
+
+#[test]
+fn unrelated_methods_may_have_state_of_one_name() {
+    let counter = |(name, initial): (&str, &[f32])| {
+        method(name, &[1], |b, x| {
+            let count = b.state("count", Constant::from_slice(initial, &[initial.len()])?);
+            b.update(count, b.add(count, x)?)?;
+            Ok(vec![count])
+        })
+    };
+    let counters = [("a", &[1.0][..]), ("b", &[5.0]), ("c", &[7.0, 8.0])];
+    let module = Folder::new().export(Export::new(Model::from_iter(counters.map(counter)))).0;
+    let mut session = module.session();
+    for (name, initial) in counters {
+        assert_eq!(call(&mut session, name, &[tensor(&[1.0], &[1])]), [initial]);
+    }
+}

@@ -4,9 +4,9 @@ use unladen_program::model::{self, Data, Slot, Tensor};
 use unladen_tensor::{Layout, Scalar};
 
 use super::{ACTIVATIONS, Emitter, Home, Id, STATE, memory};
-use crate::Result;
-use crate::graph::{Arg, GraphError, Origin, Size, TensorType, Type, Value};
+use crate::graph::{Arg, GraphError, Origin, Size, State, TensorType, Type, Value};
 use crate::lowering::ConstantId;
+use crate::{Constant, Result};
 
 /// The layout at its upper bounds, and whether it can be any smaller.
 pub(super) fn bounds(ty: &TensorType) -> Result<(Layout, bool)> {
@@ -25,17 +25,24 @@ impl Emitter<'_> {
                 Some(&stored) => self.constant(constant.layout(), stored),
                 None => self.planned(constant.layout(), false),
             },
-            Origin::State(state) => {
-                let place = self.context.state.place(&state.name);
-                let id = self.tensor(place.layout, false, Some(Home::State(place.offset)));
-                self.edit(id, |tensor| {
-                    tensor.data = place.initial.clone().map_or(Data::None, Data::Stored);
-                    tensor.name = Some(state.name.clone());
-                });
-                id
-            }
+            Origin::State(state) => self.state(value, state)?,
         };
         self.ids.insert(value, id);
+        Ok(id)
+    }
+
+    fn state(&mut self, value: Value, state: &State) -> Result<Id> {
+        let misplaced = || GraphError::NotState { value };
+        let layout = bounds(self.graph.tensor(value).ok_or_else(misplaced)?)?.0;
+        let offset = self.context.state.offset(&state.name, layout).ok_or_else(misplaced)?;
+        let initial = state.initial.as_ref().map(Constant::to_bytes).transpose()?;
+        let id = self.tensor(layout, false, Some(Home::State(offset)));
+        self.edit(id, |tensor| {
+            // An arena starts as zeros, so an empty cache takes no room in the program.
+            let initial = initial.filter(|bytes| bytes.iter().any(|&byte| byte != 0));
+            tensor.data = initial.map_or(Data::None, Data::Stored);
+            tensor.name = Some(state.name.clone());
+        });
         Ok(id)
     }
 

@@ -123,16 +123,16 @@ impl<'a> Storage<'a> {
         let folder = program.parent().filter(|folder| !folder.as_os_str().is_empty());
         let spool = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
         let spool = spool.map_err(|error| Error::from(error).writing(program))?;
-        let data = files.into_iter().zip(&self.placement.files).enumerate();
-        let data = data.map(|(index, (file, path))| (Some(index), file, path.as_path()));
+        let mut open = |file, handle, path| {
+            self.open(file, handle, path, progress).map_err(|error| error.writing(path))
+        };
+        let files = files.into_iter().zip(&self.placement.files).enumerate();
+        let sinks = files.map(|(file, (handle, path))| open(Some(file), handle, path.as_path()));
+        let mut sinks = sinks.collect::<Result<Vec<_>>>()?;
+        let mut spool = open(None, spool, program)?;
 
-        let mut sinks = Vec::new();
-        for (file, handle, path) in data.chain([(None, spool, program)]) {
-            let sink = self.open(file, handle, path, progress);
-            sinks.push(sink.map_err(|error| error.writing(path))?);
-        }
         let mut segments = HashMap::new();
-        for sink in &mut sinks {
+        for sink in sinks.iter_mut().chain([&mut spool]) {
             for &constant in &sink.contents {
                 let segment = sink.writer.append(|into| progress.write(constant, into));
                 segments.insert(constant, segment.map_err(|error| error.writing(sink.path))?);
@@ -142,14 +142,12 @@ impl<'a> Storage<'a> {
             self.entries.iter().map(|it| &segments[it.constant.unshaped()]).collect();
         let constants = self.assign_keys(&segments);
 
-        let (mut sizes, mut last) = (Vec::new(), None);
-        for sink in sinks {
+        let finish = |sink: Sink<'_, '_>| {
             let path = sink.path;
-            let finished = self.finish(sink, &constants, &segments, metadata);
-            let (size, handle) = finished.map_err(|error| error.writing(path))?;
-            sizes.extend(last.replace((size, handle)).map(|(size, _)| size));
-        }
-        let (program, spool) = last.ok_or(Error::NoMethods)?;
+            self.finish(sink, &constants, &segments, metadata).map_err(|error| error.writing(path))
+        };
+        let data = sinks.into_iter().map(|sink| Ok(finish(sink)?.0)).collect::<Result<_>>()?;
+        let (program, spool) = finish(spool)?;
         let spool = PtdMap::open(Source::file_range(spool, 0, program.bytes))?;
 
         let (mut keys, mut named_data) = (Vec::new(), BTreeMap::new());
@@ -166,7 +164,7 @@ impl<'a> Storage<'a> {
                 bytes,
             });
         }
-        Ok(Written { keys: Keys(keys), constants, named_data, program, data: sizes })
+        Ok(Written { keys: Keys(keys), constants, named_data, program, data })
     }
 
     fn open<'p>(

@@ -1,16 +1,16 @@
 //! Methods, and the state that they keep between calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::error::Result;
-use super::validate::{expect_count, expect_type};
-use super::{Graph, GraphError, Origin};
+use super::validate::expect_count;
+use super::{Graph, GraphError};
 use crate::Constant;
 
 /// A tensor that keeps its contents between calls, such as a cache or a counter.
 #[derive(Clone, Debug)]
 pub struct State {
-    /// Identifies the state among the methods of a model.
+    /// Methods can share state that has the same name and type.
     pub name: String,
     /// The contents before the first call; zeros if there is none.
     pub initial: Option<Constant>,
@@ -49,17 +49,10 @@ pub struct Model {
 }
 
 impl Model {
-    /// Checks every method, and that state of one name has one type.
+    /// Checks every method, and that their names are distinct.
     pub fn validate(&self) -> Result<()> {
         expect_distinct("methods", self.methods.iter().map(|method| &method.name))?;
-        self.methods.iter().try_for_each(Method::validate)?;
-        let mut types = HashMap::new();
-        for (ty, origin) in self.methods.iter().flat_map(|method| &method.graph.values) {
-            if let Origin::State(State { name, .. }) = origin {
-                expect_type(&format!("the state {name:?}"), types.entry(name).or_insert(ty), ty)?;
-            }
-        }
-        Ok(())
+        self.methods.iter().try_for_each(Method::validate)
     }
 }
 

@@ -29,16 +29,44 @@ impl Evaluation {
         node: &Node,
         lookup: &dyn Fn(Value) -> Option<Constant>,
     ) -> Option<Arc<Self>> {
-        let (name, overload) = node.op.kernel().filter(|_| !matches!(node.op, Op::Custom(_)))?;
         let layout = |&result: &Value| {
             let ty = graph.tensor(result)?;
             Layout::new(ty.dtype, ty.fixed_shape()?).ok()
         };
-        Some(Arc::new(Self {
-            kernel: format!("{name}.{overload}"),
+        let mut call = Self {
+            kernel: String::new(),
             operands: node.args.iter().map(|arg| operand(arg, lookup)).collect::<Option<_>>()?,
             results: node.results.iter().map(layout).collect::<Option<_>>()?,
-        }))
+        };
+        call.kernel = match node.op {
+            Op::Linear | Op::MatMul | Op::Mm | Op::Bmm if !call.is_plain_product() => return None,
+            Op::Linear => "aten::linear.out".into(),
+            Op::MatMul => call.merge_batches().map(|()| "aten::bmm.out".into())?,
+            Op::Custom(_) => return None,
+            _ => node.op.kernel().map(|(name, overload)| format!("{name}.{overload}"))?,
+        };
+        Some(Arc::new(call))
+    }
+
+    /// Whether the factors have one type, and are not a low-rank form of something much larger.
+    fn is_plain_product(&self) -> bool {
+        self.inputs().iter().all(|input| input.dtype() == self.results[0].dtype())
+            && self.result_bytes() <= self.input_bytes().saturating_mul(2)
+    }
+
+    /// Gives every tensor exactly one dimension before its last two.
+    fn merge_batches(&mut self) -> Option<()> {
+        let merged = |shape: &[usize]| {
+            let (batches, &[rows, columns]) = shape.split_last_chunk()?;
+            Some([batches.iter().product(), rows, columns])
+        };
+        for operand in &mut self.operands {
+            let Operand::Tensor(factor) = operand else { return None };
+            *factor = factor.reshape(&merged(factor.shape())?).ok()?;
+        }
+        let result = &mut self.results[0];
+        *result = Layout::new(result.dtype(), merged(result.shape())?).ok()?;
+        Some(())
     }
 
     pub(super) fn input_bytes(&self) -> usize {

@@ -10,7 +10,7 @@ use unladen_tensor::{Scalar, ScalarType};
 
 use super::evaluate::Evaluation;
 use super::{Rules, pinned};
-use crate::graph::{Arg, Body, Graph, Node, Op, Type, Value};
+use crate::graph::{Arg, Body, Graph, Node, Op, TensorType, Type, Value};
 use crate::{Constant, Result};
 
 /// A result of up to this many bytes is stored whatever it is made from.
@@ -104,36 +104,40 @@ impl Folder<'_> {
             |of: fn(&Recipe) -> usize| inputs.values().map(of).fold(0, usize::saturating_add);
         let (source_bytes, mut calls) = (total(|it| it.source_bytes), total(|it| it.calls) + 1);
 
-        let constants = if let Some(constant) = self.rearranged(node) {
-            vec![constant]
-        } else {
-            let mut node = node.clone();
-            substitute(&mut node, &self.numbers);
-            let lookup = |value| inputs.get(&value).map(|recipe| recipe.constant.clone());
-            let Some(evaluation) = Evaluation::new(self.graph, &node, &lookup) else {
-                return Ok(());
-            };
-            let bytes = evaluation.result_bytes();
-            let is_small = bytes <= SMALL.min(self.room) && evaluation.input_bytes() <= KEPT;
-            let constants = evaluation.deferred()?;
-            if !constants.iter().all(|constant| self.rules.allow(constant)) {
-                return Ok(());
-            }
-            if is_small {
-                // A call that fails is left for the runtime, which may never reach it.
-                let Ok(constants) = evaluation.evaluated() else { return Ok(()) };
-                (self.room, calls) = (self.room - bytes, 0);
-                constants
-            } else {
-                constants
-            }
+        let constants = match self.rearranged(node) {
+            Some(constant) => Some(vec![constant]),
+            None => self.compute(node, &inputs, &mut calls)?,
         };
-        if calls <= MAX_CALLS && constants.iter().all(|constant| self.rules.allow(constant)) {
-            let recipes =
-                constants.into_iter().map(|constant| Recipe { constant, source_bytes, calls });
-            self.recipes.extend(node.results.iter().copied().zip(recipes));
+        let constants = constants.filter(|all| all.iter().all(|it| self.rules.allow(it)));
+        for (&result, constant) in node.results.iter().zip(constants.into_iter().flatten()) {
+            let shape = self.graph.tensor(result).and_then(TensorType::fixed_shape);
+            if let Some(shape) = shape.filter(|_| calls <= MAX_CALLS) {
+                let constant = constant.reshape(&shape)?;
+                self.recipes.insert(result, Recipe { constant, source_bytes, calls });
+            }
         }
         Ok(())
+    }
+
+    /// The elements of each result. `calls` becomes 0 if they are evaluated at once.
+    fn compute(
+        &mut self,
+        node: &Node,
+        inputs: &HashMap<Value, Recipe>,
+        calls: &mut usize,
+    ) -> Result<Option<Vec<Constant>>> {
+        let mut node = node.clone();
+        substitute(&mut node, &self.numbers);
+        let lookup = |value| inputs.get(&value).map(|recipe| recipe.constant.clone());
+        let Some(call) = Evaluation::new(self.graph, &node, &lookup) else { return Ok(None) };
+        let (deferred, bytes) = (call.deferred()?, call.result_bytes());
+        let is_small = bytes <= SMALL.min(self.room) && call.input_bytes() <= KEPT;
+        if !is_small || !deferred.iter().all(|constant| self.rules.allow(constant)) {
+            return Ok(Some(deferred));
+        }
+        (self.room, *calls) = (self.room - bytes, 0);
+        // A call that fails is left for the runtime, which may never reach it.
+        Ok(call.evaluated().ok())
     }
 
     fn number(&self, node: &Node) -> Option<Arg> {

@@ -5,6 +5,7 @@ mod compress;
 mod evaluate;
 mod fold;
 mod in_place;
+mod kernel_faults;
 mod linear;
 mod simplify;
 #[cfg(test)]
@@ -69,6 +70,7 @@ pub(crate) fn tidy(graph: &mut Graph, rules: &Rules) -> Result<()> {
 pub(crate) fn finish(graph: &mut Graph, rules: &Rules) -> Result<()> {
     let _span = tracing::debug_span!("finish").entered();
     graph.expand_composites()?;
+    kernel_faults::avoid(graph)?;
     // A composite widens its compressed weight in each call, which folding must not undo.
     fold::run(graph, rules, Weights::StaySmall)?;
     simplify::run(graph);

@@ -1,4 +1,4 @@
-use unladen_tensor::ScalarType::F32;
+use unladen_tensor::ScalarType::{F32, I64};
 
 use super::*;
 use crate::graph::{Builder, GraphError};
@@ -95,6 +95,37 @@ fn a_batch_norm_is_folded_unless_its_parameters_go_elsewhere() {
         });
         assert_eq!(graph.body.nodes.len(), nodes);
     }
+}
+
+#[test]
+fn products_of_constants_are_folded_unless_they_are_of_low_rank() {
+    for (inner, expected) in [(16, &[Op::Add][..]), (1, &[Op::MatMul, Op::Add])] {
+        let graph = optimized(&Rules::default(), &[16], |b, x| {
+            let left = b.linear(
+                parameter(b, "a", &[2, 1, 16, 16]),
+                parameter(b, "w", &[inner, 16]),
+                None,
+            )?;
+            b.add(x, b.matmul(left, parameter(b, "b", &[2, 1, inner, 16]))?)
+        });
+        assert_eq!(ops(&graph), expected);
+        if let Some(product) =
+            graph.constant(graph.body.nodes[0].operands()[1]).filter(|_| inner > 1)
+        {
+            assert_eq!(product.to_tensor().unwrap().as_slice::<f32>().unwrap(), [2048.0; 512]);
+        }
+    }
+}
+
+#[test]
+fn integer_remainders_and_empty_products_reach_no_kernel() {
+    let b = Builder::new();
+    let (x, empty) = (b.input("x", I64, [3]).unwrap(), b.input("empty", F32, [2, 0]).unwrap());
+    b.output("remainder", b.binary(Op::Remainder, x, 3).unwrap());
+    b.output("product", b.linear(empty, empty, None).unwrap());
+    let mut graph = b.finish("forward").unwrap().graph;
+    finish(&mut graph, &Rules::default()).unwrap();
+    assert_eq!(ops(&graph), [Op::DivRounded, Op::Mul, Op::Sub]);
 }
 
 struct Adder;

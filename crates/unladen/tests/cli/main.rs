@@ -1,5 +1,6 @@
 //! The `unladen` command, run as a user would.
 
+mod exporting;
 mod running;
 
 use std::path::{Path, PathBuf};
