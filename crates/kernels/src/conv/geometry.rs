@@ -93,10 +93,29 @@ impl Geometry {
         start.wrapping_add(tap.wrapping_mul(self.dilation[axis]))
     }
 
+    /// The distance from the first tap to the last on one axis.
+    pub(super) fn reach(&self, axis: usize) -> usize {
+        self.kernel[axis].saturating_sub(1).saturating_mul(self.dilation[axis])
+    }
+
+    /// The rows of one input image that these rows of the output read, and the convolution between
+    /// just those.
+    pub(super) fn band(&self, rows: Range<usize>) -> (Range<usize>, Self) {
+        let top = rows.start.saturating_mul(self.stride[0]);
+        let last = rows.end.saturating_sub(1).saturating_mul(self.stride[0]);
+        let bottom = last.saturating_add(self.reach(0)).saturating_add(1).max(top);
+        let [start, end] =
+            [top, bottom].map(|row| row.saturating_sub(self.padding[0]).min(self.input[0]));
+        let mut band = Self { batch: 1, ..*self };
+        (band.input[0], band.output[0]) = (end - start, rows.len());
+        band.padding[0] = self.padding[0].saturating_sub(top);
+        (start..end, band)
+    }
+
     /// The windows on one axis that meet no padding.
     pub(super) fn inner_windows(&self, axis: usize) -> Range<usize> {
-        let reach = self.kernel[axis].saturating_sub(1).saturating_mul(self.dilation[axis]);
-        let room = self.input[axis].saturating_add(self.padding[axis]).saturating_sub(reach);
+        let room =
+            self.input[axis].saturating_add(self.padding[axis]).saturating_sub(self.reach(axis));
         let end = room.div_ceil(self.stride[axis]).min(self.output[axis]);
         self.padding[axis].div_ceil(self.stride[axis]).min(end)..end
     }

@@ -16,6 +16,7 @@
 //!
 //! No method keeps a rearranged copy of the filter, or builds the whole matrix of patches.
 
+mod bottleneck;
 mod depthwise;
 mod geometry;
 mod patches;
@@ -25,6 +26,7 @@ mod tests;
 mod transposed;
 mod winograd;
 
+pub use bottleneck::Bottleneck;
 pub use geometry::Geometry;
 use unladen_threads::Threads;
 use winograd::Winograd;

@@ -25,6 +25,21 @@ pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
     });
 }
 
+/// Convolves one group, adding the terms of each sum in an order that the image's size does not
+/// change.
+pub(super) fn in_order(call: &Call<'_>, output: &mut [f32]) {
+    let Call { isa, threads, geometry, operands } = *call;
+    let (pixels, outputs) = (geometry.batch * geometry.output_pixels(), geometry.group_outputs);
+    let (input, depth) = (operands.input, geometry.depth());
+    let filter = Matrix::new(Values::F32(operands.filter), outputs, depth).transposed();
+    let (rows, patches) =
+        (Matrix::new(input, pixels, depth), Patches { isa, geometry, input, first: 0 });
+    let left: &dyn Left = if geometry.is_pointwise() { &rows } else { &patches };
+    let (epilogue, c) =
+        (operands.epilogue(Bias::PerColumn), MatrixMut::new(output, pixels, outputs));
+    blocked::multiply(isa, threads, left, &filter, depth, &epilogue, c);
+}
+
 /// Convolves with the matrix of taps and input channels by output channels that each group has.
 pub(super) fn with_filters<'a>(
     call: &Call<'_>,

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::main_setups;
+use crate::testing::{main_setups, noise};
 
 const KINDS: [Kind; 5] =
     [Kind::Nhwc, Kind::NhwcDepthwise, Kind::NhwcTransposed, Kind::Nchw, Kind::NchwTransposed];
@@ -194,4 +194,74 @@ fn winograd_matches_the_definition_across_slices_bands_and_batches() {
             check(g, Kind::Nchw, seed + 10);
         }
     }
+}
+
+/// Compares a fused chain with its three definitions, and its results on different threads.
+fn check_bottleneck(expand: Geometry, spatial: Geometry, outputs: usize, seed: u64) {
+    let (batch, groups) = (expand.batch, expand.group_outputs);
+    let spatial = Geometry {
+        batch,
+        input: expand.output,
+        groups,
+        group_inputs: 1,
+        group_outputs: 1,
+        ..spatial
+    };
+    let stages = [expand, spatial, square(batch, spatial.output, 1, 1, [1, groups, outputs])];
+    let values = |len, scale: f32| -> Vec<f32> {
+        noise(len, seed ^ len as u64).into_iter().map(|value| value * scale / 4.0).collect()
+    };
+    let input = values(batch * expand.input_pixels() * expand.group_inputs, 1.0);
+    let filters =
+        stages.map(|g| values(g.output_channels() * g.depth(), 2.0 / (g.depth() as f32).sqrt()));
+    let biases = stages.map(|g| values(g.output_channels(), 0.5));
+    let residual = values(batch * spatial.output_pixels() * outputs, 1.0);
+    let operands = [0, 1, 2].map(|stage| Operands {
+        bias: Some(&biases[stage][..]),
+        residual: (stage == 2).then_some(&residual[..]),
+        min: -0.5 - stage as f32,
+        ..Operands::new(&input, &filters[stage])
+    });
+    let kinds = [Kind::Nhwc, Kind::NhwcDepthwise, Kind::Nhwc];
+    let expected = (0..3).fold(input.clone(), |input, stage| {
+        plain(&stages[stage], kinds[stage], &Operands { input: &input, ..operands[stage] })
+    });
+    let (chain, mut best) = (Bottleneck::new(stages), None);
+    for (isa, threads) in main_setups() {
+        let mut output = vec![f32::NAN; expected.len()];
+        let scratch = &mut vec![f32::NAN; chain.scratch_len(threads.count())];
+        chain.run(isa, threads, &operands, &mut output, scratch);
+        assert!(
+            output.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 2e-5),
+            "{isa:?}, {threads:?}, {chain:?}"
+        );
+        if isa == Isa::best() {
+            assert!(*best.get_or_insert_with(|| output.clone()) == output, "{chain:?}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn any_bottleneck_matches_its_three_stages(expand in geometry(), spatial in geometry(), outputs in 0..4_usize, seed: u64) {
+        check_bottleneck(Geometry { groups: 1, ..expand }, spatial, outputs, seed);
+    }
+}
+
+#[test]
+fn bottlenecks_match_their_three_stages_across_bands_and_slabs() {
+    for (size, channels, stride) in
+        [([7, 6], 150, 1), ([9, 7], 70, 2), ([23, 130], 64, 2), ([20, 100], 64, 1)]
+    {
+        let spatial = square(1, size, 3, stride, [1; 3]);
+        check_bottleneck(square(1, size, 1, 1, [1, 2, channels]), spatial, 2, 0);
+    }
+    check_bottleneck(
+        square(2, [40, 30], 3, 2, [1, 3, 16]),
+        square(2, [20, 15], 5, 1, [1; 3]),
+        3,
+        1,
+    );
 }

@@ -20,6 +20,9 @@ pub(crate) const MAX_WIDTH: usize = 4 * MAX_LANES;
 /// Steps of the sum between bursts of prefetches.
 const BURST_STEPS: usize = 32;
 
+/// After a sum of so few steps, the next would not hide the wait for the output's cache lines.
+const SHORT_DEPTH: usize = 192;
+
 const UNROLL: usize = 4;
 
 /// Vectors in a row of a panel: as many as leave registers for that row and a broadcast.
@@ -155,6 +158,15 @@ impl Area<'_> {
                     let mut column = self.columns.start;
                     while column < self.columns.end {
                         let panel = &self.panels[column * depth..][..width * depth];
+                        if depth <= SHORT_DEPTH {
+                            let mut start = c.row(row).as_ptr().wrapping_add(column);
+                            for _ in 0..R {
+                                for line in (0..width).step_by(MAX_LANES) {
+                                    simd.prefetch_for_write(start.wrapping_add(line));
+                                }
+                                start = start.wrapping_add(c.stride());
+                            }
+                        }
                         // SAFETY: `multiply` checked that `left` holds these rows.
                         let sums = unsafe { sum::<S, R, V>(simd, &left, row, panel, ahead) };
                         finish(simd, sums, &epilogue, [row, column], c);

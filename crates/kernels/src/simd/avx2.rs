@@ -1,6 +1,7 @@
 //! AVX2 with FMA and F16C.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
@@ -218,6 +219,14 @@ impl Simd for Avx2 {
     fn prefetch<T>(self, address: *const T) {
         // SAFETY: a prefetch never faults, whatever the address.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_for_write<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults, and CPUs with AVX2 that lack this one ignore it.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        }
     }
 
     intrinsics! {

@@ -223,6 +223,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn prefetch_for_write<T>(self, address: *const T) {
+        self.0.prefetch_for_write(address);
+    }
+
+    #[inline(always)]
     fn first_lanes(self, count: usize) -> Mask16 {
         Mask16(((1_u32 << count.min(LANES)) - 1) as u16)
     }

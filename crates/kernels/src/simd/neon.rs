@@ -224,6 +224,14 @@ impl Simd for Neon {
         }
     }
 
+    #[inline(always)]
+    fn prefetch_for_write<T>(self, address: *const T) {
+        // SAFETY: likewise.
+        unsafe {
+            asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        }
+    }
+
     intrinsics! {
         fn sums(self, vectors: [F32x4; 4]) -> [f32; 4] {
             let [a, b, c, d] = vectors;

@@ -74,6 +74,11 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
+    /// Hints that the cache line at `address`, which need not be valid, will soon be written.
+    /// Stores wait their turn for lines that another core holds, but these requests overlap.
+    #[inline(always)]
+    fn prefetch_for_write<T>(self, _address: *const T) {}
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero(self) -> Self::F32 {

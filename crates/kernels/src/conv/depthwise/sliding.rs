@@ -96,6 +96,7 @@ impl<const K: usize> Window<'_, K> {
                 if let Some(residual) = operands.residual {
                     sum = sum + simd.load(&residual[to..]);
                 }
+                simd.prefetch_for_write(output.as_ptr().wrapping_add(to + 2 * S::LANES));
                 simd.store(sum.clamp(min, max), &mut output[to..]);
             }
             to = to.wrapping_add(channels);

@@ -1,0 +1,234 @@
+//! A dense, a depthwise and a pointwise convolution in one pass, as mobile networks chain them.
+//!
+//! The two images between them are the largest in such a network, and take little arithmetic. Here
+//! they exist only in pieces that stay in one core's cache. Results do not depend on the cuts.
+
+use std::ops::Range;
+
+use unladen_threads::Threads;
+
+use super::{Call, Geometry, Operands, depthwise, patches};
+use crate::gemm::MatrixMut;
+use crate::gemm::split::{task_count, work};
+use crate::gemm::workspace::{room_for, split};
+use crate::simd::{Isa, MAX_LANES};
+
+/// About how many floats of the first result a thread holds.
+const PIECE_LEN: usize = 64 * 1024;
+
+/// With fewer rows than this for each thread, too many at the seams would be computed twice.
+const MIN_ROWS: usize = 6;
+
+/// Channels in a piece, when small images are cut by channels.
+const SLAB: usize = 4 * MAX_LANES;
+
+/// The plan of three channels-last convolutions. Making one is cheap and allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Bottleneck {
+    expand: Geometry,
+    spatial: Geometry,
+    project: Geometry,
+}
+
+/// One thread's rows of the two inner images.
+struct Bands<'a> {
+    expanded: &'a mut [f32],
+    /// The image and the rows in `expanded`.
+    holds: (usize, Range<usize>),
+    filtered: &'a mut [f32],
+}
+
+impl Bottleneck {
+    /// Plans convolutions of the kinds `Nhwc`, `NhwcDepthwise` and `Nhwc`.
+    ///
+    /// # Panics
+    /// Unless each reads the one before, the first and last have one group, the second keeps its
+    /// channels, and the last is pointwise.
+    pub fn new([expand, spatial, project]: [Geometry; 3]) -> Self {
+        let channels = [spatial.groups, spatial.output_channels(), project.group_inputs];
+        assert!(channels == [expand.group_outputs; 3] && [expand.groups, project.groups] == [1; 2]);
+        assert!(
+            [expand.output, spatial.output] == [spatial.input, project.input]
+                && project.is_pointwise()
+        );
+        Self { expand, spatial, project }
+    }
+
+    /// Floats of scratch that [`run`](Self::run) needs on this many threads. Saturates.
+    pub fn scratch_len(&self, threads: usize) -> usize {
+        if self.cuts_channels(threads) {
+            room_for([self.filtered_len(), room_for(self.slab_lens()).saturating_mul(threads)])
+        } else {
+            room_for(self.band_lens(self.band_rows(threads))).saturating_mul(threads)
+        }
+    }
+
+    /// Writes every element of `output`. Only the first of `operands` has an input, and only the
+    /// last a residual.
+    ///
+    /// # Panics
+    /// If a slice is shorter than the geometries need.
+    pub fn run(
+        &self,
+        isa: Isa,
+        threads: &Threads,
+        operands: &[Operands<'_>; 3],
+        output: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        if self.project.output_is_empty() {
+            return;
+        }
+        let scratch = &mut scratch[..self.scratch_len(threads.count())];
+        let run = Run { plan: self, isa, operands };
+        let cost =
+            |of: &Geometry| work([of.batch * of.output_pixels(), of.group_outputs], of.depth());
+        let repays =
+            task_count(threads, cost(&self.expand).saturating_add(cost(&self.project))) > 1;
+        let team = if repays { threads } else { &Threads::serial() };
+        if self.cuts_channels(threads.count()) {
+            run.by_channels(team, output, scratch);
+        } else {
+            run.by_rows(team, self.band_rows(threads.count()), output, scratch);
+        }
+    }
+
+    fn channels(&self) -> usize {
+        self.spatial.groups
+    }
+
+    fn cuts_channels(&self, threads: usize) -> bool {
+        self.spatial.batch.saturating_mul(self.spatial.output[0]) < MIN_ROWS * threads
+            && self.slab_lens()[0] <= PIECE_LEN
+            && self.channels() > SLAB
+    }
+
+    /// The floats in the whole result of the depthwise convolution.
+    fn filtered_len(&self) -> usize {
+        self.spatial
+            .output_pixels()
+            .saturating_mul(self.spatial.batch)
+            .saturating_mul(self.channels())
+    }
+
+    /// The floats in a slab of the two inner images, and of the depthwise filter.
+    fn slab_lens(&self) -> [usize; 3] {
+        let Self { spatial, .. } = self;
+        let images = [spatial.input_pixels(), spatial.output_pixels()]
+            .map(|len| len.saturating_mul(spatial.batch));
+        [images[0], images[1], spatial.taps()].map(|len| len.saturating_mul(SLAB))
+    }
+
+    /// Rows of the output in a band: as many as fit a piece, in a number of bands that the threads
+    /// share evenly.
+    fn band_rows(&self, threads: usize) -> usize {
+        let Geometry { batch, input, output, stride, .. } = self.spatial;
+        let fit = PIECE_LEN / input[1].saturating_mul(self.channels()).max(1);
+        let most = (fit.saturating_sub(self.spatial.reach(0)) / stride[0]).max(1);
+        let bands = output[0].div_ceil(most).next_multiple_of(threads.div_ceil(batch.max(1)));
+        output[0].div_ceil(bands.max(1)).max(1)
+    }
+
+    fn band_lens(&self, rows: usize) -> [usize; 2] {
+        let Geometry { input, output, stride, .. } = self.spatial;
+        let read = (rows - 1).saturating_mul(stride[0]).saturating_add(self.spatial.reach(0));
+        [[read.saturating_add(1).min(input[0]), input[1]], [rows, output[1]]]
+            .map(|[rows, width]| rows.saturating_mul(width).saturating_mul(self.channels()))
+    }
+}
+
+struct Run<'a> {
+    plan: &'a Bottleneck,
+    isa: Isa,
+    operands: &'a [Operands<'a>; 3],
+}
+
+impl Run<'_> {
+    fn by_rows(&self, threads: &Threads, rows: usize, output: &mut [f32], scratch: &mut [f32]) {
+        let project = &self.plan.project;
+        let row_len = project.output[1] * project.group_outputs;
+        let init = |scratch| {
+            let [expanded, filtered] = split(scratch, self.plan.band_lens(rows));
+            Bands { expanded, holds: (0, 0..0), filtered }
+        };
+        let mut images = MatrixMut::new(output, project.batch, project.output[0] * row_len);
+        images.for_each_block_init(
+            threads,
+            [1, rows * row_len],
+            scratch,
+            init,
+            |[image, at], mut c, bands| {
+                let rows = at / row_len..(at + c.columns()) / row_len;
+                let (read, spatial) = self.plan.spatial.band(rows.clone());
+                self.expand_rows(image, read, bands);
+                let (serial, [_, filter, last]) = (&Threads::serial(), *self.operands);
+                let operands = Operands { input: bands.expanded, ..filter };
+                depthwise::run(
+                    &Call { isa: self.isa, threads: serial, geometry: &spatial, operands },
+                    bands.filtered,
+                );
+                let residual =
+                    last.residual.map(|all| &all[image * project.output[0] * row_len + at..]);
+                let operands = Operands { input: bands.filtered, residual, ..last };
+                self.dense(serial, &project.band(rows).1, operands, c.row(0));
+            },
+        );
+    }
+
+    /// Makes `bands` hold these rows of the first result, keeping those that it has.
+    fn expand_rows(&self, image: usize, rows: Range<usize>, bands: &mut Bands<'_>) {
+        let (expand, first) = (&self.plan.expand, self.operands[0]);
+        let row_len = expand.output[1] * expand.group_outputs;
+        let (held_image, held) = std::mem::replace(&mut bands.holds, (image, rows.clone()));
+        let mut kept = 0;
+        if held_image == image && held.contains(&rows.start) {
+            kept = held.end.min(rows.end) - rows.start;
+            let from = (rows.start - held.start) * row_len;
+            bands.expanded.copy_within(from..from + kept * row_len, 0);
+        }
+        let (read, geometry) = expand.band(rows.start + kept..rows.end);
+        let start = (image * expand.input[0] + read.start) * expand.input[1] * expand.group_inputs;
+        let operands = Operands { input: &first.input[start..], ..first };
+        self.dense(&Threads::serial(), &geometry, operands, &mut bands.expanded[kept * row_len..]);
+    }
+
+    fn by_channels(&self, threads: &Threads, output: &mut [f32], scratch: &mut [f32]) {
+        let Bottleneck { expand, spatial, project } = self.plan;
+        let (channels, [first, filter, last]) = (self.plan.channels(), *self.operands);
+        let lens = self.plan.slab_lens();
+        let [whole, scratch] =
+            split(scratch, [self.plan.filtered_len(), room_for(lens) * threads.count()]);
+        let pixels = spatial.batch * spatial.output_pixels();
+        let mut c = MatrixMut::new(whole, pixels, channels);
+        c.for_each_block_with(threads, [pixels, SLAB], scratch, |[_, at], mut c, scratch| {
+            let ([expanded, filtered, taps], len) = (split(scratch, lens), c.columns());
+            let (serial, bias) = (&Threads::serial(), first.bias.map(|bias| &bias[at..]));
+            let operands = Operands { filter: &first.filter[at * expand.depth()..], bias, ..first };
+            self.dense(serial, &Geometry { group_outputs: len, ..*expand }, operands, expanded);
+
+            for (to, from) in taps.chunks_exact_mut(len).zip(filter.filter.chunks_exact(channels)) {
+                to.copy_from_slice(&from[at..at + len]);
+            }
+            let bias = filter.bias.map(|bias| &bias[at..]);
+            let operands = Operands { input: expanded, filter: taps, bias, ..filter };
+            let geometry = &Geometry { groups: len, ..*spatial };
+            depthwise::run(&Call { isa: self.isa, threads: serial, geometry, operands }, filtered);
+            for (pixel, from) in filtered.chunks_exact(len).take(pixels).enumerate() {
+                c.row(pixel).copy_from_slice(from);
+            }
+        });
+        self.dense(threads, project, Operands { input: whole, ..last }, output);
+    }
+
+    fn dense(
+        &self,
+        threads: &Threads,
+        geometry: &Geometry,
+        operands: Operands<'_>,
+        output: &mut [f32],
+    ) {
+        if !geometry.output_is_empty() {
+            patches::in_order(&Call { isa: self.isa, threads, geometry, operands }, output);
+        }
+    }
+}
