@@ -108,6 +108,13 @@ fn multiply_adds(op: &Op, inputs: &[View], output: &View) -> u64 {
             let pixels = if is_transposed { &inputs[0] } else { output }.dims.rows();
             (pixels, inputs[1].dims.numel())
         }
+        Op::Bottleneck(block) => {
+            let images = block.images(|at| inputs[at].dims).unwrap_or_default();
+            let stages = images[1..].iter().zip(inputs[1..].iter().step_by(2));
+            let each =
+                stages.map(|(image, filter)| image.rows().saturating_mul(filter.dims.numel()));
+            (each.fold(0, usize::saturating_add), 1)
+        }
         _ => (0, 0),
     };
     (results as u64).saturating_mul(depth as u64)

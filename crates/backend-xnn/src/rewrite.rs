@@ -5,7 +5,7 @@
 
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
-use crate::graph::{ConvolutionKind, Graph, Node, Op, Role, ValueId};
+use crate::graph::{Bottleneck, ConvolutionKind, Graph, Node, Op, Role, ValueId};
 use crate::quantized;
 
 /// Gives every node one result: a max pool takes over an argmax's values, and leaves the indices.
@@ -36,7 +36,13 @@ pub(crate) fn fuse(graph: &mut Graph) {
         }
         let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts, uses: &uses });
         let output = node.output;
-        let patterns = [Known::silu, Known::rotary, Known::rms_norm, Known::padded_convolution];
+        let patterns = [
+            Known::silu,
+            Known::rotary,
+            Known::rms_norm,
+            Known::padded_convolution,
+            Known::bottleneck,
+        ];
         let simpler = patterns.into_iter().find_map(|pattern| pattern(&known, node));
         if let Some(simpler) = simpler {
             graph.nodes[index] = simpler;
@@ -158,6 +164,29 @@ impl Known<'_> {
             }
             _ => false,
         }
+    }
+
+    /// A dense, a depthwise and a pointwise convolution on floats, each with a bias.
+    fn bottleneck(&self, last: &Node) -> Option<Node> {
+        let stage = |node: &Node| match (node.op, &node.inputs[..]) {
+            (Op::Convolution(it), [_, _, _]) if !self.graph.is_quantized(node) => Some(it),
+            _ => None,
+        };
+        let feeding =
+            |node: &Node| self.producer(node.inputs[0]).filter(|it| self.uses[it.output.0] == 1);
+        let (project, second) = (stage(last)?, feeding(last)?);
+        let (spatial, first) = (stage(second)?, feeding(second)?);
+        let expand = stage(first)?;
+        let block = Bottleneck {
+            channels: [expand.group_inputs, expand.group_outputs, project.group_outputs],
+            windows: [expand.window, spatial.window],
+            clamps: [first.clamp, second.clamp],
+            bounds: [first, second].map(|node| self.graph[node.output].dims.extent()),
+        };
+        (block.stages() == [expand, spatial, project]).then(|| {
+            let inputs = [&first.inputs[..], &second.inputs[1..], &last.inputs[1..]].concat();
+            Node { op: Op::Bottleneck(block), inputs, ..*last }
+        })
     }
 
     /// A convolution of an image that was just padded with zeros.

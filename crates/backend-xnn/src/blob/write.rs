@@ -223,6 +223,7 @@ impl<'a> Writer<'a> {
             | Op::Softmax
             | Op::Rotary { .. }
             | Op::RmsNorm
+            | Op::Bottleneck(_)
             | Op::Convert
             | Op::Copy
             | Op::GlobalAveragePool { .. } => plain!(Unary, UnaryArgs { input }),
@@ -334,7 +335,7 @@ fn kind(node: &Node) -> Option<NodeKind> {
         Op::Binary(Binary::Subtract) => NodeKind::Subtract,
         Op::Clamp => NodeKind::Clamp,
         Op::Softmax => NodeKind::Softmax,
-        Op::Rotary { .. } | Op::RmsNorm => return None,
+        Op::Rotary { .. } | Op::RmsNorm | Op::Bottleneck(_) => return None,
         Op::Convert => NodeKind::Convert,
         Op::FullyConnected { .. } => NodeKind::FullyConnected,
         Op::BatchMatMul { .. } => NodeKind::BatchMatMul,

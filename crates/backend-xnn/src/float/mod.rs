@@ -1,6 +1,7 @@
 //! The kernels of float nodes. All compute in `f32`.
 
 mod attention;
+mod bottleneck;
 mod convolution;
 mod positions;
 mod product;
@@ -27,6 +28,7 @@ pub(crate) fn prepare(op: &Op, isa: Isa) -> Option<Box<dyn Kernel>> {
         Op::Convolution(convolution) => {
             return Some(Box::new(convolution::Convolve { isa, convolution }));
         }
+        Op::Bottleneck(bottleneck) => return Some(Box::new(bottleneck::Block { isa, bottleneck })),
         Op::Rotary { sign } => return Some(Box::new(rotary::Rotary { isa, sign })),
         Op::MaxPool(ref window) => Reduction::Pool(Pooling::Max, window.into()),
         Op::AveragePool(ref window) => Reduction::Pool(Pooling::Average, window.into()),

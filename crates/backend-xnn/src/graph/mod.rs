@@ -2,6 +2,7 @@
 //!
 //! Shapes and axes are in memory order, and images are NHWC.
 
+mod bottleneck;
 mod check;
 mod dims;
 mod node;
@@ -10,6 +11,7 @@ mod value;
 
 use std::ops::Index;
 
+pub(crate) use bottleneck::Bottleneck;
 pub(crate) use dims::{Dims, MAX_RANK};
 pub(crate) use node::{Convolution, ConvolutionKind, Node, Op, Window};
 pub(crate) use value::{

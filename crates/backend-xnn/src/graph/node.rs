@@ -4,7 +4,7 @@ use unladen_kernels::conv::Geometry;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_kernels::pool;
 
-use super::{Dims, ValueId};
+use super::{Bottleneck, Dims, ValueId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Node {
@@ -46,6 +46,8 @@ pub(crate) enum Op {
         transposed: bool,
     },
     Convolution(Convolution),
+    /// It arises from a rewrite.
+    Bottleneck(Bottleneck),
     MaxPool(Window),
     /// Padding is left out of the divisor.
     AveragePool(Window),
@@ -95,6 +97,7 @@ impl Op {
                 | Self::Clamp
                 | Self::FullyConnected { .. }
                 | Self::Convolution(_)
+                | Self::Bottleneck(_)
                 | Self::MaxPool(_)
                 | Self::AveragePool(_)
                 | Self::GlobalAveragePool { .. }

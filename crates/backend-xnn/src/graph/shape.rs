@@ -26,6 +26,7 @@ impl Op {
             Self::FullyConnected { transposed } => fully_connected(inputs, *transposed),
             Self::BatchMatMul { transposed } => batch_mat_mul(input, &inputs[1], *transposed),
             Self::Convolution(convolution) => convolve(convolution, inputs),
+            Self::Bottleneck(block) => block.images(|at| inputs[at]).map(|[.., output]| output),
             Self::MaxPool(window) | Self::AveragePool(window) | Self::ArgMaxPool { window, .. } => {
                 let [batch, height, width, channels] = image(input)?;
                 Ok([batch, slide(window, 0, height)?, slide(window, 1, width)?, channels].into())

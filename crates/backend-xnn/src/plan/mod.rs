@@ -22,7 +22,7 @@ use crate::delegate::XnnDelegate;
 use crate::graph::Dims;
 
 /// The most inputs that a node has.
-pub(crate) const MAX_INPUTS: usize = 5;
+pub(crate) const MAX_INPUTS: usize = 7;
 /// The most elementwise nodes that join one step.
 pub(crate) const MAX_LINKS: usize = 8;
 

@@ -1,13 +1,13 @@
-//! The parts of a transformer, which take one step each and give what their nodes do.
+//! The parts of transformers and mobile networks, which take one step each and give what their nodes do.
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use unladen_kernels::elementwise::{Binary, Unary};
+use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_threads::Threads;
 
 use super::harness::{Runner, dims, output_layouts, tensor};
 use crate::graph::Datatype::F32;
-use crate::graph::{Dims, Graph, Op, Role, ValueId};
+use crate::graph::{Convolution, ConvolutionKind, Dims, Graph, Op, Role, ValueId, Window};
 
 const ADD: Op = Op::Binary(Binary::Add);
 const MULTIPLY: Op = Op::Binary(Binary::Multiply);
@@ -153,4 +153,39 @@ fn an_rms_norm_is_one_step_and_other_means_are_left_alone() {
     assert_eq!(rms_norm([0, 1, 20, 1], &[2, 0, 1]), ["RmsNorm+Multiply"]);
     assert_eq!(rms_norm([0, 1, 20, 2], &[2, 3, 1]).len(), 3);
     assert_eq!(rms_norm([0, 3, 20, 1], &[2, 1, 1]).len(), 3);
+}
+
+#[test]
+fn a_mobile_block_is_one_step_unless_an_inner_image_has_another_reader() {
+    for (shared, expected) in [(false, 1), (true, 3)] {
+        let mut graph = Graph::default();
+        let mut images = vec![graph.input(F32, &[2, 9, 5, 20])];
+        for (kind, side, groups, width) in [
+            (ConvolutionKind::Conv2d, 1, 1, 20),
+            (ConvolutionKind::DepthwiseConv2d, 3, 20, 1),
+            (ConvolutionKind::Conv2d, 1, 1, 20),
+        ] {
+            let (ones, half) = ([1; 2], [side / 2; 2]);
+            let window = Window {
+                kernel: [side; 2],
+                stride: ones,
+                dilation: ones,
+                before: half,
+                after: half,
+            };
+            let stage =
+                Convolution { kind, window, groups, group_inputs: width, group_outputs: width };
+            let inputs = [
+                images[images.len() - 1],
+                graph.input(F32, &stage.filter_dims()),
+                graph.input(F32, &[20]),
+            ];
+            images.push(graph.apply(Op::Convolution(stage), &inputs));
+            graph.nodes.last_mut().unwrap().clamp =
+                Clamp { min: -0.1 * images.len() as f32, ..Clamp::NONE };
+        }
+        graph.nodes[2].clamp = Clamp::NONE;
+        let sum = graph.apply(ADD, &[images[3], images[usize::from(shared)]]);
+        assert_eq!(fused_steps(graph, sum).len(), expected);
+    }
 }
