@@ -19,6 +19,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `export` | The module `export` |
+//! | `weights` | The module `weights`, and `ModuleBuilder::open_checked` |
 //! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
 //! | `download` | Fetching those checkpoints from Hugging Face |
 //! | `cli`, the default | The `unladen` command, and all other features |
@@ -44,3 +45,6 @@ pub use unladen_tensor::{
     Bytes, DimOrder, Element, Layout, ScalarType, Shape, Source, Tensor, TensorError, TensorView,
     bf16, f16,
 };
+/// Tools for finished programs and weight files.
+#[cfg(feature = "weights")]
+pub use unladen_weights as weights;

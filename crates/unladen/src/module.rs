@@ -127,4 +127,17 @@ impl ModuleBuilder {
         let data = Arc::new(MergedMap::new(self.maps)?);
         Ok(Module(Model::new(program, data, self.settings, self.threads.unwrap_or_default())))
     }
+
+    /// Like [`open`](Self::open), but fails with a list of all that `unladen check` would find,
+    /// damaged weights included. This reads every weight once.
+    #[cfg(feature = "weights")]
+    pub fn open_checked(self) -> Result<Module> {
+        use unladen_weights::{DataFile, Options, Package};
+
+        let mut files = self.files.into_iter().map(DataFile::open).collect::<Result<Vec<_>>>()?;
+        files.extend(self.maps.into_iter().map(DataFile::from));
+        let package = Package::open(self.program, files, self.settings)?;
+        package.check(&Options::default()).require_ok()?;
+        Ok(Module(package.to_model(self.threads.unwrap_or_default())))
+    }
 }

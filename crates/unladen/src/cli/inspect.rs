@@ -1,16 +1,28 @@
 //! `unladen inspect`.
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde_json::{Value, json};
-use unladen::data::NamedDataMap;
-use unladen::{Layout, Module, Port, Source};
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+use serde_json::Value;
+use unladen::backend::Settings;
+use unladen::stock_registry;
+use unladen::weights::{
+    DataFile, DataSummary, MethodSummary, Package, ProgramSummary, Region, WeightSummary,
+};
 
-/// List what a program needs, or what a file of weights holds
+use crate::text::{counted, key_with_names, printable};
+use crate::weights::is_program;
+
+const BAR_WIDTH: usize = 12;
+
+/// Show what a program runs and needs, and where every byte of it and of its weights lives
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  unladen inspect model.pte model.ptd")]
+#[command(after_help = "Examples:\n  \
+    unladen inspect model.pte model.ptd\n  \
+    unladen inspect model.pte model.ptd --dot | dot -Tsvg > model.svg")]
 pub(crate) struct Inspect {
     /// Programs (.pte) and files of weights (.ptd or .safetensors)
     #[arg(required = true, value_name = "FILE")]
@@ -18,22 +30,39 @@ pub(crate) struct Inspect {
     /// Print a JSON array, with one object for each file
     #[arg(long)]
     json: bool,
-}
-
-enum Opened {
-    Program(Module),
-    Data(std::sync::Arc<dyn NamedDataMap>),
+    /// Draw each program's methods for Graphviz, with the file that feeds each weight
+    #[arg(long, conflicts_with = "json")]
+    dot: bool,
+    /// Draw only this method
+    #[arg(long, value_name = "NAME", requires = "dot")]
+    method: Option<String>,
 }
 
 impl Inspect {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let open_data =
+            |path: &PathBuf| Ok((!is_program(path)?).then(|| DataFile::open(path)).transpose()?);
+        let data = self.files.iter().map(open_data).collect::<Result<Vec<_>>>()?;
+        ensure!(!self.dot || data.iter().any(Option::is_none), "--dot draws a program; name one");
+
         let mut objects = Vec::new();
-        for path in &self.files {
-            match (open(path)?, self.json) {
-                (Opened::Program(module), true) => objects.push(program_json(&module)?),
-                (Opened::Program(module), false) => print_program(&module, out)?,
-                (Opened::Data(map), true) => objects.push(data_json(path, &*map)),
-                (Opened::Data(map), false) => print_data(path, &*map, out)?,
+        for (path, file) in self.files.iter().zip(&data) {
+            match file {
+                Some(_) if self.dot => {}
+                Some(file) if self.json => {
+                    objects.push(tagged("data", serde_json::to_value(file.summary())?))
+                }
+                Some(file) => print_data(&file.summary(), out)?,
+                None => {
+                    let package = open_program(path, data.iter().flatten())?;
+                    if self.dot {
+                        write!(out, "{}", package.dot(self.method.as_deref())?)?;
+                    } else if self.json {
+                        objects.push(tagged("program", serde_json::to_value(package.summary()?)?));
+                    } else {
+                        print_program(&package.summary()?, out)?;
+                    }
+                }
             }
         }
         if self.json {
@@ -43,97 +72,93 @@ impl Inspect {
     }
 }
 
-fn open(path: &Path) -> Result<Opened> {
-    let file = Source::map(path).open()?;
-    Ok(match file.bytes.get(4..6) {
-        Some(b"ET") => Opened::Program(Module::open(file)?),
-        _ => Opened::Data(unladen::data::open(file)?),
-    })
+/// The files need not belong together, so where two have a key the first is taken to feed it.
+fn open_program<'a>(path: &Path, data: impl Iterator<Item = &'a DataFile>) -> Result<Package> {
+    Ok(Package::survey(path, data.cloned(), Settings::new(stock_registry()))?)
 }
 
-fn print_program(module: &Module, out: &mut dyn Write) -> Result<()> {
-    let (program, registry) = (module.program(), &module.settings().registry);
-    writeln!(out, "{}: a program of {} bytes", program.name(), program.file_len())?;
-    let remark = |known: bool| if known { "" } else { " (not available)" };
-    for name in module.method_names() {
-        writeln!(out, "  method {}{}", name.escape_debug(), module.signature(name)?)?;
-        let needs = module.requirements(name)?;
-        for id in &needs.backends {
-            writeln!(
-                out,
-                "    backend {}{}",
-                id.escape_debug(),
-                remark(registry.backend(id).is_some())
-            )?;
-        }
-        for name in &needs.operators {
-            let remark = remark(registry.operator(name).is_some());
-            writeln!(out, "    operator {}{remark}", name.escape_debug())?;
-        }
-        for (key, required) in &needs.keys {
-            writeln!(out, "    needs {}", key_line(key, required.len, required.layout))?;
-        }
+fn tagged(kind: &str, mut object: Value) -> Value {
+    object["kind"] = kind.into();
+    object
+}
+
+fn print_program(program: &ProgramSummary, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "{}: a program of {}", printable(&program.file), HumanBytes(program.bytes))?;
+    print_regions(&program.regions, program.bytes, out)?;
+    for method in &program.methods {
+        print_method(method, out)?;
     }
-    for (key, bytes) in program.named_data() {
-        writeln!(out, "  holds {}", key_line(key, bytes.len(), None))?;
+    if !program.keys.is_empty() {
+        writeln!(out, "  holds {}", counted(program.keys.len(), "key"))?;
+        print_weights(&program.keys, false, out)?;
     }
     Ok(())
 }
 
-fn print_data(path: &Path, map: &dyn NamedDataMap, out: &mut dyn Write) -> Result<()> {
-    writeln!(out, "{}: weights under {} keys", path.display(), map.keys().len())?;
-    for (key, entry) in map.entries() {
-        writeln!(out, "  {}", key_line(key, entry.bytes().len(), entry.layout().copied()))?;
+fn print_method(method: &MethodSummary, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "  method {}{}", method.name.escape_debug(), printable(&method.signature))?;
+    if method.arena_bytes > 0 {
+        writeln!(out, "    plans {} of memory", HumanBytes(method.arena_bytes))?;
+    }
+    let shown = |name: &String| {
+        let remark = if method.unavailable.contains(name) { " (not available)" } else { "" };
+        format!("{}{remark}", name.escape_debug())
+    };
+    for partition in &method.partitions {
+        let runner = partition
+            .backend
+            .as_ref()
+            .map_or("operators".into(), |id| format!("backend {}", shown(id)));
+        writeln!(out, "    {runner}, in {}", counted(partition.calls, "call"))?;
+        for (name, count) in &partition.operations {
+            writeln!(out, "    {count:>6}  {}", shown(name))?;
+        }
+    }
+    if !method.keys.is_empty() {
+        let total = method.keys.iter().fold(0, |total: u64, key| total.saturating_add(key.bytes));
+        writeln!(out, "    needs {} of {}", counted(method.keys.len(), "key"), HumanBytes(total))?;
+        print_weights(&method.keys, true, out)?;
     }
     Ok(())
 }
 
-fn key_line(key: &str, len: usize, layout: Option<Layout>) -> String {
-    let layout = layout.map_or(String::new(), |layout| format!("{layout}, "));
-    format!("{}: {layout}{len} bytes", key.escape_debug())
+fn print_data(data: &DataSummary, out: &mut dyn Write) -> Result<()> {
+    let manifest = if data.has_manifest { ", with checksums" } else { "" };
+    writeln!(out, "{}: weights, {}{manifest}", printable(&data.file), HumanBytes(data.bytes))?;
+    print_regions(&data.regions, data.bytes, out)?;
+    for (key, value) in &data.metadata {
+        writeln!(out, "  metadata {}: {}", key.escape_debug(), value.escape_debug())?;
+    }
+    writeln!(out, "  holds {}", counted(data.keys.len(), "key"))?;
+    print_weights(&data.keys, false, out)
 }
 
-fn program_json(module: &Module) -> Result<Value> {
-    let ports = |ports: &[Port]| -> Value {
-        ports
-            .iter()
-            .map(|port| json!({ "name": port.name, "type": port.kind.to_string() }))
-            .collect()
-    };
-    let method = |name| {
-        let (signature, needs) = (module.signature(name)?, module.requirements(name)?);
-        let keys = needs.keys.iter().map(|(key, needed)| key_json(key, needed.len, needed.layout));
-        Ok(json!({
-            "name": name,
-            "inputs": ports(signature.inputs()),
-            "outputs": ports(signature.outputs()),
-            "operators": needs.operators,
-            "backends": needs.backends,
-            "keys": keys.collect::<Value>(),
-        }))
-    };
-    let program = module.program();
-    let keys = program.named_data().iter().map(|(key, bytes)| key_json(key, bytes.len(), None));
-    Ok(json!({
-        "file": program.name(),
-        "kind": "program",
-        "methods": module.method_names().map(method).collect::<Result<Value>>()?,
-        "keys": keys.collect::<Value>(),
-    }))
+fn print_regions(regions: &[Region], total: u64, out: &mut dyn Write) -> Result<()> {
+    regions
+        .iter()
+        .try_for_each(|it| Ok(writeln!(out, "    {}  {}", bar(it.bytes, total), it.name)?))
 }
 
-fn data_json(path: &Path, map: &dyn NamedDataMap) -> Value {
-    let entries = map.entries().into_iter();
-    let keys =
-        entries.map(|(key, entry)| key_json(key, entry.bytes().len(), entry.layout().copied()));
-    json!({ "file": path.to_string_lossy(), "kind": "data", "keys": keys.collect::<Value>() })
+/// The largest first, each with a bar that is measured against it.
+fn print_weights(weights: &[WeightSummary], with_file: bool, out: &mut dyn Write) -> Result<()> {
+    let mut weights = Vec::from_iter(weights);
+    weights.sort_by_key(|weight| Reverse(weight.bytes));
+    for weight in &weights {
+        let (bar, key) =
+            (bar(weight.bytes, weights[0].bytes), key_with_names(&weight.key, &weight.names));
+        let layout = weight.layout.as_ref().map_or(String::new(), |layout| format!("  {layout}"));
+        let file = weight.file.as_ref().filter(|_| with_file);
+        let file = file.map_or(String::new(), |file| format!("  in {}", printable(file)));
+        writeln!(out, "    {bar}  {key}{layout}{file}")?;
+    }
+    Ok(())
 }
 
-fn key_json(key: &str, len: usize, layout: Option<Layout>) -> Value {
-    json!({
-        "key": key,
-        "bytes": len,
-        "dtype": layout.map(|layout| layout.dtype().name()),
-        "shape": layout.map(|layout| layout.shape().to_vec()),
-    })
+/// `bytes` as a number, and as a bar that `full` would fill.
+fn bar(bytes: u64, full: u64) -> String {
+    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths =
+        (bytes.min(full) as f64 / full.max(1) as f64 * (8 * BAR_WIDTH) as f64).ceil() as usize;
+    let bar = "█".repeat(eighths / 8) + PARTS[eighths % 8];
+    format!("{:>11} {bar:BAR_WIDTH$}", HumanBytes(bytes).to_string())
 }

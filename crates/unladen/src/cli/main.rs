@@ -5,6 +5,7 @@
 mod bench;
 mod checkpoint;
 mod export;
+mod files;
 mod generate;
 mod inputs;
 mod inspect;
@@ -15,6 +16,7 @@ mod progress;
 mod refit;
 mod run;
 mod text;
+mod weights;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,8 +29,10 @@ use tracing_subscriber::prelude::*;
 /// Run, export and inspect ExecuTorch programs whose weights live in separate files.
 #[derive(Parser)]
 #[command(name = "unladen", version)]
-#[command(after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage.\n\
-    Set RUST_LOG=debug to see what is opened and prepared, and how long it takes.")]
+#[command(
+    after_help = "Exit status: 0 done, 1 refused or failed (for diff, different), 2 wrong usage.\n\
+    Set RUST_LOG=debug to see what is opened and prepared, and how long it takes."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,8 +43,14 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
+    Check(weights::Check),
     Export(export::Export),
     Refit(refit::Refit),
+    Split(weights::Split),
+    Merge(weights::Merge),
+    Share(weights::Share),
+    Convert(weights::Convert),
+    Diff(weights::Diff),
     Generate(generate::Generate),
 }
 
@@ -52,13 +62,20 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(out),
         Command::Bench(bench) => bench.execute(out),
         Command::Inspect(inspect) => inspect.execute(out),
+        Command::Check(check) => check.execute(out),
         Command::Export(export) => export.execute(out),
         Command::Refit(refit) => refit.execute(out),
+        Command::Split(split) => split.execute(out),
+        Command::Merge(merge) => merge.execute(out),
+        Command::Share(share) => share.execute(out),
+        Command::Convert(convert) => convert.execute(out),
+        Command::Diff(diff) => diff.execute(out),
         Command::Generate(generate) => generate.execute(out),
     };
     let flushed = out.flush();
     match outcome.and_then(|()| Ok(flushed?)) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<weights::Different>() => ExitCode::FAILURE,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             // With standard error closed too, the exit status is all that is left to say it.

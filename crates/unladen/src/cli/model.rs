@@ -1,22 +1,18 @@
-//! The arguments that name a program and its weights, for every command that runs one.
+//! The arguments of every command that runs a program.
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::ops::Deref;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use unladen::backend::OptionValue;
-use unladen::{Error, Limits, Method, Module};
+use unladen::{Limits, Method, Module};
+
+use crate::files::FileArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
-    /// The program (.pte)
-    pub(crate) program: PathBuf,
-    /// A file of weights (.ptd or .safetensors); repeat for several
-    #[arg(long, value_name = "FILE")]
-    pub(crate) data: Vec<PathBuf>,
-    /// A file whose weights replace those under the same keys; of several, the last wins
-    #[arg(long, value_name = "FILE")]
-    pub(crate) overlay: Vec<PathBuf>,
+    #[command(flatten)]
+    files: FileArgs,
     /// How many threads to run on [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
@@ -49,37 +45,14 @@ impl ModelArgs {
     pub(crate) fn prepare(&self, module: &Module, method: &str) -> Result<Method> {
         module.method(method).map_err(|error| self.with_advice(error))
     }
-
-    /// Every file that is read.
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.program].into_iter().chain(&self.data).chain(&self.overlay)
-    }
-
-    /// Points out the files beside the program that have missing keys.
-    pub(crate) fn with_advice(&self, error: Error) -> anyhow::Error {
-        let keys = error.missing().map_or(&[][..], |missing| &missing.keys);
-        let advice = |file: PathBuf| {
-            let map = unladen::data::open(&file).ok()?;
-            let found = keys.iter().filter(|key| map.get(key).is_some()).count();
-            let file = file.display();
-            (found > 0).then(|| format!("\n  {file} has {found} of these keys: add --data {file}"))
-        };
-        if keys.is_empty() {
-            return error.into();
-        }
-        let advice: String =
-            weight_files_beside(&self.program).into_iter().filter_map(advice).collect();
-        anyhow!("{error}{advice}")
-    }
 }
 
-fn weight_files_beside(program: &Path) -> Vec<PathBuf> {
-    let folder = program.parent().unwrap_or(program);
-    let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
-    files.retain(|file| file.extension().is_some_and(|end| end == "ptd" || end == "safetensors"));
-    files.sort();
-    files
+impl Deref for ModelArgs {
+    type Target = FileArgs;
+
+    fn deref(&self) -> &FileArgs {
+        &self.files
+    }
 }
 
 fn parse_option(text: &str) -> Result<(String, String, OptionValue), &'static str> {

@@ -15,6 +15,18 @@ impl Progress {
         Self(ProgressBar::no_length().with_style(style).with_message(message))
     }
 
+    /// Like [`reporter`](Self::reporter), for work in stages that each have a message.
+    pub(crate) fn stage_reporter(&self) -> impl Fn(&str, u64, u64) + Send + Sync + use<> {
+        let (bar, report) = (self.0.clone(), self.reporter());
+        move |stage, done, total| {
+            if total >= LONG_WORK && bar.message() != stage {
+                bar.set_message(stage.to_owned());
+                bar.reset_eta();
+            }
+            report(done, total);
+        }
+    }
+
     /// A function to tell how many of how many bytes are done.
     pub(crate) fn reporter(&self) -> impl Fn(u64, u64) + Send + Sync + use<> {
         let bar = self.0.clone();

@@ -14,6 +14,20 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// Such as `1 key` or `2 keys`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A key on one line, after the parameters that are behind it.
+pub(crate) fn key_with_names(key: &str, names: &[String]) -> String {
+    let key = key.escape_debug();
+    match names {
+        [] => key.to_string(),
+        _ => format!("{} ({key})", names.join(", ").escape_debug()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

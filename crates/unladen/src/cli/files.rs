@@ -1,0 +1,56 @@
+//! The arguments that name a program and its weights.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use unladen::Error;
+
+#[derive(clap::Args)]
+pub(crate) struct FileArgs {
+    /// The program (.pte)
+    pub(crate) program: PathBuf,
+    /// A file of weights (.ptd or .safetensors); repeat for several
+    #[arg(long, value_name = "FILE")]
+    pub(crate) data: Vec<PathBuf>,
+    /// A file whose weights replace those under the same keys; of several, the last wins
+    #[arg(long, value_name = "FILE")]
+    pub(crate) overlay: Vec<PathBuf>,
+}
+
+impl FileArgs {
+    /// Every file that is read.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.program].into_iter().chain(&self.data).chain(&self.overlay)
+    }
+
+    /// Points out the files beside the program that have missing keys.
+    pub(crate) fn with_advice(&self, error: Error) -> anyhow::Error {
+        match self.advice(error.missing().map_or(&[], |missing| &missing.keys)).as_str() {
+            "" => error.into(),
+            advice => anyhow!("{error}{advice}"),
+        }
+    }
+
+    /// A line for each file beside the program that has some of the `missing` keys.
+    pub(crate) fn advice(&self, missing: &[String]) -> String {
+        let advice = |file: PathBuf| {
+            let map = unladen::data::open(&file).ok()?;
+            let found = missing.iter().filter(|key| map.get(key).is_some()).count();
+            let file = file.display();
+            (found > 0).then(|| format!("\n  {file} has {found} of these keys: add --data {file}"))
+        };
+        if missing.is_empty() {
+            return String::new();
+        }
+        weight_files_beside(&self.program).into_iter().filter_map(advice).collect()
+    }
+}
+
+fn weight_files_beside(program: &Path) -> Vec<PathBuf> {
+    let folder = program.parent().unwrap_or(program);
+    let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
+    files.retain(|file| file.extension().is_some_and(|end| end == "ptd" || end == "safetensors"));
+    files.sort();
+    files
+}

@@ -1,0 +1,72 @@
+//! The commands that work on finished files, and what they share.
+
+mod check;
+mod convert;
+mod diff;
+mod relocate;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub(crate) use check::Check;
+pub(crate) use convert::Convert;
+pub(crate) use diff::{Diff, Different};
+use indicatif::HumanBytes;
+pub(crate) use relocate::{Merge, Share, Split};
+use unladen::backend::Settings;
+use unladen::weights::{DataFile, Options, Package, Report};
+use unladen::{Source, stock_registry};
+
+use crate::files::FileArgs;
+use crate::progress::Progress;
+use crate::text::printable;
+
+/// The flag of every command that copies weights.
+#[derive(clap::Args)]
+pub(crate) struct Checking {
+    /// Copy weights even if they do not match their checksums
+    #[arg(long)]
+    unchecked: bool,
+}
+
+impl Checking {
+    pub(crate) fn run<T>(&self, job: impl FnOnce(&Options) -> T) -> T {
+        with_progress(|options| job(&options.unchecked(self.unchecked)))
+    }
+}
+
+fn with_progress<T>(job: impl FnOnce(Options) -> T) -> T {
+    let progress = Progress::new("");
+    job(Options::default().on_progress(progress.stage_reporter()))
+}
+
+/// Whether the file's first bytes are those of a `.pte`, of any generation.
+pub(crate) fn is_program(path: &Path) -> Result<bool> {
+    Ok(matches!(Source::map(path).open()?.bytes[..], [_, _, _, _, b'E', b'T', b'0'..=b'9', ..]))
+}
+
+pub(crate) fn open_package(program: &Path, data: &[PathBuf]) -> Result<Package> {
+    let data = data.iter().map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
+    Ok(Package::open(program, data, Settings::new(stock_registry()))?)
+}
+
+fn open_files(files: &FileArgs) -> Result<Package> {
+    let package = open_package(&files.program, &files.data)?;
+    let overlay = |package: Package, file| package.with_overlay(DataFile::open(file)?);
+    Ok(files.overlay.iter().try_fold(package, overlay)?)
+}
+
+pub(crate) fn print_report(report: &Report, out: &mut dyn Write) -> Result<()> {
+    report.notes.iter().for_each(|note| remark("note", note));
+    for file in &report.files {
+        let (size, path) = (HumanBytes(file.bytes).to_string(), file.path.to_string_lossy());
+        writeln!(out, "{size:>11}  {}", printable(&path))?;
+    }
+    Ok(())
+}
+
+fn remark(kind: &str, text: &str) {
+    // The work is done, whether or not anyone is there to be told.
+    let _ = writeln!(io::stderr(), "{kind}: {}", printable(text));
+}

@@ -1,0 +1,69 @@
+//! Checkpoints that are several safetensors files and an index of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use unladen_backend_api::{Error, ErrorKind, Result};
+use unladen_tensor::Source;
+
+use crate::{DataFile, keys};
+
+pub(super) const INDEX_SUFFIX: &str = ".safetensors.index.json";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Index {
+    #[serde(skip_deserializing)]
+    pub(super) metadata: BTreeMap<&'static str, u64>,
+    /// The file of each tensor.
+    pub(super) weight_map: BTreeMap<String, String>,
+}
+
+/// The file that `input` stands for: itself, or the checkpoint in it if it is a folder.
+pub(super) fn locate(input: &Path) -> Result<PathBuf> {
+    let Ok(entries) = input.read_dir() else { return Ok(input.into()) };
+    let all = BTreeSet::from_iter(entries.flatten().map(|entry| entry.path()));
+    for suffix in [INDEX_SUFFIX, ".safetensors"] {
+        let found =
+            Vec::from_iter(all.iter().filter(|path| path.to_string_lossy().ends_with(suffix)));
+        match found[..] {
+            [] => {}
+            [only] => return Ok(only.clone()),
+            _ => {
+                return Err(refuse(input, format!("it has {} `*{suffix}`; name one", found.len())));
+            }
+        }
+    }
+    Err(refuse(input, "it is a folder with no safetensors checkpoint in it".into()))
+}
+
+/// The shards that the index at `path` lists.
+pub(super) fn open(path: &Path) -> Result<Vec<DataFile>> {
+    let json = Source::read(path).open()?.bytes;
+    let index: Index = serde_json::from_slice(
+        json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json),
+    )
+    .map_err(|error| refuse(path, format!("it is not the index of a checkpoint: {error}")))?;
+    let mut shards = BTreeMap::<&str, Vec<&str>>::new();
+    for (key, shard) in &index.weight_map {
+        shards.entry(shard).or_default().push(key);
+    }
+    let open_shard = |(name, mut keys): (&str, Vec<&str>)| {
+        if Path::new(name).file_name() != Some(name.as_ref()) {
+            return Err(refuse(path, format!("the shard {} is not beside it", keys::quoted(name))));
+        }
+        let shard = DataFile::open(path.with_file_name(name))?;
+        keys.retain(|key| shard.map.get(key).is_none());
+        match keys.is_empty() {
+            true => Ok(shard),
+            false => {
+                Err(refuse(path, format!("{} should have {}", shard.name, keys::sample(&keys))))
+            }
+        }
+    };
+    shards.into_iter().map(open_shard).collect()
+}
+
+fn refuse(path: &Path, problem: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem).within(path.display())
+}

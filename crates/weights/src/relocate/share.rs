@@ -1,0 +1,150 @@
+//! Storing once what several models have in common.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::path::Path;
+
+use unladen_backend_api::{Error, ErrorKind, Result};
+
+use super::inventory::{Inventory, Weight};
+use super::rewrite::Home;
+use crate::output::{Item, Output};
+use crate::{Options, Package, Report, keys};
+
+/// Writes the weights that two or more `models` have to `common`, and for each model `NAME.pte`
+/// and `NAME.ptd` to `folder`, which is made if need be.
+///
+/// Weights are compared by their bytes. One keeps its key, unless it is shared and another model
+/// has other bytes under that key.
+pub fn share(
+    models: &[(&str, &Package)],
+    common: &Path,
+    folder: &Path,
+    options: &Options,
+) -> Result<Report> {
+    require_file_names(models)?;
+    let inventories = models.iter().map(|(_, package)| Inventory::new(package, options));
+    let inventories = inventories.collect::<Result<Vec<_>>>()?;
+
+    let is_new = !folder.exists();
+    fs::create_dir_all(folder).map_err(|cause| {
+        Error::new(ErrorKind::Io, format!("cannot make the folder {}: {cause}", folder.display()))
+    })?;
+    let report = write(models, &inventories, common, folder, options);
+    if report.is_err() && is_new {
+        // The error that is already at hand matters more than one from tidying up.
+        let _ = fs::remove_dir(folder);
+    }
+    report
+}
+
+fn write(
+    models: &[(&str, &Package)],
+    inventories: &[Inventory<'_>],
+    common: &Path,
+    folder: &Path,
+    options: &Options,
+) -> Result<Report> {
+    let mut plan = Plan::new(inventories);
+    let placed = Vec::from_iter(inventories.iter().map(|inventory| plan.place(inventory)));
+
+    let inputs = models.iter().flat_map(|(_, package)| package.paths());
+    let mut output = Output::new(inputs, input_len(models), options);
+    let superseded = Vec::from_iter(inventories.iter().flat_map(Inventory::superseded_files));
+    output.ptd(common, &superseded, &plan.common, BTreeMap::new())?;
+    for (((name, _), inventory), (_, private)) in models.iter().zip(inventories).zip(&placed) {
+        output.ptd(
+            &folder.join(format!("{name}.ptd")),
+            &superseded,
+            private,
+            inventory.metadata(),
+        )?;
+    }
+    for (((name, _), inventory), (homes, _)) in models.iter().zip(inventories).zip(&placed) {
+        inventory.write_program(homes, &folder.join(format!("{name}.pte")), &mut output)?;
+        output.report.notes.extend(inventory.notes());
+    }
+    output.commit()
+}
+
+fn require_file_names(models: &[(&str, &Package)]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for &(name, _) in models {
+        let problem = if name.is_empty() || name.contains(std::path::is_separator) {
+            "cannot be part of a file's name"
+        } else if !seen.insert(name) {
+            "is given to two models"
+        } else {
+            continue;
+        };
+        return Err(Error::new(ErrorKind::InvalidInput, format!("the name {name:?} {problem}")));
+    }
+    Ok(())
+}
+
+/// A file that several models name counts once.
+fn input_len(models: &[(&str, &Package)]) -> u64 {
+    let files = models.iter().flat_map(|(_, package)| {
+        let program = (package.name(), package.tree.program.file_len() as u64);
+        package.files.iter().map(|file| (file.name.as_str(), file.len)).chain([program])
+    });
+    HashSet::<_>::from_iter(files).into_iter().map(|(_, len)| len).sum()
+}
+
+struct Plan<'a> {
+    /// How many models have the bytes with each hash.
+    holders: HashMap<&'a str, usize>,
+    /// What each key means to all models that have it, or `None` if they disagree. Every model gets
+    /// the common file, so no such key may go there.
+    meanings: HashMap<String, Option<&'a Item>>,
+    common: Vec<Item>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(inventories: &'a [Inventory<'_>]) -> Self {
+        let mut plan =
+            Self { holders: HashMap::new(), meanings: HashMap::new(), common: Vec::new() };
+        for inventory in inventories {
+            let movable = inventory.weights.iter().filter(|weight| !weight.stays);
+            for hash in HashSet::<_>::from_iter(movable.map(|weight| weight.item.contents.sha256()))
+            {
+                *plan.holders.entry(hash).or_default() += 1;
+            }
+            for Weight { item, .. } in &inventory.weights {
+                let meaning = plan.meanings.entry(item.key.clone()).or_insert(Some(item));
+                *meaning = meaning.filter(|known| known.is_same_as(item));
+            }
+            plan.meanings.extend(inventory.kept.keys().map(|key| (key.clone(), None)));
+        }
+        plan
+    }
+
+    /// A home for each of a model's weights, and the contents of its private file.
+    fn place(&mut self, inventory: &'a Inventory<'_>) -> (Vec<Home>, Vec<Item>) {
+        let mut private = Vec::new();
+        let homes = inventory.weights.iter().map(|weight| {
+            if weight.stays {
+                return Home::in_program(weight);
+            }
+            let (file, key) = match self.common_key(weight) {
+                Some(key) => (&mut self.common, key),
+                None => (&mut private, weight.item.key.clone()),
+            };
+            file.push(Item { key: key.clone(), ..weight.item.clone() });
+            Home::External(key)
+        });
+        (homes.collect(), private)
+    }
+
+    /// The key that `weight` has in the common file, if it goes there.
+    fn common_key(&mut self, Weight { item, is_pinned, .. }: &'a Weight) -> Option<String> {
+        self.holders.get(item.contents.sha256()).filter(|&&holders| holders > 1)?;
+        let others = keys::by_hash(item.contents.sha256(), item.layout.as_ref());
+        let mut candidates =
+            [item.key.clone()].into_iter().chain(others.take_while(|_| !is_pinned));
+        candidates.find(|key| {
+            let meaning = self.meanings.entry(key.clone()).or_insert(Some(item));
+            meaning.is_some_and(|known| known.is_same_as(item))
+        })
+    }
+}
