@@ -22,11 +22,12 @@ const LAYERS: &[(&str, &str)] = &[
     ("exporter", "schema tensor threads data-map program backend-api ops"),
     ("backend-xnn", "schema tensor threads data-map backend-api kernels exporter?"),
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
+    ("weights", "schema tensor data-map program backend-api runtime"),
     ("llm", "tensor data-map backend-api runtime exporter?"),
     (
         "unladen",
         "tensor threads data-map program backend-api runtime ops backend-xnn backend-executor \
-         exporter? llm?",
+         exporter? weights? llm?",
     ),
 ];
 
