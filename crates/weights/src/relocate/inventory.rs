@@ -45,6 +45,10 @@ impl<'a> Inventory<'a> {
 
         let used = package.used_keys();
         let mut kept = package.tree.program.named_data().clone();
+        // A data file may replace what an export attached to its program, such as a tokenizer.
+        let attached = package.model.data().entries().into_iter();
+        let attached = attached.filter(|(key, _)| key.starts_with(RESERVED_PREFIX));
+        kept.extend(attached.map(|(key, entry)| (key.to_owned(), entry.bytes().clone())));
         kept.retain(|key, _| !used.contains(key.as_str()) && !pinned.contains_key(key.as_str()));
         let mut all =
             Self { package, weights: Vec::new(), of_use: Vec::new(), kept, by_key: HashMap::new() };
@@ -113,7 +117,9 @@ impl<'a> Inventory<'a> {
 
     /// The keys of `file` that no weight stands for.
     fn unused_keys<'f>(&self, file: &'f DataFile) -> Vec<&'f str> {
-        file.map.keys().into_iter().filter(|&key| !self.by_key.contains_key(key)).collect()
+        let is_carried =
+            |key: &str| self.by_key.contains_key(key) || key.starts_with(RESERVED_PREFIX);
+        file.map.keys().into_iter().filter(|key| !is_carried(key)).collect()
     }
 
     /// The data files that the weights can replace, because they have nothing else.
@@ -154,10 +160,10 @@ fn pinned_entries(package: &Package) -> BTreeMap<&str, Found<'_>> {
     if package.tree.opaque_backends().is_empty() {
         return BTreeMap::new();
     }
-    let own = package.tree.program.named_data().iter();
-    let own = own.filter(|(key, _)| !key.starts_with(RESERVED_PREFIX)).map(|(key, bytes)| {
+    let own = package.tree.program.named_data().iter().map(|(key, bytes)| {
         (key.as_str(), Found { file: None, entry: Entry::new(package.name(), bytes.clone(), None) })
     });
     let external = package.files.iter().flat_map(|file| file.map.keys());
-    own.chain(external.filter_map(|key| Some((key, package.find_in_files(key)?)))).collect()
+    let all = own.chain(external.filter_map(|key| Some((key, package.find_in_files(key)?))));
+    all.filter(|(key, _)| !key.starts_with(RESERVED_PREFIX)).collect()
 }
