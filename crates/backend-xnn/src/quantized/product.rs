@@ -3,6 +3,7 @@
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
 use unladen_kernels::quantized::{Affine, Encoding, Engine, Kind, Operands, Output, Product};
+use unladen_tensor::Derived;
 use unladen_threads::Threads;
 
 use super::filter::Filter;
@@ -15,6 +16,8 @@ struct Multiply {
     /// `None` for a linear layer.
     convolution: Option<Convolution>,
     filter: Filter,
+    /// The filter as the kernel would pack it in each call, if that pays and the budget has room.
+    prepacked: Option<Derived>,
     /// `None` where the input is quantized at run time, and the output is a float.
     fixed: Option<(Affine, Encoding)>,
 }
@@ -31,10 +34,21 @@ pub(super) fn prepare(node: &Node, context: &Prepare<'_>) -> Result<Box<dyn Kern
         _ => None,
     };
     let (engine, filter) = (Engine::best(context.isa), Filter::new(node, context)?);
-    Ok(Box::new(Multiply { engine, convolution, filter, fixed }))
+    let mut kernel = Multiply { engine, convolution, filter, prepacked: None, fixed };
+    kernel.prepacked = convolution.and_then(|_| kernel.claim(node, context));
+    Ok(Box::new(kernel))
 }
 
 impl Multiply {
+    /// Decides by the largest input that the graph declares.
+    fn claim(&self, node: &Node, context: &Prepare<'_>) -> Option<Derived> {
+        let shapes = [0, 1].map(|position| context.value(node.inputs[position]).dims);
+        let output = node.op.infer(&shapes).ok()?;
+        let len = self.product(&shapes[0], &output).prepacked_len()?;
+        let form = format!("xnn.int8-panels/{}/{}", context.isa.name(), shapes[1][0]);
+        context.init.claim(&self.filter.weights, &form, len)
+    }
+
     fn product(&self, input: &Dims, output: &Dims) -> Product {
         let (engine, storage) = (self.engine, self.filter.storage);
         let Some(convolution) = self.convolution else {
@@ -70,9 +84,14 @@ impl Kernel for Multiply {
                 (convert::tokens(&inputs[0]), Output::Float { values, bias, bounds })
             }
         };
-        let operands =
-            Operands { input, affines, filter: &self.filter.weights, scales: self.filter.scales() };
-        self.product(inputs[0].dims, dims).run(threads, operands, output, scratch);
+        let (product, filter) = (self.product(inputs[0].dims, dims), &self.filter.weights);
+        let prepacked = match self.prepacked.as_ref().filter(|_| product.prepacked_len().is_some())
+        {
+            Some(copy) => Some(&**copy.get_or_build(|filter, to| product.prepack(filter, to))?),
+            None => None,
+        };
+        let operands = Operands { input, affines, filter, scales: self.filter.scales(), prepacked };
+        product.run(threads, operands, output, scratch);
         Ok(())
     }
 }

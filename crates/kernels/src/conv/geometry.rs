@@ -80,7 +80,7 @@ impl Geometry {
     }
 
     /// Whether each output pixel depends on the input pixel at its own position only.
-    pub(super) fn is_pointwise(&self) -> bool {
+    pub(crate) fn is_pointwise(&self) -> bool {
         (self.kernel, self.stride, self.padding, self.input)
             == ([1; 2], [1; 2], [0; 2], self.output)
     }

@@ -1,8 +1,8 @@
 //! Integer kernels for tensors quantized to 8 and 4 bits.
 //!
-//! Weights are read as files store them. Nothing is kept between calls: a product rearranges the
-//! few weights that it is about to use in scratch memory, which costs about as much as two more
-//! rows of input. Sums are exact in `i32` on every instruction set, and wrap beyond it.
+//! Weights are read as files store them. A product rearranges the few that it is about to use in
+//! scratch memory, which costs about as much as five more rows of input, unless its caller keeps
+//! them prepacked. Sums are exact in `i32` on every instruction set, and wrap beyond it.
 
 mod convert;
 mod elementwise;

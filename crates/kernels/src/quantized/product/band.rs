@@ -106,17 +106,19 @@ impl Band<'_> {
         let pixel_step = across.staged_steps()[0] * self.pixel_len();
         let mut len = 0;
         for piece in self.pieces() {
-            let mut line = self.first_pixel(&piece);
-            for _ in 0..piece.down.outputs {
-                let mut pixel = line;
-                for entry in &mut table[len..len + self.across.outputs] {
-                    *entry = pixel;
-                    pixel.start += pixel_step;
-                    pixel.row += across.phases();
+            let first = self.first_pixel(&piece);
+            let lines = (piece.down.outputs, line_step, down.phases() * width);
+            let pixels = (self.across.outputs, pixel_step, across.phases());
+            // Pointwise products are one column, which must be the inner loop.
+            let (outer, (count, step, row_step)) =
+                if pixels.0 == 1 { (pixels, lines) } else { (lines, pixels) };
+            for line in 0..outer.0 {
+                let (start, row) = (first.start + line * outer.1, first.row + line * outer.2);
+                for (index, entry) in table[len..len + count].iter_mut().enumerate() {
+                    *entry =
+                        Pixel { start: start + index * step, row: row + index * row_step, ..first };
                 }
-                len += self.across.outputs;
-                line.start += line_step;
-                line.row += down.phases() * width;
+                len += count;
             }
         }
         table[len] = table[len - 1];

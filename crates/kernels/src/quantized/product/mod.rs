@@ -8,10 +8,12 @@
 mod axis;
 mod band;
 mod depthwise;
+mod fetch;
+mod few_rows;
 mod finish;
 mod panel;
 mod plan;
-mod single_row;
+mod prepacked;
 mod step;
 mod task;
 #[cfg(test)]
@@ -80,6 +82,8 @@ pub struct Operands<'a> {
     pub filter: &'a [u8],
     /// Their scales.
     pub scales: Scales<'a>,
+    /// What [`Product::prepack`] made of the weights, if the caller keeps that.
+    pub prepacked: Option<&'a [u8]>,
 }
 
 /// Where results go, and what is done to them first.
@@ -150,8 +154,8 @@ impl Product {
     pub fn scratch_len(&self, threads: usize) -> usize {
         if self.is_empty() {
             0
-        } else if single_row::suits(self) {
-            single_row::scratch_len(self)
+        } else if few_rows::suits(self) {
+            few_rows::scratch_len(self)
         } else if depthwise::suits(self) {
             depthwise::scratch_len(self).saturating_mul(threads)
         } else {
@@ -173,15 +177,16 @@ impl Product {
         let grouped = matches!(operands.scales, Scales::Groups(_));
         assert_eq!(grouped, self.storage == Storage::NibbleGroups);
         let (finish, values) = Finish::new(&operands, output);
-        if single_row::suits(self) {
-            return single_row::run(self, threads, &operands, &finish, values, scratch);
+        if few_rows::suits(self) {
+            return few_rows::run(self, threads, &operands, &finish, values, scratch);
         }
         if depthwise::suits(self) {
             return depthwise::run(self, threads, &operands, &finish, values, scratch);
         }
         let plan = Plan::new(self);
         let job = Job { plan: &plan, operands: &operands, finish: &finish };
-        let [band_rows, columns] = plan.task_size(threads.count(), finish.element_size());
+        let [band_rows, columns] =
+            plan.task_size(threads.count(), finish.element_size(), operands.prepacked.is_none());
         let (size, pixels) = (finish.element_size(), band_rows * self.geometry.output[1]);
         let row_len = self.channels() * size;
         let scratch = &mut scratch[..plan.scratch_len() * threads.count()];

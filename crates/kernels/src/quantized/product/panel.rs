@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use super::band::Run;
 use super::finish::Channels;
+use super::plan::Plan;
 use super::task::Job;
 use super::{GROUP_UNIT, Scales, Storage};
-use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed, Vector};
+use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed, Vector, engage};
 use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 
 /// The lines before the scales of groups.
@@ -43,19 +44,21 @@ pub(super) fn store_line<S: Packed>(simd: S, vectors: [S::I32; 2], line: &mut [u
 }
 
 /// The parts of a packed panel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Panel<'a> {
+    /// The output channel of its first lane.
+    pub(super) first: usize,
     header: &'a [u8],
     pub(super) scales: &'a [u8],
     pub(super) weights: &'a [u8],
 }
 
 impl<'a> Panel<'a> {
-    #[inline(always)]
-    pub(super) fn new<S: Packed>(bytes: &'a [u8], scale_lines: usize) -> Self {
-        let (header, rest) = bytes.split_at(HEADER_LINES * 2 * S::BYTES);
-        let (scales, weights) = rest.split_at(scale_lines * 2 * S::BYTES);
-        Self { header, scales, weights }
+    /// `header` and `body` may be two copies, of which only the first was [`complete`]d.
+    pub(super) fn new(plan: &Plan<'_>, first: usize, header: &'a [u8], body: &'a [u8]) -> Self {
+        let (scales, weights) =
+            body[plan.header_len()..].split_at(plan.scale_lines() * plan.line_len());
+        Self { first, header: &header[..plan.header_len()], scales, weights }
     }
 
     #[inline(always)]
@@ -72,15 +75,33 @@ impl<'a> Panel<'a> {
     }
 }
 
-/// Packs the channels from `first` on. Lanes past the last channel hold other weights.
+/// Packs the channels from `first` on, with only the sums in the header. Lanes past the last
+/// channel hold other weights.
+pub(super) fn pack(
+    plan: &Plan<'_>,
+    stored: (&[u8], Scales<'_>),
+    runs: &[Run],
+    first: usize,
+    to: &mut [u8],
+) {
+    engage!(plan.product.engine, |by| pack_by(by, plan, stored, runs, first, to));
+}
+
 #[inline(always)]
-pub(super) fn pack<M: Multiplier>(by: M, job: &Job<'_>, runs: &[Run], first: usize, to: &mut [u8]) {
-    let (simd, plan, line_len) = (by.simd(), job.plan, 2 * M::Simd::BYTES);
+fn pack_by<M: Multiplier>(
+    by: M,
+    plan: &Plan<'_>,
+    (filter, group_scales): (&[u8], Scales<'_>),
+    runs: &[Run],
+    first: usize,
+    to: &mut [u8],
+) {
+    let (simd, line_len) = (by.simd(), 2 * M::Simd::BYTES);
     let (header, rest) = to.split_at_mut(HEADER_LINES * line_len);
     let (scales, weights) = rest.split_at_mut(plan.scale_lines() * line_len);
     // Known when compiling, for an engine that has no use for pairs.
     let pairs = !M::FULL_RANGE && plan.form.element_size() == 2;
-    let packer = Packer { simd, job, first, pairs };
+    let packer = Packer { simd, plan, filter, first, pairs };
     let run_len = plan.runs()[1];
     let run_lines = plan.form.lines(run_len);
     let adjoin = |pair: &[Run]| pair[1].weight == pair[0].weight + run_len;
@@ -102,13 +123,20 @@ pub(super) fn pack<M: Multiplier>(by: M, job: &Job<'_>, runs: &[Run], first: usi
             }
         }
     }
-    if let Scales::Groups(all) = job.operands.scales {
+    if let Scales::Groups(all) = group_scales {
         packer.gather_scales(all, scales);
     }
+    let sums = if pairs { [simd.splat_i32(0); 2] } else { sum_quads(by, weights, scales) };
+    store_line(simd, sums, &mut header[2 * line_len..]);
+}
 
+/// Adds what depends on the call to the header that [`pack`] left.
+#[inline(always)]
+pub(super) fn complete<S: Packed>(simd: S, job: &Job<'_>, first: usize, header: &mut [u8]) {
+    let line_len = 2 * S::BYTES;
     let Channels { bias, scale } = job.finish.channels::<_, 2>(simd, first);
     let mut bias = [bias[0].to_bits(), bias[1].to_bits()];
-    let mut sums = if pairs { [simd.splat_i32(0); 2] } else { sum_quads(by, weights, scales) };
+    let mut sums = load_line(simd, &header[2 * line_len..]);
     if job.finish.is_int8() {
         // All pixels have the same zero, so it is taken off with the bias.
         let zero = simd.splat_i32(job.zero(job.affine(0)));
@@ -122,7 +150,8 @@ pub(super) fn pack<M: Multiplier>(by: M, job: &Job<'_>, runs: &[Run], first: usi
 
 struct Packer<'a, S> {
     simd: S,
-    job: &'a Job<'a>,
+    plan: &'a Plan<'a>,
+    filter: &'a [u8],
     first: usize,
     /// Whether lanes hold pairs, or else quads.
     pairs: bool,
@@ -133,8 +162,8 @@ impl<S: Packed> Packer<'_, S> {
     #[inline(always)]
     fn stored_row(&self, weight: Option<usize>) -> S::I32 {
         let Some(weight) = weight else { return self.simd.splat_i32(0) };
-        let start = weight * self.job.plan.product.channels() + self.first;
-        self.simd.load_widened_partial(&self.job.operands.filter[start..])
+        let start = weight * self.plan.product.channels() + self.first;
+        self.simd.load_widened_partial(&self.filter[start..])
     }
 
     /// Packs a run from [`Storage::Columns`].
@@ -160,8 +189,8 @@ impl<S: Packed> Packer<'_, S> {
     /// Packs a run from weights that are stored as rows.
     #[inline(always)]
     fn transpose(&self, start: usize, len: usize, lines: &mut [u8]) {
-        let (simd, plan) = (self.simd, self.job.plan);
-        let rows = Rows { bytes: self.job.operands.filter, len: plan.product.row_len(), start };
+        let (simd, plan) = (self.simd, self.plan);
+        let rows = Rows { bytes: self.filter, len: plan.product.row_len(), start };
         match plan.product.storage {
             Storage::Rows if self.pairs => {
                 self.transpose_with(
@@ -242,7 +271,7 @@ impl<S: Packed> Packer<'_, S> {
     #[inline(always)]
     fn gather_scales(&self, all: &[half::bf16], to: &mut [u8]) {
         let (simd, line_len) = (self.simd, 2 * S::BYTES);
-        let groups = all.len() / self.job.plan.product.channels();
+        let groups = all.len() / self.plan.product.channels();
         let rows = Rows { bytes: bytemuck::cast_slice(all), len: 2 * groups, start: 0 };
         self.transpose_with(
             rows,

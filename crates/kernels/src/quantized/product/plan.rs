@@ -164,9 +164,17 @@ impl<'a> Plan<'a> {
         if grouped { self.product.geometry.group_inputs / GROUP_UNIT } else { 0 }
     }
 
+    pub(super) fn line_len(&self) -> usize {
+        4 * self.width
+    }
+
+    pub(super) fn header_len(&self) -> usize {
+        panel::HEADER_LINES * self.line_len()
+    }
+
     pub(super) fn panel_len(&self, runs: usize) -> usize {
         let lines = self.weight_lines(runs).saturating_add(self.scale_lines());
-        lines.saturating_add(panel::HEADER_LINES).saturating_mul(4 * self.width)
+        lines.saturating_add(panel::HEADER_LINES).saturating_mul(self.line_len())
     }
 
     /// The bytes of each of the [`Buffers`].
@@ -209,13 +217,14 @@ impl<'a> Plan<'a> {
 
     /// The output rows and columns of a task. Each task packs its columns and stages its rows, so
     /// cutting either way repeats the other's work.
-    pub(super) fn task_size(&self, threads: usize, element_size: usize) -> [usize; 2] {
+    pub(super) fn task_size(&self, threads: usize, element_size: usize, packs: bool) -> [usize; 2] {
         let Geometry { batch, output: [height, width], groups, group_outputs, .. } =
             self.product.geometry;
         let (rows, channels) = (batch * height, self.product.channels());
         let column_unit = if groups > 1 { group_outputs } else { self.width };
         let lines = self.weight_lines(self.runs()[0]) + panel::HEADER_LINES;
-        let packing = PACKING_COST * self.axes[0].phases() * self.axes[1].phases().min(width);
+        let packing = if packs { PACKING_COST } else { 1 };
+        let packing = packing * self.axes[0].phases() * self.axes[1].phases().min(width);
         let staged_row = self.staged_row_len() / (2 * self.width);
 
         let candidate = |tasks: usize, across: usize| {

@@ -3,15 +3,17 @@
 use std::ops::Range;
 
 use super::band::{Band, Run};
+use super::fetch::Fetch;
 use super::finish::{Block, Finish};
+use super::panel::Panel;
 use super::plan::{Buffers, Form, Plan};
 use super::tile::Sweep;
-use super::{Operands, Scales, Storage, panel, winograd};
+use super::{Operands, Scales, Storage, panel, prepacked, winograd};
 use crate::quantized::Affine;
 use crate::quantized::packed::{Multiplier, engage};
 
 /// The most panels that one sweep uses.
-const MOST_PANELS: usize = 32;
+const MOST_PANELS: usize = 12;
 
 /// What all tasks of a product share.
 pub(super) struct Job<'a> {
@@ -68,7 +70,14 @@ impl Job<'_> {
         block: &mut Block<'_>,
     ) {
         let (plan, engine) = (self.plan, self.plan.product.engine);
-        engage!(engine, |by| band.stage(by.simd(), buffers.band));
+        engage!(engine, |by| {
+            // Kept panels are read in order, which needs no help.
+            for bytes in self.sources(columns.start, usize::from(self.operands.prepacked.is_none()))
+            {
+                Fetch::new(bytes, 1).finish(by.simd());
+            }
+            band.stage(by.simd(), buffers.band);
+        });
         if plan.form == Form::Winograd {
             return engage!(engine, |by| winograd::multiply(by, band, columns, buffers, block));
         }
@@ -77,30 +86,34 @@ impl Job<'_> {
         let at_once = (buffers.panels.len() / panel_len).min(MOST_PANELS);
         let mut all = panel::firsts(columns.clone(), plan.width).peekable();
         while all.peek().is_some() {
-            let (mut firsts, mut count) = ([0; MOST_PANELS], 0);
-            for first in all.by_ref().take(at_once) {
-                self.pack(runs, first, &mut buffers.panels[count * panel_len..][..panel_len]);
-                firsts[count] = first;
+            let (mut panels, mut count) = ([Panel::default(); MOST_PANELS], 0);
+            for (room, first) in
+                buffers.panels.chunks_exact_mut(panel_len).take(at_once).zip(&mut all)
+            {
+                panels[count] = self.panel(runs, first, room);
                 count += 1;
             }
-            let next = all.peek().map_or(0..0, |&next| next..next + count * plan.width);
             let sweep = Sweep {
                 job: self,
                 staged: buffers.band,
                 pixels,
                 runs,
-                panels: buffers.panels,
-                firsts: &firsts[..count],
+                panels: &panels[..count],
                 columns: columns.len().min(plan.width),
-                upcoming: self.stored(next),
+                upcoming: all.peek().map_or([&[]; 2], |&next| self.sources(next, count)),
             };
             engage!(engine, |by| sweep.run(by, block));
         }
     }
 
-    /// The stored weights of some columns and their scales, where each lie together.
-    fn stored(&self, columns: Range<usize>) -> [&[u8]; 2] {
-        let product = self.plan.product;
+    /// What `count` panels from the channel `first` on come from: weights, and scales of groups.
+    fn sources(&self, first: usize, count: usize) -> [&[u8]; 2] {
+        let (plan, product) = (self.plan, self.plan.product);
+        if let Some(all) = self.operands.prepacked {
+            let len = plan.panel_len(plan.runs()[0]);
+            let rest = &all[prepacked::index(plan, first) * len..];
+            return [&rest[..rest.len().min(count * len)], &[]];
+        }
         let scales = match self.operands.scales {
             _ if product.storage == Storage::Columns => return [&[]; 2],
             Scales::Groups(scales) => bytemuck::cast_slice(scales),
@@ -108,11 +121,20 @@ impl Job<'_> {
         };
         [self.operands.filter, scales].map(|all| {
             let row_len = all.len() / product.channels();
-            &all[columns.start * row_len..all.len().min(columns.end * row_len)]
+            &all[first * row_len..all.len().min((first + count * plan.width) * row_len)]
         })
     }
 
-    pub(super) fn pack(&self, runs: &[Run], first: usize, to: &mut [u8]) {
-        engage!(self.plan.product.engine, |by| panel::pack(by, self, runs, first, to));
+    /// The panel that starts at the channel `first`, with what has to be made of it in `room`.
+    pub(super) fn panel<'p>(&'p self, runs: &[Run], first: usize, room: &'p mut [u8]) -> Panel<'p> {
+        let (plan, Operands { filter, scales, prepacked, .. }) = (self.plan, *self.operands);
+        let kept =
+            prepacked.map(|all| &all[prepacked::index(plan, first) * room.len()..][..room.len()]);
+        match kept {
+            Some(kept) => room[..plan.header_len()].copy_from_slice(&kept[..plan.header_len()]),
+            None => panel::pack(plan, (filter, scales), runs, first, room),
+        }
+        engage!(plan.product.engine, |by| panel::complete(by.simd(), self, first, room));
+        Panel::new(plan, first, room, kept.unwrap_or(room))
     }
 }

@@ -121,10 +121,19 @@ impl Case {
                     self.storage,
                 ),
             };
-            for threads in pools() {
+            let prepacked = product.prepacked_len().map(|len| {
+                let mut panels = vec![0; len];
+                product.prepack(&filter, &mut panels);
+                panels
+            });
+            let forms = std::iter::once(None).chain(prepacked.as_deref().map(Some));
+            for (threads, prepacked) in
+                forms.flat_map(|form| pools().iter().map(move |threads| (threads, form)))
+            {
                 let mut scratch =
                     vec![u64::MAX / 3; product.scratch_len(threads.count()).div_ceil(8)];
-                let operands = Operands { input: &self.input, affines, filter: &filter, scales };
+                let operands =
+                    Operands { input: &self.input, affines, filter: &filter, scales, prepacked };
                 let mut run = |output: Output<'_>| {
                     product.run(threads, operands, output, bytemuck::cast_slice_mut(&mut scratch));
                 };
@@ -226,7 +235,7 @@ proptest! {
 
     #[test]
     fn linear_layers_are_exact(
-        rows in prop_oneof![Just([1, 1]), pair(1..4)],
+        rows in prop_oneof![Just([1, 1]), pair(1..3), pair(2..5)],
         sizes in [1_usize..150, 1_usize..40],
         storage in prop_oneof![Just(Storage::Rows), Just(Storage::Columns), Just(Storage::Nibbles)],
         from in affine(), to in encoding(), seed: u64,
@@ -238,7 +247,7 @@ proptest! {
 
     #[test]
     fn grouped_scales_apply_to_their_own_weights(
-        rows in prop_oneof![Just(1), 1_usize..7],
+        rows in prop_oneof![Just(1), 2_usize..12],
         units in prop_oneof![Just(1), 1_usize..5],
         groups in 1_usize..6,
         outputs in 1_usize..40,
@@ -256,6 +265,14 @@ proptest! {
         from in affine(), seed: u64,
     ) {
         Case::new(geometry, kind, Storage::Rows, seed).check_sums(from);
+    }
+
+    #[test]
+    fn prepacked_convolutions_are_exact(
+        geometry in geometry((Just(1), (1_usize..4).prop_map(|quads| 4 * quads), 1_usize..72)),
+        from in affine(), to in encoding(), seed: u64,
+    ) {
+        Case::new(geometry, Kind::Forward, Storage::Rows, seed).check_requantized(from, to);
     }
 
     #[test]
@@ -307,6 +324,8 @@ fn large_products_span_bands_and_tasks() {
         Case::new(Geometry { stride: [2, 2], ..tall }, Kind::Transposed, Storage::Rows, 2),
         Case::new(three_by_three(3, [33, 7], [16, 8]), Kind::Forward, Storage::Rows, 3),
         Case::linear([5, 1], [300, 200], Storage::Rows, 5),
+        Case::linear([5, 1], [1200, 100], Storage::Rows, 4),
+        Case::linear([2, 1], [4100, 70], Storage::Rows, 7),
         Case::linear([1, 1], [400, 300], Storage::Nibbles, 6),
     ];
     for case in cases {

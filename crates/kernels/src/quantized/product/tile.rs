@@ -1,11 +1,12 @@
 //! Multiplies a few pixels by a panel, in registers.
 
 use super::band::{Pixel, Run};
+use super::fetch::Fetch;
 use super::finish::Block;
 use super::panel::{GROUP_LINES, Panel, load_line, load_real_line};
 use super::plan::Form;
 use super::task::Job;
-use crate::quantized::packed::{CACHE_LINE, Multiplier, Packed};
+use crate::quantized::packed::{Multiplier, Packed};
 use crate::simd::{Floats, Ints, Simd};
 
 /// How many pixels ahead the lines of the output are claimed.
@@ -21,9 +22,7 @@ pub(super) struct Sweep<'a> {
     /// An even number, in the order of their inputs.
     pub(super) pixels: &'a [Pixel],
     pub(super) runs: &'a [Run],
-    pub(super) panels: &'a [u8],
-    /// The first column of each panel.
-    pub(super) firsts: &'a [usize],
+    pub(super) panels: &'a [Panel<'a>],
     /// The columns of each panel that are results.
     pub(super) columns: usize,
     /// What the next panels are packed from, which is fetched meanwhile.
@@ -66,17 +65,16 @@ impl Sweep<'_> {
             return;
         }
         let (simd, plan, runs) = (by.simd(), self.job.plan, self.runs);
-        let (panel_len, scale_lines) = (plan.panel_len(runs.len()), plan.scale_lines());
         let lines = plan.form.lines(plan.runs()[1]);
-        let (staged, firsts) = (self.staged, self.firsts);
+        let (staged, panels) = (self.staged, self.panels);
         let (columns, mut block) = (self.columns, block.reborrow());
         let writer = self.job.finish.writer(simd);
         let size = self.job.finish.element_size();
-        let written = firsts[0]..firsts[firsts.len() - 1] + columns;
+        let written = panels[0].first..panels[panels.len() - 1].first + columns;
         let [weights, scales] =
             self.upcoming.map(|bytes| if bytes.is_empty() { &staged[..0] } else { bytes });
         let fetches =
-            tiles.len() * firsts.len() * (runs.len() * lines).div_ceil(T::LINES_PER_FETCH);
+            tiles.len() * panels.len() * (runs.len() * lines).div_ceil(T::LINES_PER_FETCH);
         let mut fetch = Fetch::new(weights, fetches);
         let mut fetch_scales = Fetch::new(scales, 2 * tiles.len());
         let (first_claims, mut claims) = self.pixels.split_at(self.pixels.len().min(CLAIM_AHEAD));
@@ -99,33 +97,21 @@ impl Sweep<'_> {
             for (row, pixel) in rows.iter_mut().zip(pixels) {
                 *row = &staged[pixel.start..][..staged.len() - pixels[R - 1].start];
             }
-            for (index, &first) in firsts.iter().enumerate() {
-                let panel = &self.panels[index * panel_len..][..panel_len];
-                let panel = Panel::new::<M::Simd>(panel, scale_lines);
+            for &panel in panels {
                 let sums = T::sums(by, Inputs { rows, runs, lines }, panel, &mut fetch);
-                writer.store_tile(sums, pixels, panel, &mut block, first..first + columns);
+                writer.store_tile(
+                    sums,
+                    pixels,
+                    panel,
+                    &mut block,
+                    panel.first..panel.first + columns,
+                );
             }
         }
-    }
-}
-
-/// Asks for memory at an even pace, since a burst of requests stalls like so many loads.
-struct Fetch {
-    address: *const u8,
-    step: usize,
-}
-
-impl Fetch {
-    /// Covers `bytes` in `count` requests, or as much of them as those reach.
-    #[inline(always)]
-    fn new(bytes: &[u8], count: usize) -> Self {
-        Self { address: bytes.as_ptr(), step: bytes.len().div_ceil(count.max(1)).min(CACHE_LINE) }
-    }
-
-    #[inline(always)]
-    fn next<S: Packed>(&mut self, simd: S) {
-        simd.prefetch(self.address);
-        self.address = self.address.wrapping_add(self.step);
+        if R > 2 || self.pixels.len() == R {
+            fetch.finish(simd);
+            fetch_scales.finish(simd);
+        }
     }
 }
 
@@ -179,7 +165,7 @@ fn accumulate<S: Packed, const R: usize>(
     for (words, row) in words.iter_mut().zip(rows) {
         *words = &row.as_chunks().0[..lines];
     }
-    for (index, line) in weights.chunks_exact(2 * S::BYTES).enumerate().take(lines) {
+    for (index, line) in (0..lines).zip(weights.chunks_exact(2 * S::BYTES)) {
         if let Some(fetch) = &mut fetch {
             fetch.next(simd);
         }

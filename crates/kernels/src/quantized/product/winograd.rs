@@ -51,7 +51,7 @@ pub(super) fn band_rows(geometry: &Geometry) -> usize {
 /// The bytes of one point of the transformed inputs, the transformed panel and the sums. An odd
 /// number of cache lines keeps the points of a tile in different cache sets.
 fn point_lens(plan: &Plan<'_>, tiles: usize) -> [usize; 3] {
-    let (geometry, line_len) = (&plan.product.geometry, 4 * plan.width);
+    let (geometry, line_len) = (&plan.product.geometry, plan.line_len());
     let lens = [
         tiles.saturating_mul(tile_len(geometry)),
         plan.form.lines(geometry.group_inputs) * line_len,
@@ -108,9 +108,9 @@ pub(super) fn multiply<M: Multiplier>(
     let (inputs, rest) = buffers.transforms.split_at_mut(POINTS * inputs_len);
     let (weights, rest) = rest.split_at_mut(POINTS * weights_len);
     let sums = &mut rest[..POINTS * sums_len];
-    let panel = &mut buffers.panels[..plan.panel_len(runs.len())];
+    let room = &mut buffers.panels[..plan.panel_len(runs.len())];
     let tile_len = tile_len(geometry);
-    let line_len = 4 * plan.width;
+    let line_len = plan.line_len();
     let used = plan.form.lines(geometry.group_inputs) * line_len;
 
     multiplier.enter(
@@ -118,10 +118,10 @@ pub(super) fn multiply<M: Multiplier>(
         || transform_inputs(simd, band, buffers.band, tiles, inputs),
     );
     for first in firsts(columns.clone(), plan.width) {
-        job.pack(runs, first, panel);
+        let panel = job.panel(runs, first, room);
         multiplier.enter(
             #[inline(always)]
-            || transform_weights(simd, panel, weights),
+            || transform_weights(simd, panel.weights, weights),
         );
         for point in 0..POINTS {
             let inputs = &inputs[point * inputs_len..][..tiles.len() * tile_len];
@@ -151,7 +151,7 @@ pub(super) fn multiply<M: Multiplier>(
 struct Results<'a> {
     sums: &'a [u8],
     point_len: usize,
-    panel: &'a [u8],
+    panel: Panel<'a>,
     columns: Range<usize>,
 }
 
@@ -164,7 +164,7 @@ impl Results<'_> {
         tiles: &[[Pixel; 4]],
         mut block: Block<'_>,
     ) {
-        let (writer, panel) = (finish.writer(simd), Panel::new::<S>(self.panel, 0));
+        let (writer, panel) = (finish.writer(simd), self.panel);
         for (index, tile) in tiles.iter().enumerate() {
             let sums = &self.sums[index * 2 * S::BYTES..];
             let [a, b, c, d] = transform_sums(simd, sums, self.point_len);
@@ -224,8 +224,7 @@ fn transform_inputs<S: Packed>(
 }
 
 #[inline(always)]
-fn transform_weights<S: Packed>(simd: S, panel: &[u8], to: &mut [u8]) {
-    let weights = Panel::new::<S>(panel, 0).weights;
+fn transform_weights<S: Packed>(simd: S, weights: &[u8], to: &mut [u8]) {
     let (tap_len, point_len) = (weights.len() / 9, to.len() / POINTS);
     for offset in (0..tap_len).step_by(S::BYTES) {
         let mut rows = [[simd.splat_i32(0); 4]; 3];

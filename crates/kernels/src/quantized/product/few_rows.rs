@@ -1,17 +1,22 @@
-//! A linear layer on one row. It uses each weight once, so it reads them in place, and memory
-//! sets its pace.
+//! A linear layer on too few rows to repay packing. Each row reads the weights in place: the first
+//! at the pace of memory, and any others from the cache.
 
 use half::bf16;
-use unladen_threads::{Chunks, Threads};
+use unladen_threads::Threads;
 
 use super::finish::Finish;
 use super::step::{Bytes, Nibbles, STEP_VECTORS, Step};
 use super::{GROUP_UNIT, Kind, Operands, Product, Scales, Storage};
 use crate::conv::Geometry;
-use crate::quantized::packed::{BLOCK_BYTES, MAX_BYTES, Multiplier, Packed, Vector, engage};
+use crate::gemm::MatrixMut;
+use crate::quantized::Affine;
+use crate::quantized::packed::{
+    BLOCK_BYTES, CACHE_LINE, MAX_BYTES, Multiplier, Packed, Vector, engage,
+};
 use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 use crate::split::per_task;
 
+const MOST_INPUT_ROWS: usize = 4;
 /// The rows of weights that are read at once. Each is from its own part of a task's rows, since
 /// memory serves several distant streams much faster than one.
 const ROWS: usize = 4;
@@ -20,26 +25,38 @@ const PREFETCH_BYTES: usize = 1536;
 /// The bytes of weights that are worth a thread.
 const THREAD_BYTES: usize = 12 << 10;
 /// Threads have more than one task only if each is this long, since a stream is slow to start.
+/// This much also stays in the cache from one row of the input to the next.
 const TASK_BYTES: usize = 256 << 10;
 
 pub(super) fn suits(product: &Product) -> bool {
-    let Geometry { batch, input, output, kernel, padding, groups, group_inputs, .. } =
-        product.geometry;
-    (batch, groups, product.kind) == (1, 1, Kind::Forward)
-        && [input, output, kernel, padding] == [[1, 1], [1, 1], [1, 1], [0, 0]]
+    let Geometry { groups, group_inputs, .. } = product.geometry;
+    (groups, product.kind) == (1, Kind::Forward)
+        && product.geometry.is_pointwise()
+        && input_rows(product) <= MOST_INPUT_ROWS
         && product.storage != Storage::Columns
         && group_inputs > 0
 }
 
+fn input_rows(product: &Product) -> usize {
+    product.geometry.output.into_iter().fold(product.geometry.batch, usize::saturating_mul)
+}
+
 pub(super) fn scratch_len(product: &Product) -> usize {
+    steps_room(product).saturating_mul(input_rows(product))
+}
+
+/// A bound on the bytes of one row's steps, in whole vectors.
+fn steps_room(product: &Product) -> usize {
     // The shortest groups are half padding in the widest vectors that read them apart.
-    product.row_len().saturating_add(MAX_BYTES).saturating_mul(2 * STEP_VECTORS)
+    product.row_len().div_ceil(MAX_BYTES).saturating_mul(2 * STEP_VECTORS * MAX_BYTES)
 }
 
 /// A row of weights is cut into *segments* that share a scale, and those into *steps* of a vector.
 #[derive(Clone, Copy)]
 struct Row<'a> {
     operands: &'a Operands<'a>,
+    /// Of the row of the input that is being multiplied.
+    affine: Affine,
     storage: Storage,
     row_len: usize,
     /// The inputs of a segment. The shortest groups count as one, since a vector may span several.
@@ -63,16 +80,33 @@ pub(super) fn run(
         _ => 1,
     };
     let segment = if inputs / groups == GROUP_UNIT { inputs } else { inputs / groups };
-    let row =
-        Row { operands, storage: product.storage, row_len: product.row_len(), segment, groups };
-    let steps = engage!(engine, |by| row.prepare(by, &operands.input[..inputs], scratch));
-    let steps = &scratch[..steps];
+    let (count, row_len, room) = (input_rows(product), product.row_len(), steps_room(product));
+    let row = |index: usize| {
+        let affine = operands.affines[index * operands.affines.len() / count];
+        Row { operands, affine, storage: product.storage, row_len, segment, groups }
+    };
+    let mut steps_len = 0;
+    for (index, input) in operands.input.chunks_exact(inputs).enumerate() {
+        steps_len =
+            engage!(engine, |by| row(index).prepare(by, input, &mut scratch[index * room..]));
+    }
 
-    let bytes = operands.filter.len();
-    let worth = (bytes / THREAD_BYTES).min(threads.count()).max(bytes / TASK_BYTES);
+    let (bytes, size) = (operands.filter.len(), finish.element_size());
+    let worth = (count * bytes / THREAD_BYTES).min(threads.count()).max(bytes / TASK_BYTES);
     let columns = per_task(threads, channels.div_ceil(width), worth) * width;
-    threads.for_each(Chunks::new(output, columns * finish.element_size()), |task, output| {
-        engage!(engine, |by| row.multiply(by, steps, finish, task * columns, output));
+    let at_once =
+        if count == 1 { columns } else { (TASK_BYTES / row_len).max(1).next_multiple_of(width) };
+    let mut output = MatrixMut::new(output, count, channels * size);
+    output.for_each_block(threads, [count, columns * size], |[_, byte], mut block| {
+        for start in (0..block.columns()).step_by(at_once * size) {
+            let (first, end) = ((byte + start) / size, block.columns().min(start + at_once * size));
+            for index in 0..count {
+                let (steps, to) =
+                    (&scratch[index * room..][..steps_len], &mut block.row(index)[start..end]);
+                let row = row(index);
+                engage!(engine, |by| row.multiply(by, steps, finish, first, to));
+            }
+        }
     });
 }
 
@@ -120,19 +154,29 @@ impl Row<'_> {
         to: &mut [u8],
     ) {
         let (simd, size, width) = (by.simd(), finish.element_size(), M::Simd::HALVES);
-        let (count, scale) = (to.len() / size, self.operands.affines[0].scale);
+        let (count, scale) = (to.len() / size, self.affine.scale);
         let part = count.div_ceil(ROWS);
+        // The last streams overlap where the rows do not divide evenly.
+        let columns: [usize; ROWS] =
+            std::array::from_fn(|stream| (stream * part).min(count - part));
+        let scales = match self.operands.scales {
+            Scales::Groups(scales) => scales,
+            _ => &[],
+        };
+        let groups = self.groups.min(scales.len());
+        let weights =
+            streams(self.operands.filter, columns.map(|column| (first + column) * self.row_len));
+        let scales = streams(scales, columns.map(|column| (first + column) * groups));
+        for distance in (0..PREFETCH_BYTES).step_by(CACHE_LINE) {
+            prefetch(simd, weights, distance);
+        }
         let mut lanes = [[simd.zero(); 2 * MAX_LANES]; ROWS];
         for start in (0..part).step_by(width) {
             let len = width.min(part - start);
-            for index in 0..len {
-                let rows =
-                    std::array::from_fn(|row| first + (count - 1).min(row * part + start + index));
-                for (lanes, product) in lanes.iter_mut().zip(self.dot(by, steps, rows)) {
-                    lanes[index] = product;
-                }
-            }
-            for (lanes, column) in lanes.iter().zip((start..count).step_by(part)) {
+            let (weights, scales) =
+                (skip(weights, start * self.row_len), skip(scales, start * groups));
+            self.dot_rows(by, steps, weights, scales, len, &mut lanes);
+            for (lanes, column) in lanes.iter().zip(columns.map(|column| column + start)) {
                 let mut sums = [simd.splat_i32(0); 2];
                 for (sum, lanes) in sums
                     .iter_mut()
@@ -140,7 +184,7 @@ impl Row<'_> {
                 {
                     *sum = self.add_up::<M>(simd, lanes);
                 }
-                let to = &mut to[column * size..count.min(column + len) * size];
+                let to = &mut to[column * size..(column + len) * size];
                 finish.store(simd, sums, scale, &finish.channels(simd, first + column), to);
             }
         }
@@ -172,50 +216,85 @@ impl Row<'_> {
 
     #[inline(always)]
     fn zero_point(&self) -> i8 {
-        self.operands.affines[0].zero_point as i8
+        self.affine.zero_point as i8
     }
 
-    /// Lanes that add up to each row's product: scaled floats for groups, else integers' bits.
+    /// Multiplies the first `len` rows of each stream. The `lanes` of a row add up to its product:
+    /// they are scaled floats for groups, and otherwise the bits of integers.
     #[inline(always)]
-    fn dot<M: Multiplier>(&self, by: M, steps: &[u8], rows: [usize; ROWS]) -> Reals<M> {
-        let simd = by.simd();
-        let mut weights = [self.operands.filter; ROWS];
-        for (weights, row) in weights.iter_mut().zip(rows) {
-            *weights = &weights[row * self.row_len..];
-        }
-        let nibbles = Nibbles::new(by, self.zero_point());
-        let mut lanes = [simd.zero(); ROWS];
-        let Scales::Groups(scales) = self.operands.scales else {
-            let sums = match self.storage {
-                Storage::Rows => {
-                    dot_steps(by, Bytes::new(by, self.zero_point()), steps, weights, 0)
+    fn dot_rows<M: Multiplier>(
+        &self,
+        by: M,
+        steps: &[u8],
+        weights: [&[u8]; ROWS],
+        scales: [&[bf16]; ROWS],
+        len: usize,
+        lanes: &mut [[<M::Simd as Simd>::F32; 2 * MAX_LANES]; ROWS],
+    ) {
+        let (Self { row_len, groups, segment, .. }, simd) = (*self, by.simd());
+        let (bytes, nibbles) =
+            (Bytes::new(by, self.zero_point()), Nibbles::new(by, self.zero_point()));
+        // A loop for each case, since rows are short enough for a choice in each to show.
+        macro_rules! each_row {
+            (|$row:ident, $weights:ident| $products:expr) => {
+                for $row in 0..len.min(2 * MAX_LANES) {
+                    let $weights = skip(weights, $row * row_len);
+                    for (lanes, product) in lanes.iter_mut().zip($products) {
+                        lanes[$row] = product;
+                    }
                 }
-                _ => dot_steps(by, nibbles, steps, weights, 0),
             };
-            for (lanes, sum) in lanes.iter_mut().zip(sums) {
-                *lanes = sum.bits_to_float();
+        }
+        match self.storage {
+            Storage::Rows => {
+                each_row!(|row, weights| bits::<M>(dot_steps(by, bytes, steps, weights)))
             }
-            return lanes;
-        };
-        let mut scales = [scales; ROWS];
-        for (scales, row) in scales.iter_mut().zip(rows) {
-            *scales = &scales[row * self.groups..];
-        }
-        if self.row_len * 2 == self.groups * GROUP_UNIT {
-            return dot_short_groups(by, nibbles, steps, weights, scales);
-        }
-        let steps_len = self.segment.div_ceil(Nibbles::<M>::INPUTS) * Nibbles::<M>::LEN;
-        for group in 0..self.groups {
-            let steps = &steps[group * steps_len..][..steps_len];
-            let sums = dot_steps(by, nibbles, steps, weights, group * self.segment / 2);
-            for row in 0..ROWS {
-                let scale =
-                    simd.splat(f32::from_bits(u32::from(scales[row][group].to_bits()) << 16));
-                lanes[row] = sums[row].to_float().mul_add(scale, lanes[row]);
+            Storage::NibbleGroups if row_len * 2 == groups * GROUP_UNIT => {
+                each_row!(|row, weights| dot_short_groups(
+                    by,
+                    nibbles,
+                    steps,
+                    weights,
+                    skip(scales, row * groups)
+                ));
             }
+            Storage::NibbleGroups => each_row!(|row, weights| {
+                let (mut products, scales) =
+                    ([simd.zero(); ROWS], cut(scales, row * groups, groups));
+                for (group, steps) in steps.chunks_exact(steps.len() / groups).enumerate() {
+                    let sums = dot_steps(by, nibbles, steps, skip(weights, group * segment / 2));
+                    for stream in 0..ROWS {
+                        let scale =
+                            f32::from_bits(u32::from(scales[stream][group].to_bits()) << 16);
+                        products[stream] =
+                            sums[stream].to_float().mul_add(simd.splat(scale), products[stream]);
+                    }
+                }
+                products
+            }),
+            _ => each_row!(|row, weights| bits::<M>(dot_steps(by, nibbles, steps, weights))),
         }
-        lanes
     }
+}
+
+#[inline(always)]
+fn bits<M: Multiplier>([a, b, c, d]: [Vector<M>; ROWS]) -> Reals<M> {
+    [a.bits_to_float(), b.bits_to_float(), c.bits_to_float(), d.bits_to_float()]
+}
+
+/// `all` from each of `starts` on, which ascend. With one length, one check serves them all.
+#[inline(always)]
+fn streams<T>(all: &[T], starts: [usize; ROWS]) -> [&[T]; ROWS] {
+    let mut streams = [all; ROWS];
+    for (stream, start) in streams.iter_mut().zip(starts) {
+        *stream = &all[start..][..all.len() - starts[ROWS - 1]];
+    }
+    streams
+}
+
+#[inline(always)]
+fn skip<T>(rows: [&[T]; ROWS], count: usize) -> [&[T]; ROWS] {
+    cut(rows, count, rows[0][count..].len())
 }
 
 /// A vector of floats for each row.
@@ -238,20 +317,19 @@ fn cut<T>(mut rows: [&[T]; ROWS], start: usize, len: usize) -> [&[T]; ROWS] {
     rows
 }
 
-/// Multiplies `steps` by the weights from byte `start` of each row.
+/// Multiplies `steps` by the weights of each row.
 #[inline(always)]
 fn dot_steps<M: Multiplier, T: Step<M>>(
     by: M,
     kind: T,
     steps: &[u8],
     weights: [&[u8]; ROWS],
-    start: usize,
 ) -> [Vector<M>; ROWS] {
     let (simd, bytes) = (by.simd(), M::Simd::BYTES);
-    // Only the filter's last rows can end inside a vector.
-    let whole = (steps.len() / T::LEN).min((weights[ROWS - 1].len() - start) / bytes);
+    // Only a stream's last row can end inside a vector.
+    let whole = (steps.len() / T::LEN).min(weights[0].len() / bytes);
     let (steps, last) = steps.split_at(whole * T::LEN);
-    let rows = cut(weights, start, whole * bytes);
+    let rows = cut(weights, 0, whole * bytes);
     let mut sums = [simd.splat_i32(0); ROWS];
     for (index, step) in steps.chunks_exact(T::LEN).enumerate() {
         prefetch(simd, rows, index * bytes + PREFETCH_BYTES);
@@ -261,7 +339,7 @@ fn dot_steps<M: Multiplier, T: Step<M>>(
     }
     if !last.is_empty() {
         for (sum, weights) in sums.iter_mut().zip(weights) {
-            *sum = *sum + kind.dot(last, &weights[start + whole * bytes..]);
+            *sum = *sum + kind.dot(last, &weights[whole * bytes..]);
         }
     }
     sums
@@ -279,7 +357,7 @@ fn dot_short_groups<M: Multiplier>(
 ) -> Reals<M> {
     let (simd, bytes, step_len) = (by.simd(), M::Simd::BYTES, Nibbles::<M>::LEN);
     let per_step = bytes / BLOCK_BYTES;
-    let whole = (steps.len() / step_len).min(scales[ROWS - 1].len() / per_step);
+    let whole = (steps.len() / step_len).min(scales[0].len() / per_step);
     let (steps, last) = steps.split_at(whole * step_len);
     let (rows, row_scales) = (cut(weights, 0, whole * bytes), cut(scales, 0, whole * per_step));
     let mut sums = [simd.zero(); ROWS];
