@@ -13,7 +13,7 @@ use crate::blob;
 use crate::graph::{
     Convolution, ConvolutionKind, Datatype, Graph, Op, Quantization, Role, Scales, ValueId, Window,
 };
-use crate::tests::harness::{Runner, output_layouts, run_once, tensor};
+use crate::tests::harness::{Runner, output_layouts, run_once, tensor, window};
 
 impl Graph {
     fn declare(&mut self, id: ValueId, datatype: Datatype, quantization: Option<Quantization>) {
@@ -164,6 +164,30 @@ fn a_clamp_joins_its_producer_if_it_keeps_the_scale() {
         let mut runner = Runner::new(&graph, true);
         runner.run(&input, &output_layouts(&graph)).unwrap();
         assert_eq!(runner.steps.len(), steps, "{:?}", runner.steps);
+    }
+}
+
+#[test]
+fn a_convolution_gives_the_same_with_and_without_a_budget() {
+    let (kind, window) = (ConvolutionKind::Conv2d, window(1, 1));
+    let convolution = Convolution { kind, window, groups: 1, group_inputs: 4, group_outputs: 2 };
+    let graph = layer(Op::Convolution(convolution), &[1, 2, 3, 4], per_tensor(1.0, -9), |graph| {
+        graph.filter(
+            &[1, 1, 1, 1, 0, 0, 0, 0xff],
+            &[2, 1, 1, 4],
+            Datatype::Qint8,
+            per_tensor(1.0, 0),
+        )
+    });
+    let input = [tensor(&(0_u8..24).map(f32::from).collect::<Vec<_>>(), &[1, 2, 3, 4])];
+    for budget in [0, 1 << 20] {
+        let mut settings = Settings::new(Registry::new());
+        settings.limits.derived_bytes = budget;
+        let blob = blob::write(&graph).unwrap().into();
+        let mut runner = Runner::load(&blob, &MemoryMap::default(), &settings).unwrap();
+        let outputs = runner.run(&input, &output_layouts(&graph)).unwrap();
+        let expected = [6, -3, 22, -7, 38, -11, 54, -15, 70, -19, 86, -23];
+        assert_eq!(outputs[0].as_slice::<i8>().unwrap(), expected);
     }
 }
 

@@ -26,11 +26,6 @@ impl Packed for Avx2 {
             self.ints(opaque(vector.into()))
         }
 
-        // The intrinsic needs a target feature that is not stable. No CPU with AVX2 rejects this.
-        fn claim(self, address: *const u8) {
-            asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
-        }
-
         fn load_bytes(self, from: &[u8]) -> Self::I32 {
             self.ints(_mm256_loadu_si256(from[..32].as_ptr().cast()))
         }

@@ -18,11 +18,6 @@ fn first_bytes(count: usize) -> u64 {
 impl Packed for Avx512 {
     const MASKS_STORES: bool = true;
 
-    #[inline(always)]
-    fn claim(self, address: *const u8) {
-        self.avx2().claim(address);
-    }
-
     intrinsics! {
         fn load_bytes(self, from: &[u8]) -> Self::I32 {
             self.ints(_mm512_loadu_si512(from[..64].as_ptr().cast()))

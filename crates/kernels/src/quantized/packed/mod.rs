@@ -75,11 +75,6 @@ pub(super) trait Packed: Simd {
     /// Turns each lane's eight nibbles, low one first, into two quads of `nibble - 8`.
     fn split_nibbles(self, nibbles: Self::I32) -> [Self::I32; 2];
 
-    /// Hints that the cache line at `address`, which need not be valid, will soon be written.
-    /// Stores wait their turn for lines that another core holds, while these requests overlap.
-    #[inline(always)]
-    fn claim(self, _address: *const u8) {}
-
     /// Keeps the compiler from regrouping a chain of sums, which would spill registers.
     #[inline(always)]
     fn settle(self, vector: Self::I32) -> Self::I32 {

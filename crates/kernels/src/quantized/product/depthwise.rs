@@ -349,7 +349,7 @@ fn store<S: Packed>(
     ahead: usize,
     to: &mut [u8],
 ) {
-    simd.claim(to.as_ptr().wrapping_add(ahead));
+    simd.prefetch_for_write(to.as_ptr().wrapping_add(ahead));
     let mut steps = [simd.zero(); 4];
     for (index, steps) in steps.iter_mut().enumerate() {
         *steps = sums[index].to_float() * scales[index].bits_to_float();

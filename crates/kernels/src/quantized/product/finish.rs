@@ -35,7 +35,8 @@ impl<'a> Block<'a> {
         Block { bytes, pixels: self.pixels.clone(), columns: self.columns.clone() }
     }
 
-    /// See [`Packed::claim`]. `columns` are of the whole output.
+    /// Asks for the lines of some `columns` of the whole output. Stores wait their turn for lines
+    /// that another core holds, while these requests overlap.
     #[inline(always)]
     pub(super) fn claim<S: Packed>(
         &mut self,
@@ -46,7 +47,7 @@ impl<'a> Block<'a> {
     ) {
         let mut lines = self.at(row, columns.start, columns.len(), size).as_ptr_range();
         while lines.start < lines.end {
-            simd.claim(lines.start);
+            simd.prefetch_for_write(lines.start);
             lines.start = lines.start.wrapping_add(CACHE_LINE);
         }
     }
