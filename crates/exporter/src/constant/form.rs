@@ -65,43 +65,6 @@ impl Constant {
     pub fn is_swappable(&self) -> bool {
         self.is_literal() || self.form().is_some()
     }
-
-    /// `NAME` for a parameter, `NAME#FORM` for what derives from one, and `None` for a literal.
-    pub(crate) fn label(&self) -> Option<String> {
-        let name = self.parameters().first()?.name();
-        if self.as_parameter().is_some() {
-            return Some(name.to_owned());
-        }
-        let steps = self.steps();
-        Some(format!("{name}#{}", if steps.is_empty() { "view".into() } else { steps.join(".") }))
-    }
-
-    fn steps(&self) -> Vec<String> {
-        let (source, step) = match &self.0.recipe {
-            Recipe::Stored(_) => return Vec::new(),
-            Recipe::Reshape(source) => return source.steps(),
-            Recipe::NormalizedBias { .. } => return vec!["bn".to_owned()],
-            Recipe::Computed(_) => return vec!["folded".to_owned()],
-            Recipe::NormalizedFilter { filter, .. } => (filter, "bn".to_owned()),
-            Recipe::Cast(source) => (source, self.dtype().to_string()),
-            Recipe::QuantizedValues(how) => (&how.matrix, how.scheme.name().to_owned()),
-            Recipe::QuantizedScales(how) => (&how.matrix, format!("{}.scales", how.scheme.name())),
-            Recipe::Slice { source, .. } => (source, "slice".to_owned()),
-            Recipe::Permute(source, axes) => (source, permutation_name(axes)),
-        };
-        let mut steps = source.steps();
-        steps.push(step);
-        steps
-    }
-}
-
-/// Four axes are spelled as those of a convolution's filter, so `[0, 2, 3, 1]` is `ohwi`.
-fn permutation_name(axes: &[usize]) -> String {
-    match axes.len() {
-        2 => "t".to_owned(),
-        4 => axes.iter().map(|&axis| ['o', 'i', 'h', 'w'][axis]).collect(),
-        _ => axes.iter().fold("p".to_owned(), |name, axis| format!("{name}{axis:x}")),
-    }
 }
 
 /// The outer `None` means that the constant is present and has no form.

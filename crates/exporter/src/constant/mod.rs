@@ -7,6 +7,7 @@
 mod batch_norm;
 mod float;
 mod form;
+mod label;
 mod quantize;
 mod stream;
 #[cfg(test)]
@@ -117,12 +118,14 @@ pub(crate) type Compute = Arc<dyn Fn() -> Result<Bytes> + Send + Sync>;
 struct Computed {
     /// The stored parameters that went into it.
     sources: Vec<Constant>,
+    /// A hash of the call, and of how its inputs are made.
+    fingerprint: String,
     compute: Compute,
 }
 
 impl PartialEq for Computed {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.compute, &other.compute)
+        self.fingerprint == other.fingerprint && self.sources == other.sources
     }
 }
 
@@ -130,7 +133,7 @@ impl Eq for Computed {}
 
 impl Hash for Computed {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.sources.hash(state);
+        self.fingerprint.hash(state);
     }
 }
 
@@ -179,17 +182,20 @@ impl Constant {
         Self::new(self.dtype(), self.shape(), Recipe::Stored(stored))
     }
 
-    /// The result of `compute`, which reads `inputs` and is called whenever the bytes are needed.
+    /// The result of `compute`, which is called whenever the bytes are needed. `call` says in full
+    /// what it does with `inputs`.
     pub(crate) fn computed(
-        dtype: ScalarType,
-        shape: &[usize],
+        layout: Layout,
+        call: &str,
         inputs: &[Constant],
         compute: Compute,
     ) -> Result<Self> {
         let mut sources = Vec::new();
         inputs.iter().for_each(|input| input.collect_sources(&mut sources));
         let sources = sources.into_iter().cloned().collect();
-        Self::new(dtype, shape, Recipe::Computed(Computed { sources, compute }))
+        let fingerprint = label::fingerprint(call, layout, inputs);
+        let computed = Computed { sources, fingerprint, compute };
+        Self::new(layout.dtype(), layout.shape(), Recipe::Computed(computed))
     }
 
     /// The type of its elements.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use unladen_ops::Value as Input;
-use unladen_tensor::{Layout, Scalar, Tensor};
+use unladen_tensor::{Bytes, Layout, Scalar, Tensor};
 use unladen_threads::Threads;
 
 use crate::graph::{Arg, Graph, Node, Op, Value};
@@ -83,7 +83,7 @@ impl Evaluation {
         let defer = |(index, layout): (usize, &Layout)| {
             let call = Arc::clone(self);
             let compute = Arc::new(move || Ok(call.run()?[index].bytes().clone()));
-            Constant::computed(layout.dtype(), layout.shape(), &inputs, compute)
+            Constant::computed(*layout, &self.describe(index), &inputs, compute)
         };
         self.results.iter().enumerate().map(defer).collect()
     }
@@ -91,16 +91,29 @@ impl Evaluation {
     /// The results, from making the call now.
     pub(super) fn evaluated(&self) -> Result<Vec<Constant>> {
         let inputs = self.inputs();
-        let keep = |(tensor, layout): (Tensor, &Layout)| {
+        let keep = |(index, (tensor, layout)): (usize, (Tensor, &Layout))| {
             // A copy, since a kernel's result takes whole pages however small it is.
-            let bytes = unladen_tensor::Bytes::from(tensor.bytes().to_vec());
+            let bytes = Bytes::from(tensor.bytes().to_vec());
             if inputs.iter().all(Constant::is_literal) {
                 return Constant::literal(layout.dtype(), layout.shape(), bytes);
             }
             let compute = Arc::new(move || Ok(bytes.clone()));
-            Constant::computed(layout.dtype(), layout.shape(), &inputs, compute)
+            Constant::computed(*layout, &self.describe(index), &inputs, compute)
         };
-        self.run()?.into_iter().zip(&self.results).map(keep).collect()
+        self.run()?.into_iter().zip(&self.results).enumerate().map(keep).collect()
+    }
+
+    /// All but its tensors that decides the result at `index`.
+    fn describe(&self, index: usize) -> String {
+        let operand = |operand: &Operand| match operand {
+            Operand::Literal(input) => format!("{input:?}"),
+            Operand::Tensor(_) => "tensor".into(),
+            Operand::Tensors(list) => {
+                format!("{:?}", Vec::from_iter(list.iter().map(Option::is_some)))
+            }
+        };
+        let operands: Vec<String> = self.operands.iter().map(operand).collect();
+        format!("{}({})[{index}]", self.kernel, operands.join(", "))
     }
 
     fn inputs(&self) -> Vec<Constant> {

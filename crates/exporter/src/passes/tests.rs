@@ -128,6 +128,24 @@ fn integer_remainders_and_empty_products_reach_no_kernel() {
     assert_eq!(ops(&graph), [Op::DivRounded, Op::Mul, Op::Sub]);
 }
 
+#[test]
+fn the_key_of_a_folded_constant_depends_only_on_how_it_is_made() {
+    let keys = |order: [i64; 2]| {
+        let graph = optimized(&Rules::default(), &[2], |b, x| {
+            let table = parameter(b, "table", &[2, 2]);
+            order.into_iter().try_fold(x, |x, row| {
+                b.add(b.add(x, b.select(table, 0, row)?)?, b.sum(table, &[row], false)?)
+            })
+        });
+        let constants = graph.body.captures().into_iter().filter_map(|it| graph.constant(it));
+        constants.filter_map(Constant::label).collect::<Vec<_>>()
+    };
+    let (forward, mut backward) = (keys([0, 1]), keys([1, 0]));
+    backward.rotate_left(2);
+    assert_eq!(forward, backward);
+    assert_eq!(HashSet::<&String>::from_iter(&forward).len(), 4);
+}
+
 struct Adder;
 
 impl Partitioner for Adder {
