@@ -121,6 +121,16 @@ impl Refit {
     fn gather(&self, routes: &Routes) -> Result<Vec<Vec<Item>>> {
         let known = self.description.parameters.keys();
         require_matches(routes, &known.clone().flat_map(|it| self.names(it)).collect::<Vec<_>>())?;
+        if let Some(wanted) =
+            known.clone().next().filter(|_| !known.clone().any(|it| self.holds(it)))
+        {
+            // A wrapper's prefix, such as `module.`, is the usual cause.
+            let found =
+                self.checkpoint.keys().min().map_or("no tensors".into(), |it| format!("`{it}`"));
+            return Err(misfit(format!(
+                "no names match: the program has `{wanted}`, and it has {found}"
+            )));
+        }
         let mut contents: Vec<Vec<Item>> = routes.files().iter().map(|_| Vec::new()).collect();
         let mut problems = BTreeSet::new();
         for (key, record) in &self.description.constants {
@@ -136,9 +146,6 @@ impl Refit {
                 _ => Ok(()),
             };
             problems.extend(made.err().into_iter().flat_map(lines));
-        }
-        if problems.is_empty() && known.len() > 0 && !known.clone().any(|name| self.holds(name)) {
-            problems.insert("it has none of the program's parameters".into());
         }
         if problems.is_empty() {
             Ok(contents)

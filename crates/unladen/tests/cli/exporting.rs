@@ -50,7 +50,7 @@ fn only_a_swappable_program_is_refitted_and_only_from_weights_that_fit() {
     folder.refuses(&format!("{refit} model.pt2"), "--swappable");
 
     assert!(folder.run(&format!("{export} --swappable"), 0).1.contains("weight cache"));
-    folder.refuses(&format!("{refit} in0.safetensors"), "is missing");
+    folder.refuses(&format!("{refit} in0.safetensors"), "no names match");
     folder.run(&format!("{refit} model.pt2"), 0);
     let [first, again] =
         ["new", "again"].map(|it| folder.run(&format!("{RUN} --data {it}.ptd"), 0).0);
