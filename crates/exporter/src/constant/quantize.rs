@@ -105,7 +105,8 @@ pub(super) struct Quantization {
 impl Constant {
     /// The integer values and the scales of a floating-point matrix.
     pub(crate) fn quantize(&self, scheme: Scheme) -> Result<[Self; 2]> {
-        let is_whole = |len: usize| len > 0 && (scheme == Scheme::Int8 || len % Scheme::GROUP == 0);
+        let is_whole =
+            |len: usize| len > 0 && (scheme == Scheme::Int8 || len.is_multiple_of(Scheme::GROUP));
         let (rows, len) = match *self.shape() {
             [rows, len] if self.dtype().is_float() && is_whole(len) => (rows, len),
             _ => {

@@ -1,5 +1,7 @@
 //! Streams each constant to its file, and gives it its key.
 
+#![allow(clippy::mutable_key_type, reason = "the caches in a constant are not hashed or compared")]
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
