@@ -97,8 +97,14 @@ impl Bottleneck {
         self.spatial.groups
     }
 
+    /// Whether the last product is better done whole, by a method that does not pack its filter.
+    fn is_small(&self) -> bool {
+        self.project.batch.saturating_mul(self.project.output_pixels()) <= patches::FEW_PATCHES
+    }
+
     fn cuts_channels(&self, threads: usize) -> bool {
-        self.spatial.batch.saturating_mul(self.spatial.output[0]) < MIN_ROWS * threads
+        (self.is_small()
+            || self.spatial.batch.saturating_mul(self.spatial.output[0]) < MIN_ROWS * threads)
             && self.slab_lens()[0] <= PIECE_LEN
             && self.channels() > SLAB
     }
@@ -217,7 +223,9 @@ impl Run<'_> {
                 c.row(pixel).copy_from_slice(from);
             }
         });
-        self.dense(threads, project, Operands { input: whole, ..last }, output);
+        let operands = Operands { input: whole, ..last };
+        let convolve = if self.plan.is_small() { patches::run } else { patches::in_order };
+        convolve(&Call { isa: self.isa, threads, geometry: project, operands }, output);
     }
 
     fn dense(

@@ -14,7 +14,7 @@
 //! assert_eq!(output, [3.0, 5.0]);
 //! ```
 //!
-//! No method keeps a rearranged copy of the filter, or builds the whole matrix of patches.
+//! No method keeps a rearranged copy of the filter, or builds a large matrix of patches.
 
 mod bottleneck;
 mod depthwise;
@@ -93,6 +93,7 @@ enum Method {
     /// The output is empty.
     Nothing,
     Patches,
+    FewPatches,
     Winograd(Winograd),
     Depthwise,
     Transposed,
@@ -109,7 +110,11 @@ impl Conv {
         let winograd = || Winograd::plan(&geometry);
         let method = match kind {
             _ if geometry.output_is_empty() => Method::Nothing,
-            Kind::Nhwc => winograd().map_or(Method::Patches, Method::Winograd),
+            Kind::Nhwc => match winograd() {
+                Some(plan) => Method::Winograd(plan),
+                None if patches::are_few(&geometry) => Method::FewPatches,
+                None => Method::Patches,
+            },
             Kind::NhwcDepthwise => Method::Depthwise,
             Kind::NhwcTransposed => Method::Transposed,
             Kind::Nchw if planar::is_depthwise(&geometry) => Method::PlanarDepthwise,
@@ -124,6 +129,7 @@ impl Conv {
         let geometry = &self.geometry;
         match &self.method {
             Method::Nothing | Method::Patches | Method::Depthwise | Method::PlanarPatches => 0,
+            Method::FewPatches => patches::few_len(geometry),
             Method::Winograd(plan) => plan.scratch_len(threads),
             Method::PlanarWinograd(plan) => {
                 planar::images_len(geometry).saturating_add(plan.scratch_len(threads))
@@ -151,6 +157,7 @@ impl Conv {
         match &self.method {
             Method::Nothing => {}
             Method::Patches => patches::run(call, output),
+            Method::FewPatches => patches::run_few(call, output, scratch),
             Method::Winograd(plan) => plan.run(call, winograd::Order::Ohwi, output, scratch),
             Method::Depthwise => depthwise::run(call, output),
             Method::Transposed => transposed::nhwc(call, output, scratch),

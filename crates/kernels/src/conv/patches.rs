@@ -1,4 +1,4 @@
-//! Channels-last convolution as a product whose left operand, the patches, is never built.
+//! Channels-last convolution as a product whose left operand is the patches of the input.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use super::{Call, Geometry};
 use crate::gemm::blocked::{self, Left, Visit};
 use crate::gemm::split::{task_count, work};
 use crate::gemm::tile::{ROWS, Rows};
+use crate::gemm::workspace::{room_for, split};
 use crate::gemm::{Bias, Matrix, MatrixMut, Product, Values, gemm};
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
 
@@ -17,12 +18,48 @@ const MIN_IN_PLACE: usize = 2 * ROWS;
 /// About how many floats of patches are gathered at a time, which the first-level cache holds.
 const GATHERED_LEN: usize = 4096;
 
+/// The most patches, and floats in them, that are built all at once.
+pub(super) const FEW_PATCHES: usize = 64;
+const FEW_LEN: usize = 128 * 1024;
+
 pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
     let (outputs, depth) = (call.geometry.group_outputs, call.geometry.depth());
     with_filters(call, output, |group| {
         let filter = Values::F32(&call.operands.filter[group * outputs * depth..]);
         Matrix::new(filter, outputs, depth).transposed()
     });
+}
+
+/// Whether there are so few patches that packing the filter would cost more than building them.
+pub(super) fn are_few(geometry: &Geometry) -> bool {
+    let pixels = geometry.batch.saturating_mul(geometry.output_pixels());
+    let fits = pixels <= FEW_PATCHES && (1..=FEW_LEN / pixels.max(1)).contains(&geometry.depth());
+    fits && geometry.groups == 1 && !geometry.is_pointwise()
+}
+
+/// Floats of scratch for [`run_few`].
+pub(super) fn few_len(geometry: &Geometry) -> usize {
+    room_for([geometry.batch * geometry.output_pixels() * patch_stride(geometry.depth())])
+}
+
+/// Builds all the patches, and leaves the rest to a plain product.
+pub(super) fn run_few(call: &Call<'_>, output: &mut [f32], scratch: &mut [f32]) {
+    let Call { isa, threads, geometry, operands } = *call;
+    let (pixels, outputs) = (geometry.batch * geometry.output_pixels(), geometry.group_outputs);
+    let (depth, stride) = (geometry.depth(), patch_stride(geometry.depth()));
+    let [rows] = split(scratch, [pixels * stride]);
+    Patches { isa, geometry, input: operands.input, first: 0 }.build(0, &(0..depth), rows);
+    let product = Product {
+        a: Matrix::strided(rows, pixels, depth, stride, 1),
+        b: Matrix::new(Values::F32(operands.filter), outputs, depth).transposed(),
+        epilogue: operands.epilogue(Bias::PerColumn),
+    };
+    gemm(isa, threads, &product, MatrixMut::new(output, pixels, outputs));
+}
+
+/// Patches are copied in whole vectors, so each needs room for one to overhang.
+fn patch_stride(len: usize) -> usize {
+    len.next_multiple_of(MAX_LANES) + MAX_LANES
 }
 
 /// Convolves one group, adding the terms of each sum in an order that the image's size does not
@@ -149,36 +186,34 @@ impl Patches<'_> {
         if rows.is_empty() {
             return;
         }
-        // Copies are in whole vectors, so a row needs room for one to overhang.
-        let stride = depth.len().next_multiple_of(MAX_LANES) + MAX_LANES;
+        let stride = patch_stride(depth.len());
         for strip in blocked::strips(rows, (GATHERED_LEN / stride / ROWS).clamp(2, 8) * ROWS) {
             if !depth.is_empty() {
-                let patches = &mut room[..strip.len() * stride];
-                dispatch!(self.isa, |simd| self.copy(simd, strip.start, depth, patches, stride));
+                self.build(strip.start, depth, &mut room[..strip.len() * stride]);
             }
             visit(strip, &Rows::new(room, stride, depth.len()));
         }
     }
 
-    /// Fills `patches`, which are `stride` apart, with the rows from `first` on.
+    /// Fills `patches` with the rows from `first` on.
+    fn build(&self, first: usize, depth: &Range<usize>, patches: &mut [f32]) {
+        dispatch!(self.isa, |simd| self.copy(simd, first, depth, patches));
+    }
+
     #[inline(always)]
-    fn copy<S: Simd>(
-        &self,
-        simd: S,
-        first: usize,
-        depth: &Range<usize>,
-        patches: &mut [f32],
-        stride: usize,
-    ) {
+    fn copy<S: Simd>(&self, simd: S, first: usize, depth: &Range<usize>, patches: &mut [f32]) {
         let Geometry { kernel, group_inputs, output: [height, width], .. } = *self.geometry;
         let (first_tap, first_channel) = (depth.start / group_inputs, depth.start % group_inputs);
         let first_tap = [first_tap / kernel[1], first_tap % kernel[1]];
-        let inner = if self.taps_adjoin() { self.geometry.inner_windows(1) } else { 0..0 };
+        let adjoin = self.taps_adjoin();
         let mut pixel = self.pixel(first);
-        for patch in patches.chunks_exact_mut(stride) {
+        for patch in patches.chunks_exact_mut(patch_stride(depth.len())) {
             let (mut tap, mut channel, mut done) = (first_tap, first_channel, 0);
             while done < depth.len() {
-                let taps = if inner.contains(&pixel.x) { kernel[1] - tap[1] } else { 1 };
+                // The taps up to the next edge of the image, or to the end of the filter's row.
+                let x = self.geometry.position(1, pixel.x, tap[1]);
+                let to_edge = self.geometry.input[1].checked_sub(x).unwrap_or(x.wrapping_neg());
+                let taps = if adjoin { to_edge.clamp(1, kernel[1] - tap[1]) } else { 1 };
                 let len = (taps * group_inputs - channel).min(depth.len() - done);
                 let to = &mut patch[done..done + len.next_multiple_of(S::LANES)];
                 match self.offset(pixel, tap) {

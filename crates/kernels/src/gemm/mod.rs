@@ -23,9 +23,11 @@
 
 mod batch;
 pub(crate) mod blocked;
+mod dots;
 mod epilogue;
 mod few_rows;
 mod matrix;
+mod method;
 mod output;
 pub(crate) mod pack;
 pub(crate) mod prefetch;
@@ -41,6 +43,7 @@ pub use batch::{BatchAxis, batched};
 pub use epilogue::{Bias, Epilogue};
 pub(crate) use matrix::with_values;
 pub use matrix::{Matrix, Values};
+use method::Method;
 pub use output::MatrixMut;
 use unladen_threads::Threads;
 
@@ -89,11 +92,9 @@ pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut
     {
         return gemm(isa, threads, &product, row);
     }
-    if few_rows::suits(product) {
-        few_rows::multiply(isa, threads, product, c);
-    } else if swapped::suits(isa, product) {
-        swapped::multiply(isa, threads, product, c);
-    } else {
-        blocked::multiply(isa, threads, a, b, a.columns, epilogue, c);
+    match Method::choose(isa, product) {
+        Method::Blocked => blocked::multiply(isa, threads, a, b, a.columns, epilogue, c),
+        Method::Swapped => swapped::multiply(isa, threads, product, c),
+        method => few_rows::multiply(isa, threads, product, method, c),
     }
 }

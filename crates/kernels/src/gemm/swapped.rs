@@ -15,7 +15,7 @@ use super::{Epilogue, MatrixMut, Product, Values, pack};
 use crate::simd::{Isa, MAX_LANES, dispatch};
 
 /// The most rows of the output in a task. They are the columns of its panels.
-const BAND: usize = MAX_WIDTH;
+pub(super) const BAND: usize = MAX_WIDTH;
 
 /// The most steps of the sum in a packed block.
 const MAX_DEPTH: usize = 1536;
@@ -26,20 +26,6 @@ const GROUP: usize = 3 * MAX_LANES;
 
 /// The most columns in a task.
 const MAX_COLUMNS: usize = 8 * GROUP;
-
-/// Compares what each way costs beyond the multiplications, as a share of those.
-pub(super) fn suits(isa: Isa, product: &Product<'_>) -> bool {
-    /// Transposing a value takes as long as this many multiply-adds.
-    const MOVE: f32 = 8.0;
-    /// What it costs to multiply so few weights at a time.
-    const SHORT_CALLS: f32 = 0.035;
-    let Product { a, b, .. } = product;
-    let [rows, depth, columns] = [a.rows, a.columns, b.columns].map(|len| len as f32);
-    let idle_lanes = a.rows.next_multiple_of(isa.lanes()) as f32 / rows - 1.0;
-    let packed_for = if a.columns > MAX_DEPTH { columns.min(MAX_COLUMNS as f32) } else { columns };
-    let swapped = SHORT_CALLS + idle_lanes + MOVE * (1.5 / packed_for + 1.5 / depth);
-    b.row_stride == 1 && a.rows <= 2 * BAND && swapped < MOVE / rows
-}
 
 pub(super) fn multiply(
     isa: Isa,

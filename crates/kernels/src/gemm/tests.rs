@@ -100,7 +100,7 @@ proptest! {
 
 #[test]
 fn products_that_span_blocks_and_tasks_are_exact() {
-    let sizes = [[31, 35, 1100], [400, 37, 30], [7, 700, 100], [1, 4200, 70], [5, 21, 530]];
+    let sizes = [[31, 35, 1100], [400, 37, 30], [7, 700, 100], [1, 4200, 70], [14, 21, 530]];
     for (size, seed) in sizes.into_iter().cycle().zip(0..20) {
         check(size, 1 + usize::from(seed >= 15), seed);
     }
@@ -109,12 +109,15 @@ fn products_that_span_blocks_and_tasks_are_exact() {
 #[test]
 fn products_that_pack_the_left_operand_are_exact() {
     for (size, seed) in
-        [[16, 110, 130], [31, 150, 200], [16, 50, 1600]].into_iter().cycle().zip(0..12)
+        [[16, 110, 130], [31, 150, 200], [16, 160, 1540]].into_iter().cycle().zip(0..12)
     {
         let [m, n, k] = size;
         let (a, b) = (Matrix::new(&[][..], m, k), Matrix::new(Values::F32(&[]), n, k).transposed());
         let product = Product { a, b, epilogue: Epilogue::default() };
-        assert!(Isa::available().all(|isa| swapped::suits(isa, &product)), "{size:?}");
+        assert!(
+            Isa::available().all(|isa| Method::choose(isa, &product) == Method::Swapped),
+            "{size:?}"
+        );
         check(size, 1, seed);
     }
 }

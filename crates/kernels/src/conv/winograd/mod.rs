@@ -128,13 +128,13 @@ impl Winograd {
         let channels = [geometry.group_inputs, geometry.group_outputs.next_multiple_of(MAX_LANES)];
         let transforms: f32 = channels.iter().map(|&count| TILE_COST / count as f32).sum();
         let filter = match self.method {
-            Method::FewTiles => 100.0,
-            Method::Streamed => 200.0 * batches,
+            Method::FewTiles => 180.0,
+            Method::Streamed => 400.0 * batches,
             Method::Kept { .. } => 400.0,
         };
         // A register tile of fewer than four rows takes as long as one of four.
         let cost = tiles.max(4.0) * POINTS as f32 + tiles * transforms + filter;
-        cost < 0.9 * 9.0 * images * geometry.output_pixels() as f32
+        cost < 9.0 * images * geometry.output_pixels() as f32
     }
 
     /// The distance between points in the transformed input.
