@@ -164,15 +164,19 @@ impl Patches<'_> {
         self.geometry.groups == 1 && self.geometry.dilation[1] == 1
     }
 
-    /// The strides of patches in the input, if `depth` is whole rows of the filter, each one run.
+    /// The strides of patches in the input, if `depth` is whole rows of the filter.
     fn shape_in_place(&self, depth: &Range<usize>) -> Option<Rows<'static>> {
         let Geometry { kernel, stride, dilation, input, group_inputs, .. } = *self.geometry;
-        let (run_len, channels) = (kernel[1] * group_inputs, self.geometry.input_channels());
-        let whole = depth.start.is_multiple_of(run_len) && depth.end.is_multiple_of(run_len);
-        (!depth.is_empty() && whole && (self.taps_adjoin() || kernel[1] == 1)).then(|| Rows {
-            runs: depth.len() / run_len,
-            run_stride: dilation[0].saturating_mul(input[1] * channels),
-            ..Rows::new(&[], stride[1].saturating_mul(channels), run_len)
+        let (row_len, channels) = (kernel[1] * group_inputs, self.geometry.input_channels());
+        let whole = depth.start.is_multiple_of(row_len) && depth.end.is_multiple_of(row_len);
+        let across = if self.taps_adjoin() { 1 } else { kernel[1] };
+        (!depth.is_empty() && whole).then(|| Rows {
+            runs: [depth.len() / row_len, across],
+            run_strides: [
+                dilation[0].saturating_mul(input[1] * channels),
+                dilation[1].saturating_mul(channels),
+            ],
+            ..Rows::new(&[], stride[1].saturating_mul(channels), row_len / across)
         })
     }
 

@@ -155,6 +155,7 @@ fn common_shapes_match_their_definition() {
         square(1, [4, 17], 3, 1, [1, 272, 1]),
         square(1, [3, 40], 1, 2, [2, 7, 9]),
         Geometry { dilation: [2, 1], ..square(1, [7, 30], 5, 1, [1, 2, 3]) },
+        Geometry { dilation: [1, 2], ..square(1, [5, 24], 3, 1, [3, 2, 3]) },
         square(1, [6, 5], 7, 2, [1, 13, 5]),
         square(1, [7, 7], 3, 2, [1, 70, 33]),
         square(2, [15, 14], 3, 1, [4, 4, 4]),

@@ -44,6 +44,11 @@ pub(super) fn multiply<S: Simd, T: Element>(
 
     // Each stream walks its own quarter of the columns, so it is one long run of memory.
     let quarter = b.columns.div_ceil(STREAMS);
+    for at in (0..ahead.min(quarter * b.rows)).step_by(64 / size_of::<T>()) {
+        for stream in 0..STREAMS {
+            simd.prefetch(b.data.as_ptr().wrapping_add(stream * quarter * b.column_stride + at));
+        }
+    }
     for index in 0..quarter {
         let mut columns = Columns { indices: [0; STREAMS], runs: [b.data; STREAMS] };
         for stream in 0..STREAMS {

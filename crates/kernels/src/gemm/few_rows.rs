@@ -8,6 +8,9 @@ use super::workspace::Workspace;
 use super::{Matrix, MatrixMut, Method, Product, dots, scaled_rows};
 use crate::simd::{Isa, dispatch, with_token};
 
+/// Each task starts its streams of memory cold, so a thread gets several only if they are this long.
+const LONG_TASK_WORK: usize = 3 << 19;
+
 /// Floats of raw sums that wait for their epilogue.
 const SUMS_LEN: usize = 8192;
 
@@ -19,8 +22,10 @@ pub(super) fn multiply(
     mut c: MatrixMut<'_, f32>,
 ) {
     let Product { a, b, epilogue } = product;
+    let long = (product.work() / LONG_TASK_WORK / threads.count()).max(1) * threads.count();
+    let tasks = task_count(threads, product.work()).min(long);
     // Whole cache lines of the output to each task.
-    let task_columns = b.columns.div_ceil(task_count(threads, product.work())).next_multiple_of(16);
+    let task_columns = b.columns.div_ceil(tasks).next_multiple_of(16);
     c.for_each_block(threads, [a.rows, task_columns], |[_, first], mut c| {
         let mut buffer = Workspace::borrow();
         for columns in ranges(c.columns(), SUMS_LEN / a.rows / 16 * 16) {

@@ -14,7 +14,7 @@ pub(super) const MAX_ROWS: usize = 3;
 const VECTORS: usize = 4;
 
 /// Rows of the right operand that are read side by side: few if they are long, as memory likes it.
-const LONG_STEPS: usize = 8;
+const LONG_STEPS: usize = 16;
 const SHORT_STEPS: usize = 32;
 const LONG_FROM: usize = 256;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use unladen_threads::Threads;
 
 /// Multiply-adds in the smallest task that repays its fork: a few microseconds.
-const MIN_TASK_WORK: usize = 1 << 17;
+const MIN_TASK_WORK: usize = 1 << 18;
 
 /// Enough that a slow or late thread leaves the others something to take.
 const TASKS_PER_THREAD: usize = 6;

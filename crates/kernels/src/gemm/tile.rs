@@ -47,33 +47,35 @@ pub(crate) fn bursts(isa: Isa, [rows, columns]: [usize; 2], depth: usize) -> usi
     rows.div_ceil(ROWS) * columns.div_ceil(width(isa)) * depth.div_ceil(BURST_STEPS)
 }
 
-/// Rows of the left operand where they lie. Each is some equally spaced runs of steps of the sum.
+/// Rows of the left operand where they lie. Each is a grid of runs of steps of the sum, as a patch
+/// of an image is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rows<'a> {
     pub(crate) values: &'a [f32],
-    /// The distances between rows, between runs, and between the values of a run.
     pub(crate) row_stride: usize,
-    pub(crate) run_stride: usize,
-    pub(crate) step: usize,
-    pub(crate) runs: usize,
+    /// The runs down and across the grid, and the distances between them.
+    pub(crate) runs: [usize; 2],
+    pub(crate) run_strides: [usize; 2],
+    /// The values in a run, and the distance between them.
     pub(crate) run_len: usize,
+    pub(crate) step: usize,
 }
 
 impl<'a> Rows<'a> {
     /// Rows of `len` adjacent values.
     pub(crate) fn new(values: &'a [f32], row_stride: usize, len: usize) -> Self {
-        Self { values, row_stride, run_stride: 0, step: 1, runs: 1, run_len: len }
+        Self { values, row_stride, runs: [1; 2], run_strides: [0; 2], run_len: len, step: 1 }
     }
 
     fn depth(&self) -> usize {
-        self.runs * self.run_len
+        self.runs[0].saturating_mul(self.runs[1]).saturating_mul(self.run_len)
     }
 
     /// Whether `values` holds this many rows.
     fn holds(&self, rows: usize) -> bool {
-        let axes =
-            [(rows, self.row_stride), (self.runs, self.run_stride), (self.run_len, self.step)];
-        let last = axes.iter().try_fold(0_usize, |sum, &(len, stride)| {
+        let lens = [rows, self.runs[0], self.runs[1], self.run_len];
+        let strides = [self.row_stride, self.run_strides[0], self.run_strides[1], self.step];
+        let last = lens.into_iter().zip(strides).try_fold(0_usize, |sum, (len, stride)| {
             Some(sum.saturating_add(len.checked_sub(1)?.saturating_mul(stride)))
         });
         last.is_none_or(|last| last < self.values.len())
@@ -197,8 +199,12 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(
         *row = row.wrapping_add((first + index) * left.row_stride);
     }
     let mut panel = panel.as_ptr();
-    for run in 0..left.runs {
-        let (mut at, mut steps) = (run * left.run_stride, left.run_len);
+    let (mut down, mut across) = (0, 0);
+    for _ in 0..left.runs[0] * left.runs[1] {
+        let mut at = down * left.run_strides[0] + across * left.run_strides[1];
+        (down, across) =
+            if across + 1 == left.runs[1] { (down + 1, 0) } else { (down, across + 1) };
+        let mut steps = left.run_len;
         while steps > 0 {
             ahead.advance(simd);
             let burst = steps.min(BURST_STEPS);
