@@ -107,6 +107,8 @@ impl Bottleneck {
             || self.spatial.batch.saturating_mul(self.spatial.output[0]) < MIN_ROWS * threads)
             && self.slab_lens()[0] <= PIECE_LEN
             && self.channels() > SLAB
+            // Less than a vector of channels would be summed in another order.
+            && !(1..MAX_LANES).contains(&(self.channels() % SLAB))
     }
 
     /// The floats in the whole result of the depthwise convolution.

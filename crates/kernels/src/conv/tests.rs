@@ -253,9 +253,14 @@ proptest! {
 
 #[test]
 fn bottlenecks_match_their_three_stages_across_bands_and_slabs() {
-    for (size, channels, stride) in
-        [([7, 6], 150, 1), ([9, 9], 70, 1), ([9, 7], 70, 2), ([23, 130], 64, 2), ([20, 100], 64, 1)]
-    {
+    for (size, channels, stride) in [
+        ([7, 6], 150, 1),
+        ([9, 9], 70, 1),
+        ([9, 9], 82, 1),
+        ([9, 7], 80, 2),
+        ([23, 130], 64, 2),
+        ([20, 100], 64, 1),
+    ] {
         let spatial = square(1, size, 3, stride, [1; 3]);
         check_bottleneck(square(1, size, 1, 1, [1, 2, channels]), spatial, 2, 0);
     }

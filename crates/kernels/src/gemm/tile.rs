@@ -23,8 +23,6 @@ const BURST_STEPS: usize = 32;
 /// After a sum of so few steps, the next would not hide the wait for the output's cache lines.
 const SHORT_DEPTH: usize = 192;
 
-const UNROLL: usize = 4;
-
 /// Vectors in a row of a panel: as many as leave registers for that row and a broadcast.
 const fn vectors(registers: usize) -> usize {
     if registers >= 32 { 4 } else { 2 }
@@ -209,34 +207,23 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(
             ahead.advance(simd);
             let burst = steps.min(BURST_STEPS);
             steps -= burst;
-            let mut step = {
-                #[inline(always)]
-                || {
-                    // SAFETY: this is a step of the sum, for which the caller vouches.
-                    let panel_row = unsafe { std::slice::from_raw_parts(panel, V * S::LANES) };
-                    let mut right = [simd.zero(); V];
-                    for (v, vector) in right.iter_mut().enumerate() {
-                        *vector = simd.load(&panel_row[v * S::LANES..]);
-                    }
-                    for (sums, row) in sums.iter_mut().zip(rows) {
-                        // SAFETY: likewise.
-                        let left = simd.splat(unsafe { *row.add(at) });
-                        for (sum, right) in sums.iter_mut().zip(right) {
-                            *sum = left.mul_add(right, *sum);
-                        }
-                    }
-                    (at, panel) = (at.wrapping_add(left.step), panel.wrapping_add(V * S::LANES));
+            // Not unrolled: the compiler then keeps a pointer for each row and step, and spills.
+            let end = panel.wrapping_add(burst * V * S::LANES);
+            while panel != end {
+                // SAFETY: this is a step of the sum, for which the caller vouches.
+                let panel_row = unsafe { std::slice::from_raw_parts(panel, V * S::LANES) };
+                let mut right = [simd.zero(); V];
+                for (v, vector) in right.iter_mut().enumerate() {
+                    *vector = simd.load(&panel_row[v * S::LANES..]);
                 }
-            };
-            // The loop's own instructions would slow the steps of a tile of few registers.
-            let unrolled = if const { S::REGISTERS < 32 && R > 3 } { burst / UNROLL } else { 0 };
-            for _ in 0..unrolled {
-                for _ in 0..UNROLL {
-                    step();
+                for (sums, row) in sums.iter_mut().zip(rows) {
+                    // SAFETY: likewise.
+                    let left = simd.splat(unsafe { *row.add(at) });
+                    for (sum, right) in sums.iter_mut().zip(right) {
+                        *sum = left.mul_add(right, *sum);
+                    }
                 }
-            }
-            for _ in unrolled * UNROLL..burst {
-                step();
+                (at, panel) = (at.wrapping_add(left.step), panel.wrapping_add(V * S::LANES));
             }
         }
     }
