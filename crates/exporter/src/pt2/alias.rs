@@ -22,6 +22,8 @@ struct Cell {
 #[derive(Default)]
 pub(super) struct Tensors {
     cells: Vec<Cell>,
+    /// Roots that share storage in PyTorch, but not here.
+    forbidden: Vec<usize>,
 }
 
 impl Tensors {
@@ -37,6 +39,11 @@ impl Tensors {
         let Some(steps) = moves_between(b, source, value) else { return self.add(value) };
         self.cells.push(Cell { value, root, version, view: Some((parent.0, steps)) });
         TensorId(self.cells.len() - 1)
+    }
+
+    /// Makes later writes to the tensor's storage fail.
+    pub(super) fn forbid_writes(&mut self, id: TensorId) {
+        self.forbidden.push(self.cells[id.0].root);
     }
 
     pub(super) fn was_written(&self, id: TensorId) -> bool {
@@ -65,6 +72,9 @@ impl Tensors {
 
     /// Replaces the contents by `value`, which has the tensor's type.
     pub(super) fn write(&mut self, b: &Builder, id: TensorId, mut value: Value) -> Result<()> {
+        if self.forbidden.contains(&self.cells[id.0].root) {
+            return Err(invalid("it writes to what view_as_real took or gave; clone that first"));
+        }
         // This brings every ancestor up to date.
         self.read(b, id)?;
         let version = self.cells[self.cells[id.0].root].version + 1;

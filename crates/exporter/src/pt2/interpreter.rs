@@ -9,7 +9,7 @@ use super::arguments::Arguments;
 use super::convert::{self, Converter, Rule, Sharing};
 use super::schema::{Argument, Graph, Named, Node, SymInt, TensorMeta};
 use super::symbols::Symbols;
-use super::{Problem, higher_order};
+use super::{Problem, complex, higher_order};
 use crate::constant::restride;
 use crate::graph::{Arg, Builder, GraphError, Result, TensorType, Type, Value, invalid};
 
@@ -17,17 +17,23 @@ use crate::graph::{Arg, Builder, GraphError, Result, TensorType, Type, Value, in
 #[derive(Clone)]
 pub(super) enum Binding {
     Tensor(TensorId),
+    /// The real and the imaginary part.
+    Complex([TensorId; 2]),
     Other(Arg),
 }
 
 /// The names of one graph.
 pub(super) struct Scope<'g> {
     pub(super) graph: &'g Graph,
-    names: HashMap<&'g str, Binding>,
+    pub(super) names: HashMap<&'g str, Binding>,
 }
 
-impl Scope<'_> {
-    fn get(&self, name: &str) -> Result<&Binding> {
+impl<'g> Scope<'g> {
+    pub(super) fn new(graph: &'g Graph) -> Self {
+        Self { graph, names: HashMap::new() }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<&Binding> {
         self.names.get(name).ok_or_else(|| invalid(format!("{name:?} is not available")))
     }
 
@@ -38,7 +44,7 @@ impl Scope<'_> {
         }
     }
 
-    fn meta(&self, name: Option<&str>) -> Option<&TensorMeta> {
+    pub(super) fn meta(&self, name: Option<&str>) -> Option<&TensorMeta> {
         self.graph.tensor_values.get(name?)
     }
 }
@@ -71,7 +77,10 @@ impl<'a> Interpreter<'a> {
             let names = node.result_names();
             let results = match higher_order::find(node.operator()) {
                 Some(convert) => convert(self, &scope, node),
-                None => self.call(&scope, node, &names).map_err(Problem::from),
+                None if complex::is_involved(&scope, node) => {
+                    complex::call(self, &scope, node).map_err(Problem::from)
+                }
+                None => self.call(&scope, node).map_err(Problem::from),
             };
             let results = results.map_err(|problem| locate(problem, node))?;
             // A converter leaves out the last results where only training needs them.
@@ -92,6 +101,10 @@ impl<'a> Interpreter<'a> {
     pub(super) fn contents(&mut self, binding: &Binding) -> Result<Arg> {
         match binding {
             Binding::Tensor(id) => self.tensors.read(self.b, *id).map(Arg::Value),
+            Binding::Complex([real, imaginary]) => {
+                Ok(vec![self.tensors.read(self.b, *real)?, self.tensors.read(self.b, *imaginary)?]
+                    .into())
+            }
             Binding::Other(arg) => Ok(arg.clone()),
         }
     }
@@ -111,7 +124,10 @@ impl<'a> Interpreter<'a> {
             Argument::Tensors(items) => {
                 let mut values = Vec::new();
                 for item in items {
-                    values.extend(self.contents(scope.get(&item.name)?)?.as_value());
+                    let value = self.contents(scope.get(&item.name)?)?.as_value();
+                    values.push(
+                        value.ok_or_else(|| invalid("a list holds what is not a real tensor"))?,
+                    );
                 }
                 Arg::Tensors(values)
             }
@@ -124,6 +140,7 @@ impl<'a> Interpreter<'a> {
             Argument::Ints(numbers) => numbers[..].into(),
             Argument::Float(number) => number.0.into(),
             Argument::Floats(numbers) => Arg::Floats(numbers.iter().map(|it| it.0).collect()),
+            Argument::Complex { real, imag } => vec![real.0, imag.0].into(),
             Argument::Bool(flag) => (*flag).into(),
             Argument::Bools(flags) => {
                 Arg::Ints(flags.iter().map(|&flag| i64::from(flag).into()).collect())
@@ -131,7 +148,7 @@ impl<'a> Interpreter<'a> {
             Argument::Text(text) => text[..].into(),
             Argument::DType(dtype) => dtype.scalar_type().map_err(invalid)?.into(),
             Argument::Graph { .. } | Argument::Other(_) => {
-                return Err(invalid("an argument is a complex number or a Python object"));
+                return Err(invalid("an argument is a Python object"));
             }
         })
     }
@@ -143,13 +160,8 @@ impl<'a> Interpreter<'a> {
         self.tensors.write(b, target, b.expand(b.cast(value, ty.dtype)?, ty.sizes)?)
     }
 
-    fn call(
-        &mut self,
-        scope: &Scope<'_>,
-        node: &Node,
-        names: &[Option<&str>],
-    ) -> Result<Vec<Binding>> {
-        let b = self.b;
+    pub(super) fn call(&mut self, scope: &Scope<'_>, node: &Node) -> Result<Vec<Binding>> {
+        let (b, names) = (self.b, node.result_names());
         let Converter { rule, in_place, copies } =
             convert::find(node.operator()).ok_or_else(|| invalid("it is not supported"))?;
         if matches!(rule, Rule::Skip) {
@@ -198,7 +210,7 @@ impl<'a> Interpreter<'a> {
         let mut results = Vec::new();
         let target = if in_place && sharing.is_none() { first } else { named("out") };
         for (value, name) in values.into_iter().zip(names) {
-            let value = self.settle(value, scope.meta(*name), oldest_new_value)?;
+            let value = self.settle(value, scope.meta(name), oldest_new_value)?;
             results.push(Binding::Tensor(if target.is_some() {
                 let id = scope.tensor(target)?;
                 self.assign(id, value)?;
@@ -222,9 +234,7 @@ impl<'a> Interpreter<'a> {
     ) -> Result<Value> {
         let (b, Some(meta)) = (self.b, meta) else { return Ok(value) };
         let dtype = meta.dtype.scalar_type().map_err(invalid)?;
-        if dtype.is_complex() {
-            return Err(invalid("complex numbers are not supported"));
-        }
+
         let value = b.cast(value, dtype)?;
         let inferred = b.sizes(value)?;
         let pairs = inferred.iter().zip(&meta.sizes);

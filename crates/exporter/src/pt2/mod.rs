@@ -14,6 +14,7 @@
 mod alias;
 mod archive;
 mod arguments;
+mod complex;
 mod convert;
 mod error;
 mod expression;

@@ -76,6 +76,21 @@ impl Node {
         self.target.strip_prefix("torch.ops.").unwrap_or(&self.target)
     }
 
+    /// The name of each tensor and computed scalar among the arguments, with lists flattened.
+    pub(super) fn input_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for input in &self.inputs {
+            match &input.arg {
+                Argument::Tensors(list) => names.extend(list.iter().map(|it| &*it.name)),
+                Argument::OptionalTensors(list) | Argument::SymInts(list) => {
+                    names.extend(list.iter().filter_map(Argument::name));
+                }
+                single => names.extend(single.name()),
+            }
+        }
+        names
+    }
+
     /// The name of each result, with lists flattened. A result that is `None` has no name.
     pub(super) fn result_names(&self) -> Vec<Option<&str>> {
         let mut names = Vec::new();
@@ -145,7 +160,9 @@ pub(super) enum Argument {
     SymInts(Vec<Argument>),
     #[serde(rename = "as_graph")]
     Graph { graph: Box<Graph> },
-    #[serde(rename = "as_complex", alias = "as_strings", alias = "as_sym_bools")]
+    #[serde(rename = "as_complex")]
+    Complex { real: Float, imag: Float },
+    #[serde(rename = "as_strings", alias = "as_sym_bools")]
     #[serde(alias = "as_sym_floats", alias = "as_custom_obj", alias = "as_operator")]
     #[serde(alias = "as_nested_tensors", alias = "as_int_lists", alias = "as_float_lists")]
     #[serde(alias = "as_string_to_argument")]
@@ -182,10 +199,15 @@ impl TryFrom<serde_json::Value> for Float {
 pub(super) struct DType(u32);
 
 impl DType {
+    pub(super) fn is_complex(self) -> bool {
+        (9..=11).contains(&self.0)
+    }
+
+    /// The type of the elements, or of their parts if they are complex.
     pub(super) fn scalar_type(self) -> Result<ScalarType, String> {
         use ScalarType::*;
         const FIRST: [ScalarType; 13] =
-            [U8, I8, I16, I32, I64, F16, F32, F64, C32, C64, C128, Bool, BF16];
+            [U8, I8, I16, I32, I64, F16, F32, F64, F16, F32, F64, Bool, BF16];
         match self.0 {
             code @ 1..=13 => Ok(FIRST[code as usize - 1]),
             28 => Ok(U16),

@@ -9,7 +9,7 @@ use super::interpreter::{Binding, Interpreter};
 use super::schema::{Argument, Graph, InputSpec, OutputSpec, Program};
 use super::symbols::Symbols;
 use super::weights::{Weight, Weights};
-use super::{Options, Problem, names};
+use super::{Options, Problem, complex, names};
 use crate::args;
 use crate::graph::{Arg, Builder, Method, Op, Type, Value};
 
@@ -112,7 +112,14 @@ impl<'a> Import<'a> {
 
     fn input(&mut self, graph: &Graph, spec: &'a InputSpec) -> Result<Binding, Problem> {
         match spec {
-            InputSpec::Stored { name } => self.weight(name).map(Binding::Tensor),
+            InputSpec::Stored { name } => {
+                let position = self.weights.position(name)?;
+                let id = self.weight(position)?;
+                if self.weights.all[position].is_complex {
+                    return Ok(complex::split(&mut self.interpreter, id)?);
+                }
+                Ok(Binding::Tensor(id))
+            }
             InputSpec::UserInput { arg } => self.user_input(graph, arg),
             InputSpec::ConstantInput { name, value } => {
                 let traced = match value {
@@ -137,6 +144,9 @@ impl<'a> Import<'a> {
         }
         let meta = graph.tensor_values.get(name);
         let meta = meta.ok_or_else(|| Problem::damaged(format!("{name:?} has no type")))?;
+        if meta.dtype.is_complex() {
+            return Err(complex_boundary());
+        }
         let mut sizes = Vec::new();
         for (dim, size) in meta.sizes.iter().enumerate() {
             sizes.push(symbols.declare(
@@ -151,8 +161,7 @@ impl<'a> Import<'a> {
         Ok(Binding::Tensor(id))
     }
 
-    fn weight(&mut self, name: &str) -> Result<TensorId, Problem> {
-        let position = self.weights.position(name)?;
+    fn weight(&mut self, position: usize) -> Result<TensorId, Problem> {
         if let Some(&(id, _)) = self.stored.get(&position) {
             return Ok(id);
         }
@@ -167,7 +176,8 @@ impl<'a> Import<'a> {
         Ok(id)
     }
 
-    fn state_value(&self, Weight { name, constant, path }: &Weight) -> Result<Value, Problem> {
+    fn state_value(&self, weight: &Weight) -> Result<Value, Problem> {
+        let Weight { name, constant, path, .. } = weight;
         let mut others = self.weights.all.iter().filter(|other| other.name != *name);
         if let Some(other) = others.find(|other| other.path == *path && constant.byte_len() > 0) {
             return Err(Problem::Signature(format!(
@@ -183,12 +193,19 @@ impl<'a> Import<'a> {
     }
 }
 
+fn complex_boundary() -> Problem {
+    Problem::Signature(
+        "an input or an output is complex; pass it through torch.view_as_real".into(),
+    )
+}
+
 /// An output as a value. `None` and strings are left out.
 fn output_value(b: &Builder, output: Arg) -> Result<Option<Value>, Problem> {
     Ok(Some(match output {
         Arg::Value(value) => value,
         Arg::Int(_) | Arg::Float(_) => b.call(Op::ScalarAdd, args![output, 0])?,
         Arg::Bool(flag) => b.call(Op::ScalarEq, args![i64::from(flag), 1])?,
+        Arg::Tensors(_) => return Err(complex_boundary()),
         _ => return Ok(None),
     }))
 }

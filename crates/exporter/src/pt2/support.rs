@@ -5,21 +5,21 @@ use std::collections::BTreeSet;
 use super::schema::Graph;
 use super::{Problem, convert, higher_order};
 
-const TRAINING: &str = "it computes gradients, and programs are for inference";
-const COMPLEX: &str = "it works on complex numbers, which stock kernels cannot compute with";
-
 /// Why `operator` is refused, where that is by design.
-pub(super) fn reason(operator: &str) -> Option<&'static str> {
-    let name = operator.split('.').nth(1)?;
-    if name.ends_with("_backward") {
-        Some(TRAINING)
-    } else if name.trim_start_matches('_').starts_with("fft_") {
-        Some(COMPLEX)
-    } else if name.starts_with("while_loop") {
-        Some("program files have no such loop; use scan, or a fixed number of steps")
-    } else {
-        None
+fn reason(operator: &str) -> Option<&'static str> {
+    match operator.split('.').nth(1)? {
+        name if name.ends_with("_backward") => {
+            Some("it computes gradients, and programs only infer")
+        }
+        "while_loop" => Some("program files have no such loop; use scan"),
+        _ => None,
     }
+}
+
+fn is_known(operator: &str) -> bool {
+    convert::find(operator).is_some()
+        || convert::complex::find(operator).is_some()
+        || higher_order::find(operator).is_some()
 }
 
 fn is_quantized(operator: &str) -> bool {
@@ -41,7 +41,7 @@ pub(super) fn check(graph: &Graph) -> Result<(), Problem> {
     if let Some(operator) = operators.iter().find(|operator| is_quantized(operator)) {
         return Err(Problem::Quantized((*operator).into()));
     }
-    operators.retain(|name| convert::find(name).is_none() && higher_order::find(name).is_none());
+    operators.retain(|operator| !is_known(operator));
     let describe = |operator| match reason(operator) {
         Some(reason) => format!("{operator} ({reason})"),
         None => operator.to_owned(),

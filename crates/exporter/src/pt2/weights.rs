@@ -11,7 +11,9 @@ use crate::Constant;
 pub(super) struct Weight {
     /// Its first name in the model's own order.
     pub(super) name: String,
+    /// Complex numbers are pairs in a last dimension of its own.
     pub(super) constant: Constant,
+    pub(super) is_complex: bool,
     /// The entry that holds its bytes, and perhaps those of other tensors.
     pub(super) path: String,
 }
@@ -76,11 +78,18 @@ impl Tied<'_> {
         let dtype = meta.dtype.scalar_type();
         let dtype = dtype.map_err(|cause| Problem::Signature(format!("{name:?}: {cause}")))?;
         let offset = meta.storage_offset.example().and_then(|at| usize::try_from(at).ok());
-        let (Some(shape), Some(strides), Some(offset)) =
+        let (Some(mut shape), Some(mut strides), Some(mut offset)) =
             (SymInt::examples(&meta.sizes), SymInt::examples(&meta.strides), offset)
         else {
             return Err(damaged(&"a size, a stride or the offset is negative"));
         };
+
+        let is_complex = meta.dtype.is_complex();
+        if is_complex {
+            strides.iter_mut().chain([&mut offset]).for_each(|n| *n = n.saturating_mul(2));
+            shape.push(2);
+            strides.push(1);
+        }
 
         let path = format!("data/{}/{}", self.folder, self.payload.path_name);
         let bytes = archive.mapped(&path)?;
@@ -96,6 +105,7 @@ impl Tied<'_> {
         if self.folder == "weights" {
             constant = constant.and_then(|constant| constant.named(name, tied));
         }
-        Ok(Weight { name: name.clone(), constant: constant.map_err(|e| damaged(&e))?, path })
+        let constant = constant.map_err(|error| damaged(&error))?;
+        Ok(Weight { name: name.clone(), constant, is_complex, path })
     }
 }

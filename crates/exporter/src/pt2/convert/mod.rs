@@ -5,9 +5,11 @@
 
 mod activation;
 mod attention;
+pub(super) mod complex;
 mod convolution;
 mod einsum;
 mod factory;
+mod fourier;
 mod index;
 mod loss;
 mod matrix;
@@ -75,6 +77,7 @@ const TABLES: &[Table] = &[
     convolution::OPERATORS,
     einsum::OPERATORS,
     factory::OPERATORS,
+    fourier::OPERATORS,
     index::OPERATORS,
     loss::OPERATORS,
     matrix::OPERATORS,

@@ -144,21 +144,21 @@ fn rotate(b: &Builder, a: &Arguments) -> Result<Value> {
     }
 }
 
+pub(super) fn roll_dim(b: &Builder, x: Value, shift: &Size, dim: i64) -> Result<Value> {
+    one_on_dim(b, x, dim, |x, dim| {
+        let length = b.size(x, dim)?;
+        let moved = shift.modulo(length.at_least(1));
+        let kept = length - &moved;
+        b.cat(&[b.narrow(x, dim, &kept, moved)?, b.narrow(x, dim, 0, kept)?], dim)
+    })
+}
+
 fn roll(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, shifts, dims) = (a.x()?, a.sizes("shifts"), a.ints("dims"));
-    let roll_one = |x, (shift, dim): (&Size, i64)| {
-        one_on_dim(b, x, dim, |x, dim| {
-            let length = b.size(x, dim)?;
-            let moved = shift.modulo(length.at_least(1));
-            let kept = length - &moved;
-            b.cat(&[b.narrow(x, dim, &kept, moved)?, b.narrow(x, dim, 0, kept)?], dim)
-        })
-    };
-    if dims.is_empty() {
-        let rolled = shifts.iter().zip([0]).try_fold(b.flatten(x, 0, -1)?, roll_one)?;
-        return b.view(rolled, b.sizes(x)?);
+    if let ([shift], []) = (&shifts[..], &dims[..]) {
+        return b.view(roll_dim(b, b.flatten(x, 0, -1)?, shift, 0)?, b.sizes(x)?);
     }
-    shifts.iter().zip(dims).try_fold(x, roll_one)
+    shifts.iter().zip(dims).try_fold(x, |x, (shift, dim)| roll_dim(b, x, shift, dim))
 }
 
 /// The matrix of whether `column - row` compares to `offset` as `op` asks.

@@ -62,7 +62,7 @@ pub(super) const OPERATORS: Table = &[
     ("math.floor", Scalar(|b, a| apply(b, a, Op::Floor, ScalarType::I64))),
     ("math.ceil", Scalar(|b, a| apply(b, a, Op::Ceil, ScalarType::I64))),
     ("builtins.round", Scalar(|b, a| apply(b, a, Op::Round, ScalarType::I64))),
-    ("torch.sym_sqrt torch._sym_sqrt", Scalar(|b, a| apply(b, a, Op::Sqrt, ScalarType::F64))),
+    ("torch._sym_sqrt", Scalar(|b, a| apply(b, a, Op::Sqrt, ScalarType::F64))),
     (
         "torch.sym_ite",
         Scalar(|b, a| {

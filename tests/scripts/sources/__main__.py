@@ -1,0 +1,20 @@
+"""Writes the importer's cases: `python -m sources OUT [CASE ...]`."""
+
+import inspect
+import sys
+import zlib
+from pathlib import Path
+
+import torch
+
+from . import graphs, operators
+from .writer import quiet, write
+
+quiet()
+for module in (graphs, operators):
+    for builder in module.CASES:
+        name = builder.__name__
+        if name in sys.argv[2:] or not sys.argv[2:]:
+            torch.manual_seed(zlib.crc32(name.encode()))
+            about = " ".join((inspect.getdoc(builder) or "").split())
+            write(builder(), about, Path(sys.argv[1], name))
