@@ -7,14 +7,15 @@ from pathlib import Path
 
 import torch
 
-from . import graphs, operators
+from . import core, graphs, operators
 from .writer import quiet, write
 
 quiet()
-for module in (graphs, operators):
+for module in (core, graphs, operators):
     for builder in module.CASES:
         name = builder.__name__
         if name in sys.argv[2:] or not sys.argv[2:]:
             torch.manual_seed(zlib.crc32(name.encode()))
             about = " ".join((inspect.getdoc(builder) or "").split())
             write(builder(), about, Path(sys.argv[1], name))
+Path(sys.argv[1], "core.txt").write_text("\n".join(core.names()) + "\n")

@@ -44,6 +44,7 @@ class Source:
     decompose: bool = False
     rtol: float = 1e-4
     atol: float = 1e-5
+    edit: Callable[[torch.fx.Graph], None] | None = None
 
 
 def quiet() -> None:
@@ -60,6 +61,8 @@ def archive(source: Source) -> bytes:
     program = torch.export.export(copy.deepcopy(source.module), example, dynamic_shapes=shapes)
     if source.decompose:
         program = program.run_decompositions()
+    if source.edit:
+        source.edit(program.graph)
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             for node in module.graph.nodes:
