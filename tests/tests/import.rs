@@ -8,9 +8,9 @@ use std::io::{Cursor, Read, Write};
 
 use serde_json::{Value, json};
 use unladen::Source;
-use unladen_exporter::graph::Method;
-use unladen_exporter::pt2::{self, Options, Problem};
-use unladen_exporter::{Export, Route};
+use unladen::export::graph::Method;
+use unladen::export::pt2::{self, Options, Problem};
+use unladen::export::{Export, Route};
 use unladen_tests::{Case, assert_each, cases};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -25,14 +25,15 @@ struct Archive(Vec<(String, Vec<u8>)>);
 
 impl Archive {
     fn of(case: &Case) -> Self {
-        let mut zip = ZipArchive::new(fs::File::open(case.source.as_ref().unwrap()).unwrap()).unwrap();
+        let mut zip =
+            ZipArchive::new(fs::File::open(case.source.as_ref().unwrap()).unwrap()).unwrap();
         let count = zip.len();
-let entry = |index| {
+        let entry = |index| {
             let (mut file, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
             file.read_to_end(&mut bytes).unwrap();
             (file.name().unwrap().into_owned(), bytes)
         };
-        
+
         Self((0..count).map(entry).collect())
     }
 
@@ -110,7 +111,9 @@ fn each_core_operator_is_in_a_source_or_is_a_documented_refusal() {
     let mut called = BTreeSet::new();
     for case in cases(SOURCES) {
         let mut json = Archive::of(&case).json(GRAPH);
-        called.extend(nodes(&mut json).iter().map(|node| node["target"].as_str().unwrap().to_owned()));
+        called.extend(
+            nodes(&mut json).iter().map(|node| node["target"].as_str().unwrap().to_owned()),
+        );
     }
     let core: Vec<&str> = include_str!("../sources/core.txt").lines().collect();
     let refused = core.iter().filter(|name| !called.contains(&format!("torch.ops.{name}")));
@@ -135,7 +138,8 @@ fn inputs_and_outputs_keep_their_python_names() {
 fn parameters_are_read_in_place_and_tied_ones_once() {
     let bytes = unladen::Bytes::from(Archive::named("weights").bytes());
     let parameters = pt2::parameters(bytes.clone()).unwrap();
-    let names = parameters.iter().map(|constant| constant.as_parameter().unwrap().names().join("="));
+    let names =
+        parameters.iter().map(|constant| constant.as_parameter().unwrap().names().join("="));
     let expected = ["embed.weight=head.weight", "empty", "inner", "spread", "turned"];
     assert_eq!(names.collect::<BTreeSet<_>>(), expected.map(String::from).into());
     let table = parameters.iter().find(|constant| constant.shape() == [6, 4]).unwrap();
@@ -165,7 +169,10 @@ fn an_unbounded_dimension_needs_max_dim() {
 fn one_error_lists_every_unsupported_operator() {
     let targets = ["aten.linalg_svd.default", "mine.fused.default", "aten.linalg_svd.default"];
     let problem = Archive::named("weights").with_operators(&targets).refusal();
-    assert!(matches!(&problem, Problem::UnsupportedOperators(all) if *all == targets[..2]), "{problem}");
+    assert!(
+        matches!(&problem, Problem::UnsupportedOperators(all) if *all == targets[..2]),
+        "{problem}"
+    );
 }
 
 #[test]
@@ -198,7 +205,8 @@ fn pickles_are_refused() {
     let archive = Archive::named("weights")
         .edited(WEIGHTS, |json| json["config"]["inner"]["use_pickle"] = true.into());
     assert!(matches!(archive.refusal(), Problem::Pickled(name) if name == "inner"));
-    let old = Archive::with_entries(&["serialized_exported_program.json", "serialized_state_dict.pt"]);
+    let old =
+        Archive::with_entries(&["serialized_exported_program.json", "serialized_state_dict.pt"]);
     assert!(matches!(old.refusal(), Problem::Version(_)));
 }
 
@@ -225,7 +233,9 @@ fn an_argument_that_is_not_understood_is_refused() {
         let inputs = nodes(json)[0]["inputs"].as_array_mut().unwrap();
         inputs.push(json!({"name": "novelty", "arg": {"as_int": 2}}));
     });
-    assert!(matches!(archive.refusal(), Problem::Node { reason, .. } if reason.contains("novelty")));
+    assert!(
+        matches!(archive.refusal(), Problem::Node { reason, .. } if reason.contains("novelty"))
+    );
 }
 
 #[test]
@@ -240,7 +250,10 @@ fn a_truncated_archive_is_refused() {
 fn places(json: &Value, at: String, found: &mut Vec<String>) {
     match json {
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(key, item)| places(item, format!("{at}/{key}"), found));
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(key, item)| places(item, format!("{at}/{key}"), found));
         }
         Value::Object(fields) => {
             fields.iter().for_each(|(key, item)| places(item, format!("{at}/{key}"), found));
@@ -271,7 +284,8 @@ fn damaged_graphs_are_imported_or_refused_without_a_panic() {
     let rounds = std::env::var("UNLADEN_DAMAGE_ROUNDS").map_or(8, |text| text.parse().unwrap());
     assert_each(cases(SOURCES), |case| {
         let mut archive = Archive::of(case);
-        let (intact, mut all, mut random) = (archive.json(GRAPH), Vec::new(), fastrand::Rng::with_seed(7));
+        let (intact, mut all, mut random) =
+            (archive.json(GRAPH), Vec::new(), fastrand::Rng::with_seed(7));
         places(&intact, String::new(), &mut all);
         // Most of the text is records of types, but most of the code reads nodes.
         all.retain(|place| place.contains("/nodes/") || random.usize(..8) == 0);

@@ -81,6 +81,9 @@ def reductions(x: Tensor) -> Any:
         (x > -2).all(-1),
         x.diff(2),
         x.argmin(),
+        x.quantile(tensor([0.3, 1.0]), 1),
+        *x.round().unique(return_inverse=True, return_counts=True),
+        x.histc(4),
         torch.searchsorted(x[0].sort().values, x[1]),
     )
 
@@ -117,6 +120,7 @@ def products(x: Tensor, y: Tensor, v: Tensor) -> Any:
         F.cosine_similarity(x, v, -1),
         torch.cdist(x, y, 1.5),
         F.pdist(y[0]),
+        
         torch.cross(x, x.flip(0), dim=1),
     )
 
@@ -160,6 +164,8 @@ def resizing(x: Tensor, theta: Tensor) -> Any:
         F.interpolate(x, (2, 3), mode="bilinear", antialias=True),
         F.interpolate(x[None], (3, 2, 6), mode="trilinear"),
         F.grid_sample(x, grid, padding_mode="border", align_corners=False),
+        F.grid_sample(x[None], theta[None, None], align_corners=False),
+        F.grid_sample(x[None], theta[None, None], "nearest", "reflection", align_corners=True),
     )
 
 
@@ -221,6 +227,17 @@ def complex_numbers(pairs: Tensor, signal: Tensor) -> Any:
     )
 
 
+def experts() -> Source:
+    """The grouped product of a mixture of experts, where one gets no rows."""
+
+    def body(m: Any, x: Tensor, ends: Tensor) -> Any:
+        return F.grouped_mm(x, m.weight.mT, offs=ends.int())
+
+    module = Function(body, weight=nn.Parameter(randn(3, 8, 8).bfloat16()))
+    calls = [(randn(5, 8).bfloat16(), tensor(ends)) for ends in ([2, 2, 5], [0, 4, 5])]
+    return Source(module, calls, rtol=2e-2, atol=2e-2)
+
+
 def recurrent() -> Source:
     """Each kind of recurrent layer, unrolled and as a loop."""
 
@@ -233,4 +250,4 @@ def recurrent() -> Source:
     return Source(module, [(randn(40, 2, 3),)])
 
 
-CASES.append(recurrent)
+CASES += [experts, recurrent]

@@ -1,6 +1,6 @@
 """Writes PyTorch's own samples of its operators and modules as cases with a source.
 
-    python -m sources.sweep OUT [NAME ...] [--dtype int64] [--decompose]
+    python -m sources.sweep OUT [NAME ...] [--dtype int64] [--decompose] [--dynamic]
     check_corpus.py --runtime unladen --exporter unladen --backend portable OUT
 
 Every operator that PyTorch can export is written, so some cases are refused on import.
@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -27,10 +28,11 @@ from .writer import Function, Source, quiet, write
 
 # Undefined or random results, and families that no stock kernel can compute.
 SKIPPED = re.compile(
-    r".*(empty|rand|jiterator|sparse|fft|bessel|polynomial|gamma|fractional|backward|Lazy).*"
-    r"|linalg\.(?!.*norm|cross|vecdot|diagonal|multi_dot).*|_.*[^_]|resize.*"
+    r".*(empty|rand|dropout|bernoulli|multinomial|rrelu|[fF]ractional|multi_head|Lazy).*|normal.*"
+    r"|.*(jiterator|sparse|bessel|polynomial|gamma|backward).*|_.*[^_]|resize.*"
+    r"|linalg\.(?!.*norm|cross|vecdot|diagonal|multi_dot).*"
 )
-TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3.2e-2}
+TOLERANCES = {"float16": 4e-3, "bfloat16": 3.2e-2}
 MAX_ELEMENTS, MAX_SCREENED = 5000, 60
 
 
@@ -45,7 +47,8 @@ class Sample:
 
     def apply(self, inputs: Iterator[Tensor]) -> list[Tensor]:
         args, kwargs = tree_map_only(Tensor, lambda _: next(inputs), (self.args, self.kwargs))
-        return tensors_in(self.function(*args, **kwargs))
+        results = tensors_in(self.function(*args, **kwargs))
+        return [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results]
 
     def describe(self) -> str:
         shown = tree_map_only(Tensor, lambda x: f"T{list(x.shape)}", (self.args, self.kwargs))
@@ -58,6 +61,8 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 def is_fit(sample: Sample) -> bool:
     """Whether a sample is small and real, leaves its inputs alone, and gives one result."""
+    if sample.kwargs.get("dropout_p"):
+        return False
     with suppress(Exception):
         inputs = sample.inputs()
         first, second = sample.apply(iter(inputs)), sample.apply(iter(sample.inputs()))
@@ -71,7 +76,7 @@ def is_fit(sample: Sample) -> bool:
     return False
 
 
-def write_samples(samples: list[Sample], dtype: torch.dtype, decompose: bool, to: Path) -> None:
+def write_samples(samples: list[Sample], options: argparse.Namespace, to: Path) -> None:
     def body(module: Function, *inputs: Tensor) -> list[Tensor]:
         rest, outputs = iter(inputs), []
         for index, sample in enumerate(samples):
@@ -85,8 +90,11 @@ def write_samples(samples: list[Sample], dtype: torch.dtype, decompose: bool, to
         if isinstance(sample.function, nn.Module)
     }
     inputs = tuple(x for sample in samples for x in sample.inputs())
-    tolerance = TOLERANCES.get(dtype, 1e-4)
-    source = Source(Function(body, **layers), [inputs], None, decompose, tolerance, tolerance)
+    tolerance = TOLERANCES.get(options.dtype, 1e-4)
+    sizes = tuple([Dim.AUTO(max=size + 3) for size in x.shape] for x in inputs)
+    dynamic = sizes if options.dynamic and inputs else None
+    module = Function(body, **layers)
+    source = Source(module, [inputs], dynamic, options.decompose, tolerance, tolerance)
     origins = [s.describe() for s in samples for _ in s.apply(iter(s.inputs()))]
     write(source, "\n".join(f"{index}: {text}" for index, text in enumerate(origins)), to)
 
@@ -112,6 +120,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, default=8, help="the most in one case")
     parser.add_argument("--decompose", action="store_true")
+    parser.add_argument("--dynamic", action="store_true", help="let every size of an input vary")
     options = parser.parse_intermixed_args()
     dtype = getattr(torch, options.dtype)
     quiet()
@@ -128,7 +137,7 @@ def main() -> None:
             samples = generate(subject, dtype)
             random.shuffle(samples)
             if fit := [s for s in samples[:MAX_SCREENED] if is_fit(s)][: options.samples]:
-                write_samples(fit, dtype, options.decompose, options.out / name)
+                write_samples(fit, options,  options.out / name)
         except Exception as error:  # PyTorch's refusals to export have no common type.
             print(f"not written: {name}: {str(error).partition(chr(10))[0][:100]}", flush=True)
 

@@ -13,6 +13,7 @@ type Convert = fn(&mut Interpreter<'_>, &Scope<'_>, &Node) -> Result<Vec<Binding
 pub(super) fn find(operator: &str) -> Option<Convert> {
     Some(match operator.strip_prefix("higher_order.")? {
         "wrap_with_set_grad_enabled" => inline,
+
         "wrap_with_autocast" => autocast,
         "cond" => cond,
         "map_impl" => map,

@@ -138,7 +138,7 @@ impl<'a> Import<'a> {
         let (b, symbols) = (self.b, &mut self.interpreter.symbols);
         let Some(name) = arg.name() else { return Ok(Binding::Other(Arg::None)) };
         if let Some(recorded) = graph.sym_int_values.get(name) {
-            let size = symbols.declare(b, recorded, &format!("the input {name:?}"))?;
+            let size = symbols.declare(b, recorded, 0, &format!("the input {name:?}"))?;
             b.typed_input(name, Type::Int(size.clone()))?;
             return Ok(Binding::Other(size.into()));
         }
@@ -152,6 +152,7 @@ impl<'a> Import<'a> {
             sizes.push(symbols.declare(
                 b,
                 size,
+                1,
                 &format!("dimension {dim} of the input {name:?}"),
             )?);
         }

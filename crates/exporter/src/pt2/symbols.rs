@@ -21,11 +21,13 @@ impl<'a> Symbols<'a> {
         Self { ranges, max_dim, sizes: HashMap::new(), examples: HashMap::new() }
     }
 
-    /// The size of an input, which `what` describes. Its symbols are declared if they are new.
+    /// The size of an input, which `what` describes. Its symbols are declared if they are new,
+    /// each as at least `least` unless the archive promises more.
     pub(super) fn declare(
         &mut self,
         b: &Builder,
         recorded: &SymInt,
+        least: i64,
         what: &str,
     ) -> Result<Size, Problem> {
         let text = match recorded {
@@ -35,7 +37,8 @@ impl<'a> Symbols<'a> {
         let mut problem = Problem::Signature(format!("{what} is {text}, which is not understood"));
         let size = expression::parse(text, &mut |name| {
             if !self.sizes.contains_key(name) {
-                let range = self.input_range(name, what).map_err(|error| problem = error).ok()?;
+                let range =
+                    self.input_range(name, least, what).map_err(|error| problem = error).ok()?;
                 self.sizes.insert(name.into(), b.dynamic(range));
             }
             self.sizes.get(name).cloned()
@@ -47,10 +50,15 @@ impl<'a> Symbols<'a> {
         Ok(size)
     }
 
-    fn input_range(&self, name: &str, what: &str) -> Result<RangeInclusive<i64>, Problem> {
+    fn input_range(
+        &self,
+        name: &str,
+        least: i64,
+        what: &str,
+    ) -> Result<RangeInclusive<i64>, Problem> {
         let range = self.ranges.get(name).copied().unwrap_or_default();
-        // PyTorch traces as if sizes were at least 2, but lets a call pass 1.
-        let min = range.min_val.filter(|min| *min > 2).unwrap_or(1);
+        // PyTorch traces as if sizes were at least 2, but lets a call pass less.
+        let min = range.min_val.filter(|min| !(0..=2).contains(min)).unwrap_or(least);
         let max = range.max_val.filter(|max| i32::try_from(*max).is_ok()).or(self.max_dim);
         match max.ok_or_else(|| Problem::Unbounded(what.into()))? {
             max if max >= min => Ok(min..=max),

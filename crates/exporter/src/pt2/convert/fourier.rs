@@ -11,6 +11,8 @@ use super::*;
 pub(super) const OPERATORS: Table = &[
     ("fft_fftshift", One(|b, a| shift(b, a, |length| length.floor_div(2)))),
     ("fft_ifftshift", One(|b, a| shift(b, a, |length| length.ceil_div(2)))),
+    ("fft_rfftfreq", One(|b, a| frequencies(b, a, false))),
+    ("fft_fftfreq", One(|b, a| frequencies(b, a, true))),
     // With `return_complex=False`, neither the input nor the result is complex.
     ("stft", One(|b, a| b.stack(&short_time(b, a)?, -1))),
 ];
@@ -53,6 +55,16 @@ fn shift(b: &Builder, a: &Arguments, amount: fn(Size) -> Size) -> Result<Value> 
     let x = a.x()?;
     let dims = if a.has("dim") { a.ints("dim") } else { (0..b.rank(x)? as i64).collect() };
     dims.into_iter().try_fold(x, |x, dim| roll_dim(b, x, &amount(b.size(x, dim)?), dim))
+}
+
+fn frequencies(b: &Builder, a: &Arguments, signed: bool) -> Result<Value> {
+    let length = a.size_or("n", 1);
+    let half = length.floor_div(2);
+    let mut cycles = b.arange(if signed { length.clone() } else { &half + 1 }, ScalarType::F64)?;
+    if signed {
+        cycles = roll_dim(b, b.sub(cycles, &half)?, &-&half, 0)?;
+    }
+    b.div(b.div(cycles, length)?, a.float("d", 1.0))
 }
 
 /// The one part of a real input, or the two of a complex one.

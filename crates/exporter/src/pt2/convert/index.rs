@@ -30,6 +30,13 @@ pub(super) const OPERATORS: Table = &[
     ("take_along_dim", One(take_along_dim)),
     ("nonzero argwhere", One(|b, a| nonzero(b, a.x()?))),
     ("nonzero_numpy where.default", Many(|b, a| coordinates(b, with_rank(b, a.x()?, 1)?))),
+    (
+        "nonzero_static",
+        One(|b, a| {
+            let (found, count) = (nonzero(b, a.x()?)?, a.size_or("size", 0));
+            b.narrow(b.pad(found, 0, 0, &count, a.int("fill_value", -1))?, 0, 0, count)
+        }),
+    ),
     ("masked_select", One(masked_select)),
     (
         "one_hot",
@@ -99,7 +106,7 @@ fn take_along_dim(b: &Builder, a: &Arguments) -> Result<Value> {
         }
         b.expand(own, sizes)
     };
-    let index = b.binary(Op::Remainder, index, b.size(x, dim)?.at_least(1))?;
+    let index = pointwise::remainder(b, index, b.size(x, dim)?.at_least(1))?;
     gather(b, widen(x, index)?, dim, widen(index, x)?)
 }
 
@@ -142,8 +149,10 @@ fn embedding_bag(b: &Builder, a: &Arguments) -> Result<Value> {
     let count = b.size(offsets, 0)? - i64::from(a.flag("include_last_offset"));
     let mut bags =
         b.sub(search(b, offsets, positions(b, b.size(rows, 0)?, 0)?.into(), true)?, 1)?;
-    let padding = a.int("padding_idx", -1);
-    if padding >= 0 {
+    // Only the public operator counts from the end. The others take -1 for none.
+    let padding = a.size("padding_idx").filter(|row| *row != -1 || a.operator == "embedding_bag");
+    if let Some(padding) = padding {
+        let padding = padding.wrapped(&b.size(table, 0)?);
         bags = b.choose(b.binary(Op::Eq, indices, padding)?, &count, bags)?;
     }
     let reduction = match a.int("mode", 0) {

@@ -20,6 +20,7 @@ pub(super) const OPERATORS: Table = &[
     ("inner", One(inner)),
     ("linalg_vecdot", Wide(|b, a| b.sum(b.mul(a.x()?, a.arg("y"))?, &[a.int("dim", -1)], false))),
     ("linalg_multi_dot", One(|b, a| chain(b, a.tensors("tensors")))),
+    ("_grouped_mm transformers.grouped_mm_fallback.default", One(by_groups)),
     ("bilinear", One(bilinear)),
     ("kron", One(kronecker)),
     ("cross linalg_cross", Wide(cross)),
@@ -98,6 +99,25 @@ fn inner(b: &Builder, a: &Arguments) -> Result<Value> {
 fn chain(b: &Builder, matrices: Vec<Value>) -> Result<Value> {
     let (first, rest) = matrices.split_first().ok_or_else(|| invalid("the list is empty"))?;
     rest.iter().try_fold(*first, |product, &next| b.matmul(product, next))
+}
+
+/// The product of a mixture of experts: each run of rows, up to its offset, has its own matrix.
+fn by_groups(b: &Builder, a: &Arguments) -> Result<Value> {
+    let x = a.x()?;
+    let weights = a.optional("weight").map_or_else(|| a.tensor("mat2"), Ok)?;
+    let Some(ends) = a.optional("offs") else { return b.matmul(x, weights) };
+    let ([rows, _], [_, _, columns]) = (shared::sizes_of(b, x)?, shared::sizes_of(b, weights)?);
+    let mut y = b.full(sizes![&rows, columns], 0, b.dtype(x)?)?;
+    let mut start = b.operand(0, ScalarType::I64)?;
+    let ends = view::unbind(b, b.cast(ends, ScalarType::I64)?, 0)?;
+    for (weight, end) in view::unbind(b, b.transpose(weights, 1, 2)?, 0)?.into_iter().zip(ends) {
+        let count = b.bound(b.call(Op::Item, args![b.sub(end, start)?])?, 0..=rows.upper())?;
+        let own = b.add(shared::positions(b, count, 0)?, start)?;
+        let product = b.linear(b.index_select(x, 0, own)?, weight, None)?;
+        y = b.call(Op::IndexPut, args![y, shared::index_at(0, own), product])?;
+        start = end;
+    }
+    Ok(y)
 }
 
 fn bilinear(b: &Builder, a: &Arguments) -> Result<Value> {

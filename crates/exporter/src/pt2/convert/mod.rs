@@ -23,6 +23,7 @@ mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod sample;
 mod scalar;
 mod scatter;
 mod shared;
@@ -91,6 +92,7 @@ const TABLES: &[Table] = &[
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    sample::OPERATORS,
     scalar::OPERATORS,
     scatter::OPERATORS,
     view::OPERATORS,

@@ -100,6 +100,9 @@ fn update(a: &Arguments, mut results: Vec<Value>) -> Vec<Value> {
 }
 
 fn batch_norm(b: &Builder, a: &Arguments) -> Result<Vec<Value>> {
+    if b.tensor(a.x()?)?.numel() == 0 {
+        return Ok(vec![a.ignore(&BATCH_PARAMETERS).ignore(&["training", "momentum", "eps"]).x()?]);
+    }
     if a.flag("training") {
         return Ok(update(a, with_own_statistics(b, a, &[0])?));
     }

@@ -20,6 +20,9 @@ pub(super) const OPERATORS: Table = &[
     ("msort", One(|b, a| Ok(sort(b, a, 0)?[0]))),
     ("kthvalue", Many(|b, a| ranked(b, a, a.x()?, |_| a.size_or("k", 1)))),
     ("median", Many(median)),
+    ("quantile", One(quantile)),
+    ("_unique2", Many(|b, a| unique(b, a, true))),
+    ("unique_consecutive", Many(|b, a| unique(b, a, false))),
     ("cummin", Many(|b, a| running_minimum(b, a.x()?, a.int("dim", 0)))),
     ("cummax", Many(running_maximum)),
     ("bucketize", One(|b, a| search(b, a.tensor("boundaries")?, a.arg("self"), is_right(a)))),
@@ -84,6 +87,53 @@ fn median(b: &Builder, a: &Arguments) -> Result<Vec<Value>> {
     let greatest = ranked(b, a, x, |length| length)?;
     let is_number = b.binary(Op::Eq, greatest[0], greatest[0])?;
     middle.into_iter().zip(greatest).map(|(own, nan)| b.choose(is_number, own, nan)).collect()
+}
+
+fn quantile(b: &Builder, a: &Arguments) -> Result<Value> {
+    let (x, dim) = (a.x()?, a.int("dim", 0));
+    let rows = if a.has("dim") { shared::with_rank(b, x, 1)? } else { b.flatten(x, 0, -1)? };
+    let (rows, length) = (b.move_dim(rows, dim, 0)?, b.size(rows, dim)?);
+    let sorted = top(b, rows, length.clone(), 0, false)?[0];
+    let place = b.mul(b.operand(a.arg("q"), b.dtype(x)?)?, length - 1)?;
+    let at = |op| shared::pick(b, sorted, 0, b.unary(op, place)?);
+    let fraction = b.sub(place, b.unary(Op::Floor, place)?)?;
+    let fraction = shared::with_trailing(b, fraction, b.rank(rows)? - 1)?;
+    let values = match a.text("interpolation", "linear") {
+        "lower" => at(Op::Floor)?,
+        "higher" => at(Op::Ceil)?,
+        "nearest" => at(Op::Round)?,
+        "midpoint" => pointwise::lerp(b, at(Op::Floor)?, at(Op::Ceil)?, 0.5)?,
+        _ => pointwise::lerp(b, at(Op::Floor)?, at(Op::Ceil)?, fraction)?,
+    };
+    let greatest = b.select(sorted, 0, -1)?;
+    let values = b.choose(b.unary(Op::IsNan, greatest)?, greatest, values)?;
+    let dims = if a.has("dim") { vec![dim] } else { Vec::new() };
+    let reduced = b.sizes(b.sum(x, &dims, a.flag("keepdim"))?)?;
+    b.view(values, [b.sizes(place)?, reduced].concat())
+}
+
+/// The first element of each run of equal ones, each element's run, and the length of each run.
+fn unique(b: &Builder, a: &Arguments, sorts: bool) -> Result<Vec<Value>> {
+    let x = a.ignore(&["sorted"]).x()?;
+    let (flat, length) = (b.flatten(x, 0, -1)?, b.tensor(x)?.numel());
+    let ordered = if sorts { top(b, flat, length.clone(), 0, false)?[0] } else { flat };
+    let differs =
+        b.binary(Op::Ne, b.slice(ordered, 0, 1, &length, 1)?, b.slice(ordered, 0, 0, -1, 1)?)?;
+    let begins = b.pad(b.cast(differs, ScalarType::I64)?, 0, length.at_most(1), 0, 1)?;
+    let values = b.index_select(ordered, 0, b.call(Op::Nonzero, args![begins])?)?;
+    let mut runs = b.sub(b.along(Op::Cumsum, begins, 0)?, 1)?;
+    let ones = b.full(sizes![length], 1, ScalarType::I64)?;
+    let counts = shared::accumulate(b, ones, 0, runs, b.size(values, 0)?)?;
+    if sorts {
+        runs = search(b, values, flat.into(), false)?;
+    }
+    let if_asked =
+        |name, value| if a.flag(name) { Ok(value) } else { b.full(sizes![0], 0, ScalarType::I64) };
+    Ok(vec![
+        values,
+        if_asked("return_inverse", b.view(runs, b.sizes(x)?)?)?,
+        if_asked("return_counts", counts)?,
+    ])
 }
 
 fn running_minimum(b: &Builder, x: Value, dim: i64) -> Result<Vec<Value>> {

@@ -70,7 +70,7 @@ pub(super) const OPERATORS: Table = &[
     ("minimum min.other", binary!(Minimum)),
     ("mul multiply", binary!(Mul)),
     ("ne not_equal", binary!(Ne)),
-    ("remainder", binary!(Remainder)),
+    ("remainder", One(|b, a| remainder(b, a.arg("self"), a.arg("other")))),
     ("add", One(|b, a| b.add(a.arg("self"), with_alpha(b, a, "other")?))),
     ("sub subtract", One(|b, a| b.sub(a.arg("self"), with_alpha(b, a, "other")?))),
     ("rsub", One(|b, a| b.sub(a.arg("other"), with_alpha(b, a, "self")?))),
@@ -123,6 +123,15 @@ fn divide(b: &Builder, a: &Arguments) -> Result<Value> {
     }
 }
 
+/// Python's `x % y`. ExecuTorch's kernel gives an integer the sign of `x`, so it is left to floats.
+pub(super) fn remainder(b: &Builder, x: impl Into<Arg>, y: impl Into<Arg>) -> Result<Value> {
+    let (x, y) = (x.into(), y.into());
+    if b.result_type(&Op::Remainder, &[x.clone(), y.clone()])?.is_float() {
+        return b.binary(Op::Remainder, x, y);
+    }
+    b.sub(x.clone(), b.mul(b.binary(Op::DivRounded, x, y.clone())?, y)?)
+}
+
 /// Common exponents become the cheaper operators that PyTorch uses for them too.
 pub(super) fn power(b: &Builder, base: Arg, exponent: Arg, dtype: ScalarType) -> Result<Value> {
     let x = b.operand(base, dtype)?;
@@ -168,7 +177,10 @@ fn logit(b: &Builder, a: &Arguments) -> Result<Value> {
 fn hypot(b: &Builder, a: &Arguments) -> Result<Value> {
     // The squares of large numbers fit only in the wider type.
     let [x, y] = ["self", "other"].map(|name| square(b, b.operand(a.arg(name), ScalarType::F64)?));
-    b.unary(Op::Sqrt, b.add(x?, y?)?)
+    let (x, y) = (x?, y?);
+    // An infinite side outweighs even one that is not a number.
+    let is_infinite = b.add(b.unary(Op::IsInf, x)?, b.unary(Op::IsInf, y)?)?;
+    b.choose(is_infinite, f64::INFINITY, b.unary(Op::Sqrt, b.add(x, y)?)?)
 }
 
 pub(super) fn log_add_exp(b: &Builder, x: Value, y: Value) -> Result<Value> {

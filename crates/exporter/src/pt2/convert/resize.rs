@@ -1,4 +1,4 @@
-//! Interpolation and sampling on grids.
+//! Interpolation to another size.
 
 use super::super::expression;
 use super::pointwise::lerp;
@@ -21,18 +21,6 @@ pub(super) const OPERATORS: Table = &[
     ("upsample_bicubic2d", Wide(|b, a| resize(b, a, Mode::Cubic))),
     ("_upsample_bilinear2d_aa", One(|b, a| antialiased(b, a, Op::UpsampleBilinear2dAa))),
     ("_upsample_bicubic2d_aa", One(|b, a| antialiased(b, a, Op::UpsampleBicubic2dAa))),
-    (
-        "grid_sampler grid_sampler_2d",
-        One(|b, a| {
-            let modes = args![
-                a.int("interpolation_mode", 0),
-                a.int("padding_mode", 0),
-                a.flag("align_corners")
-            ];
-            b.call(Op::GridSampler2d, [args![a.x()?, a.tensor("grid")?], modes].concat())
-        }),
-    ),
-    ("affine_grid_generator", Wide(affine_grid)),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -159,20 +147,4 @@ fn antialiased(b: &Builder, a: &Arguments, op: Op) -> Result<Value> {
     let [height, width] = &axes(b, a)?[..] else { return Err(invalid("the input must be images")) };
     let sizes = sizes![&height.to, &width.to];
     b.call(op, args![a.x()?, sizes, a.flag("align_corners"), height.factor, width.factor])
-}
-
-fn affine_grid(b: &Builder, a: &Arguments) -> Result<Value> {
-    let (theta, sizes, corners) = (a.x()?, a.sizes("size"), a.flag("align_corners"));
-    let (spatial, dtype) = (sizes.get(2..).unwrap_or_default(), b.dtype(theta)?);
-    // Each dimension runs from -1 to 1, between the centres or the edges of its outer cells.
-    let coordinate = |size: &Size| {
-        let centred = b.sub(b.mul(b.arange(size, dtype)?, 2)?, size - 1)?;
-        b.div(centred, (size - i64::from(corners)).at_least(1))
-    };
-    let mut parts =
-        movement::grid(b, &spatial.iter().map(coordinate).collect::<Result<Vec<_>>>()?, false)?;
-    parts.reverse();
-    parts.push(b.full(spatial.to_vec(), 1, dtype)?);
-    let points = b.flatten(b.stack(&parts, -1)?, 0, -2)?;
-    b.unflatten(b.matmul(points, b.transpose(theta, 1, 2)?)?, 1, spatial.to_vec())
 }

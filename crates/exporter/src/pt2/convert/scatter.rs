@@ -211,11 +211,18 @@ fn bin_count(b: &Builder, a: &Arguments) -> Result<Value> {
 
 fn histogram(b: &Builder, a: &Arguments) -> Result<Value> {
     let (x, count) = (b.floating(b.flatten(a.x()?, 0, -1)?)?, a.int("bins", 100));
-    let (low, high) = (a.float("min", 0.0), a.float("max", 0.0));
-    shared::require(low < high, "give `min` and `max`")?;
+    let (mut low, mut high) = (a.arg_or("min", 0), a.arg_or("max", 0));
+    if low.as_float() == high.as_float() {
+        // The data's own range, widened if it is one point.
+        let [least, most] = [Op::Amin, Op::Amax].map(|op| b.reduce(op, x, &[0], false));
+        let (least, most) = (least?, most?);
+        let margin = b.cast(b.binary(Op::Eq, least, most)?, b.dtype(x)?)?;
+        (low, high) = (b.sub(least, margin)?.into(), b.add(most, margin)?.into());
+    }
+    let (low, high) = (b.operand(low, b.dtype(x)?)?, b.operand(high, b.dtype(x)?)?);
     let clamped = b.clamp(x, low, high)?;
     let inside = b.binary(Op::Eq, x, clamped)?;
-    let place = b.div(b.mul(b.sub(b.choose(inside, x, low)?, low)?, count)?, high - low)?;
+    let place = b.div(b.mul(b.sub(b.choose(inside, x, low)?, low)?, count)?, b.sub(high, low)?)?;
     let bins = b.binary(Op::Minimum, b.cast(place, ScalarType::I64)?, count - 1)?;
     count_into(b, count.into(), bins, b.cast(inside, a.dtype()?)?)
 }

@@ -1,8 +1,9 @@
 //! Integers that may be known only at run time, with bounds that are known now.
 
+mod quotient;
+mod traits;
+
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use super::Value;
@@ -237,67 +238,6 @@ impl Size {
         }
     }
 
-    fn simplified_quotient(&self, divisor: &Self) -> Option<Self> {
-        match (self.fixed(), divisor.fixed()) {
-            (_, Some(0)) => Some(Self(Repr::Invalid)),
-            (Some(a), Some(b)) => Some(floor_div(a, b).into()),
-            (_, Some(b)) if b < 0 => Some((-self).floor_div(b.checked_neg()?)),
-            (_, Some(b)) => self.quotient_by_positive(b),
-            _ => self.exact_quotient(divisor),
-        }
-    }
-
-    /// Takes whole multiples out, cancels common factors and merges nested divisions, so that a
-    /// chain of strided layers stays one short expression.
-    fn quotient_by_positive(&self, divisor: i64) -> Option<Self> {
-        let (mut whole, mut rest) = (Terms::new(), Terms::new());
-        for (atoms, coefficient) in self.terms()? {
-            if atoms.is_empty() || coefficient % divisor == 0 {
-                whole.insert(atoms.clone(), coefficient.div_euclid(divisor));
-                rest.insert(atoms, coefficient.rem_euclid(divisor));
-            } else {
-                rest.insert(atoms, coefficient);
-            }
-        }
-        let offset = rest.remove(&Vec::new()).unwrap_or(0);
-        let common = rest.values().fold(divisor, |common, &coefficient| gcd(common, coefficient));
-        rest.values_mut().for_each(|coefficient| *coefficient /= common);
-        let (rest, offset, divisor) = (Self::from_terms(rest), offset / common, divisor / common);
-        let fraction = match rest.as_atom() {
-            _ if rest.fixed().is_some() => 0.into(),
-            Some(Atom::Apply(Function::FloorDiv, inner, by)) if by.fixed() > Some(0) => {
-                (inner + by * offset).floor_div(by * divisor)
-            }
-            _ => (rest + offset).apply(Function::FloorDiv, divisor.into()),
-        };
-        Some(Self::from_terms(whole) + fraction)
-    }
-
-    /// Polynomial long division, if it leaves nothing over.
-    fn exact_quotient(&self, divisor: &Self) -> Option<Self> {
-        let leading = |size: &Self| {
-            size.terms()?.into_iter().max_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)))
-        };
-        let (factors, by) = leading(divisor)?;
-        let (mut quotient, mut rest) = (Self::from(0), self.clone());
-        for _ in 0..MAX_WEIGHT {
-            if rest == 0 {
-                return Some(quotient);
-            }
-            let (mut atoms, coefficient) = leading(&rest)?;
-            for factor in &factors {
-                atoms.remove(atoms.iter().position(|atom| atom == factor)?);
-            }
-            if coefficient.checked_rem(by)? != 0 {
-                return None;
-            }
-            let step = Self::from_terms(Terms::from([(atoms, coefficient / by)]));
-            rest = rest - &step * divisor;
-            quotient = quotient + step;
-        }
-        None
-    }
-
     /// Whether the shapes of the method's inputs do not settle it.
     pub(crate) fn depends_on_data(&self) -> bool {
         let mut depends = false;
@@ -413,105 +353,4 @@ fn product(a: Bounds, b: Bounds) -> Bounds {
 
 fn floor_div(a: i64, b: i64) -> i64 {
     a.saturating_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
-}
-
-/// The greatest common divisor of a positive `a` and any `b`.
-fn gcd(a: i64, b: i64) -> i64 {
-    match b.rem_euclid(a) {
-        0 => a,
-        rest => gcd(rest, a),
-    }
-}
-
-macro_rules! arithmetic {
-    ($($trait:ident $method:ident $checked:ident),*) => {$(
-        impl<T: Into<Size>> $trait<T> for &Size {
-            type Output = Size;
-            fn $method(self, other: T) -> Size {
-                self.$checked(&other.into()).unwrap_or(Size(Repr::Invalid))
-            }
-        }
-        impl<T: Into<Size>> $trait<T> for Size {
-            type Output = Size;
-            fn $method(self, other: T) -> Size {
-                (&self).$method(other)
-            }
-        }
-    )*};
-}
-arithmetic!(Add add plus, Sub sub minus, Mul mul times);
-
-impl Neg for &Size {
-    type Output = Size;
-    fn neg(self) -> Size {
-        self * -1
-    }
-}
-
-impl From<i64> for Size {
-    fn from(value: i64) -> Self {
-        Self(Repr::Fixed(value))
-    }
-}
-
-impl From<i32> for Size {
-    fn from(value: i32) -> Self {
-        i64::from(value).into()
-    }
-}
-
-impl From<usize> for Size {
-    fn from(value: usize) -> Self {
-        Self(i64::try_from(value).map_or(Repr::Invalid, Repr::Fixed))
-    }
-}
-
-impl<T: Clone + Into<Size>> From<&T> for Size {
-    fn from(value: &T) -> Self {
-        value.clone().into()
-    }
-}
-
-impl PartialEq<i64> for Size {
-    fn eq(&self, other: &i64) -> bool {
-        self.fixed() == Some(*other)
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sum = match &self.0 {
-            Repr::Fixed(value) => return write!(f, "{value}"),
-            Repr::Invalid => return f.write_str("an overflowed size"),
-            Repr::Sum(sum) => sum,
-        };
-        let terms = sum.terms.iter().rev().map(|(atoms, &coefficient)| {
-            let number = (coefficient != 1 || atoms.is_empty()).then(|| coefficient.to_string());
-            number
-                .into_iter()
-                .chain(atoms.iter().map(Atom::to_string))
-                .collect::<Vec<_>>()
-                .join("*")
-        });
-        f.write_str(&terms.collect::<Vec<_>>().join(" + "))
-    }
-}
-
-impl fmt::Debug for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl fmt::Display for Atom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Symbol(symbol) => match symbol.source {
-                SymbolSource::Declared(index) => write!(f, "s{index}"),
-                SymbolSource::Integer(value) => write!(f, "{value}"),
-                SymbolSource::Extent(value, dim) => write!(f, "size({value}, {dim})"),
-            },
-            Self::Apply(function, a, b) => write!(f, "{function:?}({a}, {b})"),
-        }
-    }
 }
