@@ -3,7 +3,9 @@
 //! A view remembers the nodes that made it from its parent. A write undoes those nodes up to the
 //! root, and a view that is read after a write runs them again.
 
+use super::schema::{SymInt, TensorMeta};
 use crate::args;
+use crate::constant::restride;
 use crate::graph::{Arg, Builder, Node, Op, Result, Size, Value, invalid};
 
 /// One of PyTorch's tensors.
@@ -146,4 +148,34 @@ fn undo_all(b: &Builder, steps: &[Node], whole: Value, part: Value) -> Result<Va
             b.view(first, sizes)
         }
     }
+}
+
+/// When a result shares storage with the first argument.
+#[derive(Clone, Copy)]
+pub(super) enum Sharing {
+    Always,
+    /// If the element type and the strides stay as they are.
+    IfUnchanged,
+    /// If strides can express the new shape.
+    IfStridesAllow,
+}
+
+impl Sharing {
+    /// Whether PyTorch made a view, as the recorded strides show, where it could have made a copy.
+    pub(super) fn holds(self, input: Option<&TensorMeta>, result: Option<&TensorMeta>) -> bool {
+        let (Some(input), Some(result)) = (input, result) else { return true };
+        match self {
+            Self::Always => true,
+            Self::IfUnchanged => input.dtype == result.dtype && input.strides == result.strides,
+            Self::IfStridesAllow => can_restride(input, result).unwrap_or(true),
+        }
+    }
+}
+
+fn can_restride(input: &TensorMeta, result: &TensorMeta) -> Option<bool> {
+    let (from, to) = (SymInt::examples(&input.sizes)?, SymInt::examples(&result.sizes)?);
+    let strides = SymInt::examples(&input.strides)?;
+    // No product that `restride` forms can overflow unless this one does.
+    from.iter().try_fold(*strides.iter().max()?.max(&1), |n, &size| n.checked_mul(size.max(1)))?;
+    Some(restride(&from, &strides, &to).is_some())
 }

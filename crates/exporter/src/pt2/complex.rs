@@ -5,13 +5,14 @@ use super::alias::TensorId;
 use super::arguments::Arguments;
 use super::convert::complex::{self, Rule};
 use super::interpreter::{Binding, Interpreter, Scope};
-use super::schema::{Argument, Node};
+use super::schema::{Argument, Float, NamedArgument, Node};
 use crate::graph::{Arg, Result, Value, invalid};
 
-/// Whether a complex tensor or number is among the node's arguments or results.
+/// Whether the node takes or gives a complex tensor, or its operator only knows such.
 pub(super) fn is_involved(scope: &Scope<'_>, node: &Node) -> bool {
     let names = node.input_names().into_iter().chain(node.result_names().into_iter().flatten());
     names.into_iter().any(|name| is_complex(scope, name))
+        || super::convert::find(node.operator()).is_none()
 }
 
 fn is_complex(scope: &Scope<'_>, name: &str) -> bool {
@@ -91,6 +92,10 @@ fn pair(real: Binding, imaginary: Binding) -> Result<Binding> {
     }
 }
 
+fn is_zero(argument: &Argument) -> bool {
+    matches!(argument, Argument::None(_) | Argument::Int(0) | Argument::Float(Float(0.0)))
+}
+
 /// Converts the node as a real one, with the part of its `n`th complex operand that `part(n)`
 /// names. With `imaginary`, real operands other than indices and masks count as zeros.
 fn on_parts(
@@ -100,18 +105,19 @@ fn on_parts(
     part: impl Fn(usize) -> usize,
     imaginary: bool,
 ) -> Result<Vec<Binding>> {
-    let is_number = |arg: &Argument| matches!(arg, Argument::Float(number) if number.0 != 0.0);
-    if imaginary && node.inputs.iter().any(|input| is_number(&input.arg)) {
+    let fills = |input: &NamedArgument| input.name == "value" && !is_zero(&input.arg);
+    if imaginary && node.inputs.iter().any(fills) {
         return Err(invalid("it cannot fill a complex tensor with a number"));
     }
+    let has_indices = node.inputs.iter().any(|input| matches!(&*input.name, "index" | "indices"));
     let (b, mut own, mut seen) = (it.b, Scope::new(scope.graph), 0);
-    for (position, name) in node.input_names().into_iter().enumerate() {
+    for name in node.input_names() {
         let mut binding = scope.get(name)?.clone();
         if let Binding::Complex(ids) = binding {
             binding = Binding::Tensor(ids[part(seen)]);
             seen += 1;
         } else if let (true, Arg::Value(x)) = (imaginary, it.contents(&binding)?)
-            && b.dtype(x).is_ok_and(|dtype| dtype.is_float() || position == 0)
+            && b.dtype(x).is_ok_and(|dtype| dtype.is_float() || !has_indices)
         {
             binding = Binding::Tensor(it.tensors.add(b.full(b.sizes(x)?, 0, b.dtype(x)?)?));
         }
@@ -125,7 +131,7 @@ fn product(it: &mut Interpreter<'_>, scope: &Scope<'_>, node: &Node) -> Result<V
     let (b, mut operands) = (it.b, node.input_names());
     operands.retain(|name| is_complex(scope, name));
     let mut term = |parts: [usize; 2]| {
-        let results = on_parts(it, scope, node, |operand| parts[operand], false)?;
+        let results = on_parts(it, scope, node, |operand| parts[operand.min(1)], false)?;
         it.contents(results.first().ok_or_else(|| invalid("it has no result"))?)
     };
     let parts = match operands[..] {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use unladen_tensor::ScalarType;
 
-use super::alias::{TensorId, Tensors};
+use super::alias::{Sharing, TensorId, Tensors};
 use super::arguments::Arguments;
-use super::convert::{self, Converter, Rule, Sharing};
+use super::convert::{self, Converter, Rule};
 use super::schema::{Argument, Graph, Named, Node, SymInt, TensorMeta};
 use super::symbols::Symbols;
 use super::{Problem, complex, higher_order};
-use crate::constant::restride;
+
 use crate::graph::{Arg, Builder, GraphError, Result, TensorType, Type, Value, invalid};
 
 /// What a name in an exported graph stands for.
@@ -200,7 +200,7 @@ impl<'a> Interpreter<'a> {
             }
         };
         let shares = sharing.is_some_and(|sharing| {
-            !copies && !arguments.flag("copy") && shares_storage(sharing, input, result)
+            !copies && !arguments.flag("copy") && sharing.holds(input, result)
         });
         let named = |name: &str| node.inputs.iter().find(|it| it.name == name).map(|it| &it.arg);
         for (name, value) in arguments.finish()? {
@@ -287,30 +287,6 @@ fn cast_floats(
             values.into_iter().map(cast).collect::<Result<_>>().map(Arg::Tensors)
         }
         other => Ok(other),
-    }
-}
-
-/// Whether PyTorch made a view, as the recorded strides show, where it could have made a copy.
-fn shares_storage(
-    sharing: Sharing,
-    input: Option<&TensorMeta>,
-    result: Option<&TensorMeta>,
-) -> bool {
-    let (Some(input), Some(result)) = (input, result) else { return true };
-    let examples = |list| {
-        SymInt::examples(list).filter(|all| {
-            all.len() <= TensorType::MAX_RANK && all.iter().all(|&n| u32::try_from(n).is_ok())
-        })
-    };
-    match sharing {
-        Sharing::Always => true,
-        Sharing::IfUnchanged => input.dtype == result.dtype && input.strides == result.strides,
-        Sharing::IfStridesAllow => {
-            match (examples(&input.sizes), examples(&input.strides), examples(&result.sizes)) {
-                (Some(from), Some(strides), Some(to)) => restride(&from, &strides, &to).is_some(),
-                _ => true,
-            }
-        }
     }
 }
 

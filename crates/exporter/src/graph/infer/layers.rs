@@ -85,7 +85,7 @@ pub(in crate::graph) fn convolution(call: &Call<'_>) -> Types {
     let (dilation, extra) = (spatial(call, 5, count, 1)?, spatial(call, 7, count, 0)?);
     let (transposed, groups) = (call.flag(6)?, call.positive(8)?);
     let (whole, grouped) = (weight.sizes[0].clone(), &weight.sizes[1] * groups);
-    let channels_fit = whole.modulo(groups) == 0;
+    let channels_fit = whole.modulo(groups).lower() == 0;
     let (inputs, outputs) = if transposed { (whole, grouped) } else { (grouped, whole) };
     require(channels_fit && !inputs.differs_from(&input.sizes[1]), "the channels do not fit")?;
     parameters(call, 2..3, std::slice::from_ref(&outputs))?;
@@ -134,7 +134,7 @@ pub(in crate::graph) fn group_norm(call: &Call<'_>) -> Types {
     let [batch, channels, ..] = &input.sizes[..] else {
         return Err("the input needs a channel dimension".into());
     };
-    require(channels.modulo(groups) == 0, "the groups must divide the channels")?;
+    require(channels.modulo(groups).lower() == 0, "the groups must divide the channels")?;
     parameters(call, 1..3, &input.sizes[1..2])?;
     with_statistics(input, &[batch.clone(), groups.into()])
 }

@@ -64,8 +64,10 @@ fn arange(b: &Builder, a: &Arguments) -> Result<Value> {
         (Arg::Int(start), Arg::Int(end), Some(step)) => {
             ((start - end).ceil_div(-&Size::from(step)), ScalarType::I64)
         }
+        _ if a.dtype()? == ScalarType::I64 => (a.result_size(0)?, ScalarType::I64),
         _ => (a.result_size(0)?, ScalarType::F64),
     };
+    let (start, step) = (b.operand(start, exact)?, b.operand(step, exact)?);
     b.add(b.mul(b.arange(count, exact)?, step)?, start)
 }
 

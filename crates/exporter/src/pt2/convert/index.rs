@@ -106,7 +106,7 @@ fn take_along_dim(b: &Builder, a: &Arguments) -> Result<Value> {
         }
         b.expand(own, sizes)
     };
-    let index = pointwise::remainder(b, index, b.size(x, dim)?.at_least(1))?;
+    let index = b.binary(Op::Remainder, index, b.size(x, dim)?.at_least(1))?;
     gather(b, widen(x, index)?, dim, widen(index, x)?)
 }
 

@@ -22,6 +22,7 @@ pub(super) const OPERATORS: Table = &[
     ("linalg_multi_dot", One(|b, a| chain(b, a.tensors("tensors")))),
     ("_grouped_mm transformers.grouped_mm_fallback.default", One(by_groups)),
     ("bilinear", One(bilinear)),
+    ("_trilinear", Wide(trilinear)),
     ("kron", One(kronecker)),
     ("cross linalg_cross", Wide(cross)),
     ("cosine_similarity", Wide(cosine_similarity)),
@@ -127,6 +128,16 @@ fn bilinear(b: &Builder, a: &Arguments) -> Result<Value> {
         b.unflatten(b.linear(y, b.flatten(weight, 0, 1)?, None)?, -1, sizes![outputs, inputs])?;
     let product = b.sum(b.mul(half, b.unsqueeze(x, -2)?)?, &[-1], false)?;
     shared::affine(b, product, None, a.optional("bias"))
+}
+
+/// What `run_decompositions()` leaves of `bilinear`.
+fn trilinear(b: &Builder, a: &Arguments) -> Result<Value> {
+    let factor = |n: u8| {
+        let dims = a.ints(&format!("expand{n}"));
+        dims.into_iter().try_fold(a.tensor(&format!("i{n}"))?, |x, dim| b.unsqueeze(x, dim))
+    };
+    let product = b.mul(b.mul(factor(1)?, factor(2)?)?, factor(3)?)?;
+    b.sum(product, &a.ignore(&["unroll_dim"]).ints("sumdim"), false)
 }
 
 fn kronecker(b: &Builder, a: &Arguments) -> Result<Value> {

@@ -35,6 +35,7 @@ use std::sync::LazyLock;
 use unladen_tensor::ScalarType;
 
 use self::Rule::*;
+use super::alias::Sharing;
 use super::arguments::Arguments;
 use crate::graph::{Arg, Builder, Op, Result, Size, Value, invalid};
 use crate::{args, sizes};
@@ -57,16 +58,6 @@ pub(super) enum Rule {
     Views(Run<Vec<Value>>),
     /// The result is a number or a flag.
     Scalar(Run<Arg>),
-}
-
-/// When a result shares storage with the first argument.
-#[derive(Clone, Copy)]
-pub(super) enum Sharing {
-    Always,
-    /// If the element type and the strides stay as they are.
-    IfUnchanged,
-    /// If strides can express the new shape.
-    IfStridesAllow,
 }
 
 /// Names, separated by spaces, with their rule.

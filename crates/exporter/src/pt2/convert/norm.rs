@@ -118,7 +118,7 @@ fn instance_norm(b: &Builder, a: &Arguments) -> Result<Value> {
     if !a.flag("use_input_stats") {
         return with_running_statistics(b, a);
     }
-    if a.has("running_mean") {
+    if a.has("running_mean") || b.size(a.x()?, 1)?.fixed().is_none() {
         return Ok(update(a, with_own_statistics(b, a, &[])?)[0]);
     }
     Ok(group_norm(b, a.ignore(&["momentum"]), b.size(a.x()?, 1)?)?[0])

@@ -48,7 +48,7 @@ fn sources(b: &Builder, length: Size, [before, after]: &[Size; 2], mode: &str) -
             // What a negative amount takes away does not wrap around.
             let first = -&before.at_most(0);
             let kept = length - &first + after.at_most(0);
-            b.add(pointwise::remainder(b, b.sub(place, &first)?, kept)?, first)
+            b.add(b.binary(Op::Remainder, b.sub(place, &first)?, kept)?, first)
         }
         _ => Err(invalid(format!("the mode {mode:?} is unknown"))),
     }

@@ -70,7 +70,7 @@ pub(super) const OPERATORS: Table = &[
     ("minimum min.other", binary!(Minimum)),
     ("mul multiply", binary!(Mul)),
     ("ne not_equal", binary!(Ne)),
-    ("remainder", One(|b, a| remainder(b, a.arg("self"), a.arg("other")))),
+    ("remainder", binary!(Remainder)),
     ("add", One(|b, a| b.add(a.arg("self"), with_alpha(b, a, "other")?))),
     ("sub subtract", One(|b, a| b.sub(a.arg("self"), with_alpha(b, a, "other")?))),
     ("rsub", One(|b, a| b.sub(a.arg("other"), with_alpha(b, a, "self")?))),
@@ -121,15 +121,6 @@ fn divide(b: &Builder, a: &Arguments) -> Result<Value> {
         "" => b.div(x, y),
         mode => b.call(Op::DivRounded, args![b.operand(x, dtype)?, b.operand(y, dtype)?, mode]),
     }
-}
-
-/// Python's `x % y`. ExecuTorch's kernel gives an integer the sign of `x`, so it is left to floats.
-pub(super) fn remainder(b: &Builder, x: impl Into<Arg>, y: impl Into<Arg>) -> Result<Value> {
-    let (x, y) = (x.into(), y.into());
-    if b.result_type(&Op::Remainder, &[x.clone(), y.clone()])?.is_float() {
-        return b.binary(Op::Remainder, x, y);
-    }
-    b.sub(x.clone(), b.mul(b.binary(Op::DivRounded, x, y.clone())?, y)?)
 }
 
 /// Common exponents become the cheaper operators that PyTorch uses for them too.

@@ -107,12 +107,8 @@ fn combine(b: &Builder, a: &Arguments, op: Op) -> Result<Arg> {
         (Op::Minimum, [Arg::Int(x), Arg::Int(y)]) => x.at_most(y),
         _ => {
             let [x, y] = as_tensors(b, a.all())?;
-            let result = match op {
-                Op::Div => b.div(b.cast(x, ScalarType::F64)?, y),
-                Op::Remainder => pointwise::remainder(b, x, y),
-                _ => b.binary(op, x, y),
-            };
-            return item(b, result?);
+            let x = if op == Op::Div { b.cast(x, ScalarType::F64)? } else { x };
+            return item(b, b.binary(op, x, y)?);
         }
     };
     Ok(size.into())

@@ -108,7 +108,8 @@ pub(super) fn scaled(
     if factor.as_float() == Some(1.0) {
         return Ok(x.into());
     }
-    Ok(b.cast(b.mul(b.operand(x, dtype)?, factor)?, dtype)?.into())
+    let factor = if dtype.is_float() { factor } else { b.operand(factor, dtype)?.into() };
+    Ok(b.mul(b.operand(x, dtype)?, factor)?.into())
 }
 
 /// `x · weight + bias`, where either may be missing.

@@ -40,7 +40,14 @@ pub(super) const OPERATORS: Table = &[
     ("linalg_diagonal", View(|b, a| named_diagonal(b, a, [-2, -1]))),
     ("unfold", View(unfold)),
     ("as_strided", View(as_strided)),
-    ("unbind", Views(|b, a| unbind(b, a.x()?, a.int("dim", 0)))),
+    (
+        "unbind",
+        Views(|b, a| {
+            let (x, dim) = (a.x()?, a.int("dim", 0));
+            require(b.size(x, dim)? == a.result_count as i64, "the results do not fit the input")?;
+            unbind(b, x, dim)
+        }),
+    ),
     ("split unsafe_split split_with_sizes unsafe_split_with_sizes", Views(split)),
     ("chunk unsafe_chunk", Views(chunk)),
     ("tensor_split", Views(|b, a| sections(b, a, a.int("dim", 0)))),
