@@ -40,7 +40,7 @@ def pointwise(x: Tensor, odd: Tensor, whole: Tensor) -> Any:
         torch.add(whole, x[0, :3], alpha=2),
         torch.div(whole, 2, rounding_mode="trunc"),
         whole % -3,
-        2**whole.abs(),
+        2 ** whole.abs(),
         x.round(decimals=1),
         x.masked_fill(x > 0, -INF),
     )
@@ -120,7 +120,6 @@ def products(x: Tensor, y: Tensor, v: Tensor) -> Any:
         F.cosine_similarity(x, v, -1),
         torch.cdist(x, y, 1.5),
         F.pdist(y[0]),
-        
         torch.cross(x, x.flip(0), dim=1),
     )
 

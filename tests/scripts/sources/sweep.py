@@ -66,12 +66,9 @@ def is_fit(sample: Sample) -> bool:
     with suppress(Exception):
         inputs = sample.inputs()
         first, second = sample.apply(iter(inputs)), sample.apply(iter(sample.inputs()))
-        torch.testing.assert_close(
-            first + inputs, second + sample.inputs(), rtol=0, atol=0, equal_nan=True
-        )
+        torch.testing.assert_close(first + inputs, second + sample.inputs(), rtol=0, atol=0, equal_nan=True)
         return bool(first) and all(
-            x.layout == torch.strided and not x.is_complex() and x.numel() <= MAX_ELEMENTS
-            for x in inputs + first
+            x.layout == torch.strided and not x.is_complex() and x.numel() <= MAX_ELEMENTS for x in inputs + first
         )
     return False
 
@@ -137,7 +134,7 @@ def main() -> None:
             samples = generate(subject, dtype)
             random.shuffle(samples)
             if fit := [s for s in samples[:MAX_SCREENED] if is_fit(s)][: options.samples]:
-                write_samples(fit, options,  options.out / name)
+                write_samples(fit, options, options.out / name)
         except Exception as error:  # PyTorch's refusals to export have no common type.
             print(f"not written: {name}: {str(error).partition(chr(10))[0][:100]}", flush=True)
 

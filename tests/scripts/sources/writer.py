@@ -77,10 +77,7 @@ def archive(source: Source) -> bytes:
 def stored(tree: Any) -> bytes:
     """The tensors and numbers of `tree` as a safetensors file, with the keys 0, 1, ..."""
     leaves = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor | int | float)]
-    tensors = [
-        torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None)
-        for leaf in leaves
-    ]
+    tensors = [torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None) for leaf in leaves]
     dense = [x.detach().clone(memory_format=torch.contiguous_format) for x in tensors]
     return save({str(index): x for index, x in enumerate(dense)})
 
