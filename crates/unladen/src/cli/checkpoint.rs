@@ -68,6 +68,11 @@ impl CheckpointArgs {
             !self.has_slots() || Routes::new(routes.to_vec())?.file_for(&scale).is_some(),
             "only slots in a data file can be filled; add --weights FILE or --weights '*lora*=FILE'"
         );
+        ensure!(
+            source.join("config.json").exists() || !source.join("adapter_config.json").exists(),
+            "{} is an adapter; export its base model, with --adapter or --lora-rank",
+            source.display()
+        );
         let mut checkpoint = match hub_name(source) {
             Some(name) => Checkpoint::open(download(name)?)?.name(name),
             None => Checkpoint::open(source)?,

@@ -1,6 +1,7 @@
 //! The `unladen` command, run as a user would.
 
 mod exporting;
+mod generating;
 mod running;
 
 use std::path::{Path, PathBuf};

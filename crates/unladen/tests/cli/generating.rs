@@ -1,0 +1,73 @@
+//! Exporting a checkpoint, and generating text with and without an adapter.
+
+use assert_cmd::Command;
+use serde_json::Value;
+
+use crate::{Folder, repository};
+
+const GENERATE: &str = "generate m.pte --data m.ptd --max-tokens 24";
+
+/// The tiny Llama checkpoint, with the adapter `lora` inside it, exported with `flags`.
+fn exported(flags: &str) -> Folder {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let adapter = Folder::copy_of("tests/checkpoints/lora").0.keep();
+    std::fs::rename(adapter, folder.path("lora")).expect("a move");
+    folder.run(&format!("export . --output m.pte {flags} --weights m.ptd"), 0);
+    folder
+}
+
+/// What transformers answers to "Où?", as a line.
+fn reply(fixture: &str) -> String {
+    let path = repository().join("tests/checkpoints").join(fixture).join("expected.json");
+    let expected: Value = serde_json::from_slice(&std::fs::read(path).expect("a file")).expect("JSON");
+    format!("{}\n", expected["reply"].as_str().expect("text"))
+}
+
+#[test]
+fn one_program_answers_with_no_adapter_a_folder_or_a_refitted_file() {
+    let folder = exported("--lora-rank 6");
+    let (out, statistics) = folder.run(&format!("{GENERATE} --prompt Où?"), 0);
+    assert_eq!(out, reply("llama"));
+    assert!(statistics.contains("tokens/s"), "{statistics}");
+    folder.run("refit m.pte --from lora --weights lora.ptd", 0);
+    for adapter in ["--adapter lora", "--overlay lora.ptd"] {
+        assert_eq!(folder.run(&format!("{GENERATE} {adapter} --prompt Où?"), 0).0, reply("lora"));
+    }
+}
+
+#[test]
+fn a_fixed_adapter_goes_into_its_own_file() {
+    let folder = exported("--adapter lora --weights *lora*=lora.ptd");
+    folder.refuses(&format!("{GENERATE} --prompt Où?"), "add --data lora.ptd");
+    assert_eq!(folder.run(&format!("{GENERATE} --data lora.ptd --prompt Où?"), 0).0, reply("lora"));
+}
+
+#[test]
+fn the_command_that_a_refusal_suggests_works() {
+    let folder = exported("--lora-rank 2 --context 64");
+    let generate = format!("{GENERATE} --adapter lora --prompt Où?");
+    let (_, error) = folder.run(&generate, 1);
+    folder.run(error.rsplit_once("unladen ").expect("a command").1, 0);
+    assert_eq!(folder.run(&generate, 0).0, reply("lora"));
+}
+
+#[test]
+fn a_chat_goes_on_until_the_context_is_full() {
+    let folder = exported("");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
+    command.current_dir(folder.path("")).args(GENERATE.split(' ')).write_stdin("Où?\n\n".repeat(9));
+    let done = command.output().expect("a process");
+    assert!(done.stdout.starts_with(reply("llama").as_bytes()));
+    let error = String::from_utf8_lossy(&done.stderr);
+    assert!(error.contains("a larger --context"), "{error}");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let folder = exported("");
+    folder.run(&format!("{GENERATE} --temperature -1"), 2);
+    folder.run("export . --output n.pte --lora-rank 4", 2);
+    folder.refuses("export . --output n.pte --lora-rank 4 --weights *norm*=n.ptd", "'*lora*=FILE'");
+    folder.refuses("export lora --output n.pte", "--adapter");
+    folder.refuses("export absent/model.pt2 --output n.pte", "absent/model.pt2");
+}
