@@ -56,7 +56,8 @@ fn a_tied_table_is_stored_once_and_loses_only_what_rounding_must() {
 #[test]
 fn refitting_quantizes_as_exporting_does() {
     for format in [WeightFormat::BFloat16, WeightFormat::Int8, WeightFormat::Int4] {
-        let export = |seed| Backend::Xnn.add_to(tied(seed, format)).swappable(true);
+        let export =
+            |seed| Backend::Xnn.add_to(tied(seed, format)).rotate_quantized(true).swappable(true);
         let folder = Folder::new();
         folder.export(export(1));
         let program = Program::open(folder.path("model.pte")).unwrap();
@@ -66,4 +67,20 @@ fn refitting_quantizes_as_exporting_does() {
             modules.map(|it| call(&mut it.session(), "forward", &[tensor(&[3.0, 4.0], &[2])]));
         assert_eq!(refitted, exported);
     }
+}
+
+#[test]
+fn rotating_shrinks_the_error_that_an_outlier_causes() {
+    let (weights, mut x) = (numbers(1, ROWS * WIDTH), numbers(2, WIDTH));
+    x[5] = 100.0;
+    let expected = plain_linear(&x, &weights, &[0.0; ROWS]);
+    let [plain, rotated] = [false, true].map(|rotates| {
+        let model = method("forward", &[1, WIDTH], |b, x| {
+            Ok(vec![b.linear(x, b.constant(table(1)), None)?])
+        });
+        let export = Export::new(model).compress_with(|_| Some(WeightFormat::Int8));
+        let module = Folder::new().export(Backend::Xnn.add_to(export.rotate_quantized(rotates))).0;
+        relative_error(&forward(&module, tensor(&x, &[1, WIDTH])), &expected)
+    });
+    assert!(rotated < plain / 1.5, "{rotated} against {plain}");
 }

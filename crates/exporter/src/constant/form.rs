@@ -16,8 +16,8 @@ pub(crate) enum Form {
     Cast { of: Box<Form>, dtype: String },
     BatchNormFilter { of: Box<Form>, norm: Box<NormForm>, channels: Vec<usize> },
     BatchNormBias { of: Option<Box<Form>>, norm: Box<NormForm> },
-    QuantizedValues { of: Box<Form>, scheme: Scheme },
-    QuantizedScales { of: Box<Form>, scheme: Scheme },
+    QuantizedValues { of: Box<Form>, scheme: Scheme, rotated: bool },
+    QuantizedScales { of: Box<Form>, scheme: Scheme, rotated: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,12 +50,16 @@ impl Constant {
                 of: optional_form(bias.as_ref())?.map(Box::new),
                 norm: NormForm::of(norm)?,
             },
-            Recipe::QuantizedValues(how) => {
-                Form::QuantizedValues { of: of(&how.matrix)?, scheme: how.scheme }
-            }
-            Recipe::QuantizedScales(how) => {
-                Form::QuantizedScales { of: of(&how.matrix)?, scheme: how.scheme }
-            }
+            Recipe::QuantizedValues(how) => Form::QuantizedValues {
+                of: of(&how.matrix)?,
+                scheme: how.scheme,
+                rotated: how.rotated,
+            },
+            Recipe::QuantizedScales(how) => Form::QuantizedScales {
+                of: of(&how.matrix)?,
+                scheme: how.scheme,
+                rotated: how.rotated,
+            },
             Recipe::Slice { .. } | Recipe::Computed(_) => return None,
         })
     }
@@ -101,11 +105,11 @@ impl Form {
             Self::Reshape { of, shape } => of.apply(lookup)?.reshape(shape),
             Self::Permute { of, axes } => of.apply(lookup)?.permute(axes),
             Self::Cast { of, dtype } => of.apply(lookup)?.cast(parse_dtype(dtype)?),
-            Self::QuantizedValues { of, scheme } => {
-                of.apply(lookup)?.quantize(*scheme).map(|[values, _]| values)
+            Self::QuantizedValues { of, scheme, rotated } => {
+                of.apply(lookup)?.quantize(*scheme, *rotated).map(|[values, _]| values)
             }
-            Self::QuantizedScales { of, scheme } => {
-                of.apply(lookup)?.quantize(*scheme).map(|[_, scales]| scales)
+            Self::QuantizedScales { of, scheme, rotated } => {
+                of.apply(lookup)?.quantize(*scheme, *rotated).map(|[_, scales]| scales)
             }
             Self::BatchNormFilter { of, norm, channels } => {
                 norm.apply(lookup)?.fold_filter(&of.apply(lookup)?, channels)

@@ -38,7 +38,7 @@ impl Constant {
             }
             // The layout tells these apart.
             Recipe::Reshape(_) | Recipe::Cast(_) => String::new(),
-            Recipe::QuantizedValues(_) | Recipe::QuantizedScales(_) => "quantize".into(),
+            Recipe::QuantizedValues(how) | Recipe::QuantizedScales(how) => how.name(),
         };
         fingerprint(&step, self.layout(), self.inputs())
     }
@@ -51,8 +51,8 @@ impl Constant {
             Recipe::Computed(_) => return vec!["folded".to_owned()],
             Recipe::NormalizedFilter { filter, .. } => (filter, "bn".to_owned()),
             Recipe::Cast(source) => (source, self.dtype().to_string()),
-            Recipe::QuantizedValues(how) => (&how.matrix, how.scheme.name().to_owned()),
-            Recipe::QuantizedScales(how) => (&how.matrix, format!("{}.scales", how.scheme.name())),
+            Recipe::QuantizedValues(how) => (&how.matrix, how.name()),
+            Recipe::QuantizedScales(how) => (&how.matrix, format!("{}.scales", how.name())),
             Recipe::Slice { source, .. } => (source, "slice".to_owned()),
             Recipe::Permute(source, axes) => (source, permutation_name(axes)),
         };

@@ -9,6 +9,7 @@ mod float;
 mod form;
 mod label;
 mod quantize;
+mod rotation;
 mod stream;
 #[cfg(test)]
 mod tests;

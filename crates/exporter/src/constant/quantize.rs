@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use unladen_tensor::{Bytes, ScalarType, bf16};
 
-use super::{Constant, Recipe, float};
+use super::{Constant, Recipe, float, rotation};
 use crate::{Error, Result};
 
 /// The fractions of the scale that just spans a group's values, among which its scale is chosen.
@@ -30,7 +30,7 @@ pub(crate) enum Scheme {
 impl Scheme {
     pub(crate) const GROUP: usize = 32;
 
-    pub(super) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Int4 => "int4",
             Self::Int8 => "int8",
@@ -99,14 +99,17 @@ impl Scheme {
 pub(super) struct Quantization {
     pub(super) matrix: Constant,
     pub(super) scheme: Scheme,
+    /// Whether the rows are [rotated](rotation) first.
+    pub(super) rotated: bool,
     scales: OnceLock<Bytes>,
 }
 
 impl Constant {
     /// The integer values and the scales of a floating-point matrix.
-    pub(crate) fn quantize(&self, scheme: Scheme) -> Result<[Self; 2]> {
-        let is_whole =
-            |len: usize| len > 0 && (scheme == Scheme::Int8 || len.is_multiple_of(Scheme::GROUP));
+    pub(crate) fn quantize(&self, scheme: Scheme, rotated: bool) -> Result<[Self; 2]> {
+        let is_whole = |len: usize| {
+            len > 0 && (scheme == Scheme::Int8 && !rotated || len.is_multiple_of(Scheme::GROUP))
+        };
         let (rows, len) = match *self.shape() {
             [rows, len] if self.dtype().is_float() && is_whole(len) => (rows, len),
             _ => {
@@ -117,7 +120,12 @@ impl Constant {
             Scheme::Int4 => (ScalarType::U8, [rows, len / 2], vec![rows, len / Scheme::GROUP]),
             Scheme::Int8 => (ScalarType::I8, [rows, len], vec![rows]),
         };
-        let how = Arc::new(Quantization { matrix: self.clone(), scheme, scales: OnceLock::new() });
+        let how = Arc::new(Quantization {
+            matrix: self.clone(),
+            scheme,
+            rotated,
+            scales: OnceLock::new(),
+        });
         Ok([
             Self::new(dtype, &values, Recipe::QuantizedValues(how.clone()))?,
             Self::new(scheme.scale_dtype(), &scales, Recipe::QuantizedScales(how))?,
@@ -126,6 +134,10 @@ impl Constant {
 }
 
 impl Quantization {
+    pub(super) fn name(&self) -> String {
+        format!("{}{}", if self.rotated { "rotated." } else { "" }, self.scheme.name())
+    }
+
     pub(super) fn scales(&self) -> Result<Bytes> {
         if let Some(scales) = self.scales.get() {
             return Ok(scales.clone());
@@ -173,6 +185,7 @@ impl Quantization {
         self.matrix.write_to(&mut Groups {
             dtype,
             bytes: len * dtype.size(),
+            rotated: self.rotated,
             partial,
             values,
             visit,
@@ -186,6 +199,7 @@ type Visit<'a> = &'a mut dyn FnMut(&[f32]) -> io::Result<()>;
 struct Groups<'a> {
     dtype: ScalarType,
     bytes: usize,
+    rotated: bool,
     partial: Vec<u8>,
     values: Vec<f32>,
     visit: Visit<'a>,
@@ -198,6 +212,9 @@ impl Write for Groups<'_> {
         if self.partial.len() == self.bytes {
             float::decode(self.dtype, &self.partial, &mut self.values);
             self.partial.clear();
+            if self.rotated {
+                rotation::rotate(&mut self.values);
+            }
             (self.visit)(&self.values)?;
         }
         Ok(taken)
@@ -210,7 +227,7 @@ impl Write for Groups<'_> {
 
 impl PartialEq for Quantization {
     fn eq(&self, other: &Self) -> bool {
-        self.matrix == other.matrix && self.scheme == other.scheme
+        self.matrix == other.matrix && (self.scheme, self.rotated) == (other.scheme, other.rotated)
     }
 }
 

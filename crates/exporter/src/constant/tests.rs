@@ -116,7 +116,7 @@ fn only_a_literal_shows_its_value() {
 fn four_bit_values_are_packed_low_half_first() {
     let levels: Vec<f32> = (0..32).map(|at| (at % 16 - 8) as f32 * 0.25).collect();
     let matrix = Constant::from_slice(&levels, &[1, 32]).unwrap();
-    let [packed, scales] = matrix.quantize(Scheme::Int4).unwrap();
+    let [packed, scales] = matrix.quantize(Scheme::Int4, false).unwrap();
     assert_eq!(packed.to_bytes().unwrap()[..3], [0x10, 0x32, 0x54]);
     assert_eq!(values(&scales, 8), [0.25]);
 }
@@ -126,7 +126,7 @@ fn a_searched_scale_beats_the_one_that_spans_the_values() {
     let bell = |at: usize| (1..5).map(|wave| ((at * at * wave) as f32).sin()).sum::<f32>();
     let weights: Vec<f32> = (0..64 * 32).map(bell).collect();
     let [_, scales] =
-        Constant::from_slice(&weights, &[64, 32]).unwrap().quantize(Scheme::Int4).unwrap();
+        Constant::from_slice(&weights, &[64, 32]).unwrap().quantize(Scheme::Int4, false).unwrap();
     let error = |group: &[f32], scale: f32| -> f32 {
         group.iter().map(|x| (x - (x / scale).round().clamp(-8.0, 7.0) * scale).powi(2)).sum()
     };
@@ -141,8 +141,10 @@ fn a_searched_scale_beats_the_one_that_spans_the_values() {
 #[test]
 fn zeros_get_a_scale_that_is_a_normal_number() {
     for scheme in [Scheme::Int4, Scheme::Int8] {
-        let [_, scales] =
-            Constant::from_slice(&[0.0_f32; 32], &[1, 32]).unwrap().quantize(scheme).unwrap();
+        let [_, scales] = Constant::from_slice(&[0.0_f32; 32], &[1, 32])
+            .unwrap()
+            .quantize(scheme, false)
+            .unwrap();
         assert!(values(&scales, 8)[0].is_normal());
     }
 }

@@ -64,6 +64,7 @@ pub struct Export {
     swappable: bool,
     named: Option<PerParameter<bool>>,
     formats: Box<Choice>,
+    rotates: bool,
     metadata: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
     sources: Vec<PathBuf>,
@@ -81,6 +82,7 @@ impl Export {
             swappable: false,
             named: None,
             formats: Box::new(|_| None),
+            rotates: false,
             metadata: BTreeMap::new(),
             attachments: BTreeMap::new(),
             sources: Vec::new(),
@@ -137,6 +139,14 @@ impl Export {
         self
     }
 
+    /// Rotates each run of 32 inputs of a quantized layer by a Hadamard matrix, and its weight
+    /// likewise. For one small product more, that spreads outliers, so that an input loses far
+    /// less when it is quantized. Language models need it.
+    pub fn rotate_quantized(mut self, rotates: bool) -> Self {
+        self.rotates = rotates;
+        self
+    }
+
     /// Adds a note to the manifest of each data file.
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
@@ -178,7 +188,7 @@ impl Export {
         let mut description = Description::new(&self.model);
         let mut constants = Constants::new(rules);
         let mut delegation = Delegation::new(&self.partitioners);
-        let mut compressor = Compressor::new(&self.formats);
+        let mut compressor = Compressor::new(&self.formats, self.rotates);
         let (mut methods, mut state) = (Vec::new(), StateArena::default());
         for Method { name, mut graph, .. } in std::mem::take(&mut self.model.methods) {
             passes::optimize(&mut graph, &constants.rules)?;

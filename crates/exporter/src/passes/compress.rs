@@ -6,7 +6,7 @@ use unladen_tensor::ScalarType;
 
 use crate::constant::Scheme;
 use crate::graph::{Arg, Builder, Graph, Node, Op, Value};
-use crate::{Constant, Parameter, Result, args};
+use crate::{Constant, Parameter, Result, args, sizes};
 
 /// A smaller form for the weight of a linear layer or an embedding. The layer computes in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,17 +28,18 @@ pub(crate) type Choice = dyn Fn(&Parameter) -> Option<WeightFormat> + Send + Syn
 /// Remembers what it has quantized, so that all users of a weight share one search for its scales.
 pub(crate) struct Compressor<'a> {
     choose: &'a Choice,
+    rotates: bool,
     quantized: HashMap<Constant, [Constant; 2]>,
 }
 
 enum Compressed {
     Cast(Value),
-    Quantized { values: Value, scales: Value },
+    Quantized { values: Value, scales: Value, rotated: bool },
 }
 
 impl<'a> Compressor<'a> {
-    pub(crate) fn new(choose: &'a Choice) -> Self {
-        Self { choose, quantized: HashMap::new() }
+    pub(crate) fn new(choose: &'a Choice, rotates: bool) -> Self {
+        Self { choose, rotates, quantized: HashMap::new() }
     }
 
     pub(crate) fn run(&mut self, graph: &mut Graph) -> Result<()> {
@@ -78,7 +79,8 @@ impl<'a> Compressor<'a> {
         let bias = bias.map(|bias| b.cast(bias, ScalarType::F32)).transpose()?;
         Ok(Some(match weight {
             Compressed::Cast(weight) => b.linear(x, weight, bias)?,
-            Compressed::Quantized { values, scales } => {
+            Compressed::Quantized { values, scales, rotated } => {
+                let x = if rotated { rotate(b, x)? } else { x };
                 b.call(Op::QuantizedLinear, args![x, values, scales, bias])?
             }
         }))
@@ -95,10 +97,11 @@ impl<'a> Compressor<'a> {
             (Some(WeightFormat::Int4 | WeightFormat::Int8), [_, _]) => Scheme::Int8,
             _ => return Ok(None),
         };
-        let fresh = matrix.quantize(scheme)?;
+        let rotated = self.rotates && matrix.shape()[1].is_multiple_of(Scheme::GROUP);
+        let fresh = matrix.quantize(scheme, rotated)?;
         let parts = self.quantized.entry(matrix.clone()).or_insert(fresh).clone();
         let [values, scales] = parts.map(|part| b.constant(part));
-        Ok(Some(Compressed::Quantized { values, scales }))
+        Ok(Some(Compressed::Quantized { values, scales, rotated }))
     }
 }
 
@@ -106,13 +109,20 @@ fn transposed(b: &Builder, weight: Value) -> Option<Constant> {
     b.as_constant(weight)?.permute(&[1, 0]).ok()
 }
 
+fn rotate(b: &Builder, x: Value) -> Result<Value> {
+    let runs = b.view(x, sizes![-1, Scheme::GROUP])?;
+    Ok(b.view(b.linear(runs, b.constant(Constant::rotation()?), None)?, b.sizes(x)?)?)
+}
+
 /// Picks rows first and widens them afterwards, from the very bytes that a tied layer reads.
 fn look_up(b: &Builder, table: Compressed, indices: Value) -> Result<Value> {
     Ok(match table {
         Compressed::Cast(table) => b.embedding(table, indices)?,
-        Compressed::Quantized { values, scales } => {
+        Compressed::Quantized { values, scales, rotated } => {
             let scales = if b.rank(scales)? == 1 { b.unsqueeze(scales, 1)? } else { scales };
-            b.dequantize(b.embedding(values, indices)?, b.embedding(scales, indices)?)?
+            let rows =
+                b.dequantize(b.embedding(values, indices)?, b.embedding(scales, indices)?)?;
+            if rotated { rotate(b, rows)? } else { rows }
         }
     })
 }

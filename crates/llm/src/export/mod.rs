@@ -126,6 +126,7 @@ impl Checkpoint {
         let format = self.format;
         let mut export =
             Export::new(model).compress_with(move |it| format.filter(|_| !is_lora(it)));
+        export = export.rotate_quantized(true);
         if rank > 0 {
             export = export.swappable_where(is_lora);
         }

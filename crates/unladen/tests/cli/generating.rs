@@ -19,7 +19,8 @@ fn exported(flags: &str) -> Folder {
 /// What transformers answers to "Où?", as a line.
 fn reply(fixture: &str) -> String {
     let path = repository().join("tests/checkpoints").join(fixture).join("expected.json");
-    let expected: Value = serde_json::from_slice(&std::fs::read(path).expect("a file")).expect("JSON");
+    let expected: Value =
+        serde_json::from_slice(&std::fs::read(path).expect("a file")).expect("JSON");
     format!("{}\n", expected["reply"].as_str().expect("text"))
 }
 
