@@ -2,8 +2,9 @@
 //!
 //! This crate is internal to unladen: its interface may change in any release. It knows nothing
 //! of formats or graphs. Kernels read weights in the layout in which files store them, allocate
-//! nothing, and never touch memory outside the slices that they are given. Callers check sizes
-//! that come from a file first: a slice of the wrong length is a bug here, and panics.
+//! nothing but one buffer for each thread, and never touch memory outside the slices that they are
+//! given. Callers check sizes that come from a file first: a slice of the wrong length is a bug
+//! here, and panics.
 
 pub mod attention;
 pub mod conv;
