@@ -82,6 +82,7 @@ impl Datatype {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::enum_variant_names, reason = "these are the usual terms")]
 pub(crate) enum Quantization {
     PerTensor {
         scale: f32,

@@ -112,7 +112,9 @@ fn odd_functions_keep_the_sign_of_zero() {
     }
 }
 
-const BINARY: [(Binary, fn(f32, f32) -> f32); 7] = [
+type Plain = fn(f32, f32) -> f32;
+
+const BINARY: [(Binary, Plain); 7] = [
     (Binary::Add, |a, b| a + b),
     (Binary::Subtract, |a, b| a - b),
     (Binary::Multiply, |a, b| a * b),
