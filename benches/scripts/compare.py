@@ -44,9 +44,11 @@ def commands(folder: Path, inputs: str, args: argparse.Namespace, scratch: str) 
 
 def measure(runtimes: dict[str, list[str]], rounds: int) -> dict[str, Figures]:
     samples: dict[str, list[Figures]] = {name: [] for name in runtimes}
+    # onnx_bench.py measures memory with the function of executorch_cli.py.
+    environment = os.environ | {"PYTHONPATH": str(EXECUTORCH.parent)}
     for _ in range(rounds):
         for name, command in runtimes.items():
-            done = subprocess.run(command, capture_output=True, text=True)
+            done = subprocess.run(command, capture_output=True, text=True, env=environment)
             if done.returncode:
                 sys.exit(f"{name} exited {done.returncode}: {done.stderr.strip()[-300:]}")
             samples[name].append(json.loads(done.stdout))
