@@ -33,7 +33,8 @@ pub(crate) struct Options {
     /// How many comparisons are made in a row. The page shows each one's ratio.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
-    /// The fresh processes of each runtime in one comparison.
+    /// The fresh processes of each runtime in one comparison. The first one fills the disk cache of
+    /// ExecuTorch, so its cached load needs three or more.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Times this binary, instead of a release build of the checkout.
