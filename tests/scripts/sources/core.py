@@ -150,9 +150,9 @@ def core_scalars() -> Source:
     def restore_calls(graph: torch.fx.Graph) -> None:
         """Tracing turns three of the calls into arithmetic on sizes."""
         [view] = graph.find_nodes(op="call_function", target=aten.transpose.int)
-        calls = {1: ("sym_stride.int", 2), 2: ("sym_numel",), 3: ("sym_storage_offset",)}
+        calls = [("sym_stride.int", [2]), ("sym_numel", []), ("sym_storage_offset", [])]
         results: Any = graph.output_node().args[0]
-        for position, (spelling, *rest) in calls.items():
+        for position, (spelling, rest) in enumerate(calls, 1):
             graph.output_node().prepend(results[position])
             results[position].target, results[position].args = op(spelling), (view, *rest)
 

@@ -123,6 +123,7 @@ def main() -> None:
     quiet()
     gc.freeze()  # Otherwise each full collection walks every sample generator.
 
+    jobs: list[tuple[str, Callable[[Any, torch.dtype], list[Sample]], Any]]
     jobs = [(op.full_name, operator_samples, op) for op in op_db if op.supports_dtype(dtype, "cpu")]
     jobs += [(info.name, module_samples, info) for info in module_db if dtype in info.dtypes]
     for name, generate, subject in jobs:
