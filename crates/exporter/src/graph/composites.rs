@@ -37,7 +37,7 @@ impl Builder {
                 self.choose(self.binary(Op::Gt, *x, 0.0)?, *x, scaled)
             }
             (Op::BatchNorm, [tensors @ .., eps]) => {
-                self.call(Op::NativeBatchNorm, [tensors, &args![0.0, eps.clone()]].concat())
+                self.call(Op::NativeBatchNorm, [tensors, &[0.0.into(), eps.clone()]].concat())
             }
             (Op::MaxPool2d, args) => self.call(Op::MaxPool2dWithIndices, args.to_vec()),
             _ => return Ok(None),

@@ -117,7 +117,7 @@ pub(super) fn replace_view(
 }
 
 fn redo(b: &Builder, step: &Node, input: Value) -> Result<Value> {
-    let value = b.call(step.op.clone(), [&args![input], &step.args[1..]].concat())?;
+    let value = b.call(step.op.clone(), [&[input.into()], &step.args[1..]].concat())?;
     b.refine(value, b.ty(step.results[0])?)?;
     Ok(value)
 }
@@ -134,7 +134,9 @@ fn undo_all(b: &Builder, steps: &[Node], whole: Value, part: Value) -> Result<Va
             inverse.sort_by_key(|&dim| dims[dim].fixed());
             b.permute(part, &inverse)
         }
-        (Op::Slice, range) => b.call(Op::SliceScatter, [&args![whole, part], range].concat()),
+        (Op::Slice, range) => {
+            b.call(Op::SliceScatter, [&[whole.into(), part.into()], range].concat())
+        }
         (Op::IndexSelect, [Arg::Int(dim), Arg::Value(index)]) => {
             let mut indices = vec![None; dim.upper() as usize];
             indices.push(Some(*index));

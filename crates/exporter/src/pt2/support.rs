@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::schema::Graph;
+use super::schema::{Argument, Graph, Node};
 use super::{Problem, convert, higher_order};
 
 /// Why `operator` is refused, where that is by design.
@@ -35,7 +35,18 @@ fn collect<'a>(graph: &'a Graph, operators: &mut BTreeSet<&'a str>) {
     }
 }
 
+/// Whether a node drops elements or updates running statistics, as layers do until `eval()`.
+fn trains(node: &Node) -> bool {
+    let arg = |name: &str| node.inputs.iter().find(|input| input.name == name).map(|it| &it.arg);
+    let is_set = |name| matches!(arg(name), Some(Argument::Bool(true)));
+    is_set("train")
+        || (is_set("training") && arg("running_mean").and_then(Argument::name).is_some())
+}
+
 pub(super) fn check(graph: &Graph) -> Result<(), Problem> {
+    if graph.nodes.iter().any(trains) {
+        tracing::warn!("the graph has layers in training mode; was model.eval() called?");
+    }
     let mut operators = BTreeSet::new();
     collect(graph, &mut operators);
     if let Some(operator) = operators.iter().find(|operator| is_quantized(operator)) {

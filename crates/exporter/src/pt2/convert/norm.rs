@@ -93,7 +93,6 @@ fn with_own_statistics(b: &Builder, a: &Arguments, extra: &[usize]) -> Result<Ve
 /// Moves the next running statistics from `results` into the buffers that hold them.
 fn update(a: &Arguments, mut results: Vec<Value>) -> Vec<Value> {
     for (name, next) in BATCH_PARAMETERS[2..].iter().zip(results.split_off(3)) {
-        tracing::warn!("a norm updates its statistics; was model.eval() called before exporting?");
         a.write(name, next);
     }
     results

@@ -100,7 +100,9 @@ fn average_pool(b: &Builder, a: &Arguments, count: usize) -> Result<Vec<Value>> 
         divisor = divisor.take().map(|_| 1.into());
         b.call(Op::AvgPool2d, [window(a, count, x, axes)?, rest].concat())
     };
-    batched(b, a.x()?, count + 2, |x| Ok(vec![on_images(b, x, pool)?]))
+    // Integers must be rounded only once, though a volume takes two rounds.
+    let x = if b.dtype(a.x()?)?.is_float() { a.x()? } else { b.cast(a.x()?, ScalarType::F64)? };
+    batched(b, x, count + 2, |x| Ok(vec![on_images(b, x, pool)?]))
 }
 
 fn output_sizes(a: &Arguments, count: usize) -> Result<Vec<Size>> {

@@ -98,7 +98,7 @@ pub(super) fn drop_elements(
     if chance == 0.0 {
         return Ok(vec![x, b.full(sizes, true, ScalarType::Bool)?]);
     }
-    tracing::warn!("dropout is active; was model.eval() called before exporting?");
+
     sizes.iter_mut().skip(varying).for_each(|size| *size = 1.into());
     let kept = b.binary(Op::Ge, uniform(b, sizes)?, chance)?;
     Ok(vec![b.choose(kept, b.div(x, 1.0 - chance)?, 0.0)?, kept])
