@@ -36,7 +36,9 @@ fn flipped(case: &Case, at: usize, folder: &Folder) -> Case {
 
 #[test]
 fn sound_cases_pass_and_the_others_fail_with_their_reason() {
-    assert_each(cases(""), |case| {
+    // Cases of other groups are refused for what happens during a call.
+    let refused = cases("separation").into_iter().filter(|case| case.refuse.is_some());
+    assert_each(runnable().chain(refused), |case| {
         let verdict = check(case).require_ok();
         match &case.refuse {
             Some(words) => {

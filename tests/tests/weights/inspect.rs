@@ -20,7 +20,7 @@ fn every_byte_of_every_file_is_accounted_for() {
 
 #[test]
 fn a_summary_says_what_each_backend_runs_and_where_weights_lie() {
-    let summary = package(&separation("xnnpack_inline_blob")).summary().unwrap();
+    let summary = package(&separation("xnnpack_constants_in_blob")).summary().unwrap();
     let partition = &summary.methods[0].partitions[0];
     assert_eq!(partition.backend.as_deref(), Some("XnnpackBackend"));
     assert!(partition.operations.contains_key("FullyConnected"));

@@ -30,7 +30,7 @@ fn weights_leave_every_place_where_they_can_lie() {
     let names = [
         "portable_embedded",
         "xnnpack_named_data",
-        "xnnpack_inline_blob",
+        "xnnpack_constants_in_blob", "xnnpack_constants_in_graph",
         "executor_backend_embedded",
     ];
     assert_each(names.map(separation), |case| {
@@ -52,7 +52,7 @@ fn weights_leave_every_place_where_they_can_lie() {
 
 #[test]
 fn a_round_trip_keeps_names_and_gives_the_same_bytes() {
-    for name in ["two_files", "tied_xnnpack", "executor_backend_external"] {
+    for name in ["two_files", "tied_xnnpack", "executor_backend_embedded"] {
         let (case, folder) = (separation(name), Folder::new());
         let first = folder.split(&case, "first").unwrap();
         let second = folder.split(&folder.merge(&first, "merged").unwrap(), "second").unwrap();

@@ -3,6 +3,7 @@
 mod exporting;
 mod generating;
 mod running;
+mod task_pages;
 
 use std::path::{Path, PathBuf};
 
