@@ -43,7 +43,9 @@ fn networks(criterion: &mut Criterion) -> Result<()> {
 
         let mut group = criterion.benchmark_group(&case.name);
         group.bench_function("load", |bencher| bencher.iter(|| open()?.method(method)));
-        group.bench_function("call", |bencher| bencher.iter(|| session.run(method, &inputs).is_ok()));
+        group.bench_function("call", |bencher| {
+            bencher.iter(|| session.run(method, &inputs).is_ok())
+        });
         group.finish();
     }
     Ok(())

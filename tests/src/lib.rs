@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test that cannot read its fixtures should panic")]
 
 mod case;
+mod damage;
 mod tensors;
 
 pub use case::{Call, Case, Outcome, Run, assert_each, cases};

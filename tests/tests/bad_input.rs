@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
-use std::path::Path;
 
 use unladen::{Error, ErrorKind, Layout, Limits, Module, ModuleBuilder, PortKind, Source, Tensor};
 use unladen_tests::{Case, assert_each, cases};
@@ -107,41 +106,14 @@ fn an_input_past_a_dynamic_bound_names_the_input_and_the_bound() {
     assert_says(&error, ErrorKind::InvalidInput, &["input 0", &bound.shape().to_string()]);
 }
 
-/// The file cut short, or with a few changes where its tables are most likely to be.
-fn damaged(path: &Path, rng: &mut fastrand::Rng) -> Source {
-    const EXTREMES: [u32; 7] = [0, 1, 0x7f, 0xffff, 0x4000_0000, 0x8000_0000, u32::MAX];
-    let mut bytes = fs::read(path).unwrap();
-    for _ in 0..rng.usize(1..4) {
-        let reach = rng.choice([1 << 10, 1 << 13, 1 << 16]).unwrap();
-        let at = rng.usize(..reach.min(bytes.len() - 4));
-        match rng.bool() {
-            true => bytes[at] ^= 1 << rng.u8(..8),
-            false => {
-                bytes[at & !3..][..4].copy_from_slice(&rng.choice(EXTREMES).unwrap().to_le_bytes())
-            }
-        }
-    }
-    if rng.u8(..10) == 0 {
-        bytes.truncate(rng.usize(..bytes.len()));
-    }
-    Source::memory(bytes)
-}
-
 /// Tests are built with overflow checks, so this finds more than `scripts/damage.py` can.
 #[test]
 fn damaged_files_never_cause_a_panic() {
-    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap());
     let mut limits = Limits::default();
     (limits.arena_bytes, limits.instructions) = (16 << 20, 10_000);
     assert_each(cases("").into_iter().filter(|case| case.refuse.is_none()), |case| {
-        for seed in 0..rounds {
-            let rng = &mut fastrand::Rng::with_seed(seed);
-            let victim = rng.usize(..case.data.len() + 3);
-            let mut source = |path: &Path, hit| if hit { damaged(path, rng) } else { path.into() };
-            let mut builder = Module::builder(source(&case.program, victim >= case.data.len()));
-            for (position, path) in case.data.iter().enumerate() {
-                builder = builder.data(source(path, position == victim));
-            }
+        for (program, data) in case.damaged_copies() {
+            let builder = data.into_iter().fold(Module::builder(program), ModuleBuilder::data);
             // Damage to a weight goes unnoticed, so the call may succeed.
             let _ = first_call(case, builder.threads(1).limits(limits));
         }

@@ -4,6 +4,7 @@
 
 mod check;
 mod convert;
+mod damage;
 mod diff;
 mod inspect;
 mod refit;

@@ -30,7 +30,8 @@ fn weights_leave_every_place_where_they_can_lie() {
     let names = [
         "portable_embedded",
         "xnnpack_named_data",
-        "xnnpack_constants_in_blob", "xnnpack_constants_in_graph",
+        "xnnpack_constants_in_blob",
+        "xnnpack_constants_in_graph",
         "executor_backend_embedded",
     ];
     assert_each(names.map(separation), |case| {

@@ -21,7 +21,9 @@ fn transcript(page: &str) -> Vec<(&str, Vec<&str>)> {
 #[test]
 fn every_page_runs_in_a_copy_of_the_digits_example() {
     let mut commands = 0;
-    for page in repository().join("docs/weights").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for page in
+        repository().join("docs/weights").read_dir().unwrap().map(|entry| entry.unwrap().path())
+    {
         let folder = Folder::copy_of("examples/digits");
         for pair in ["float_before", "float_after", "static_before", "static_after"] {
             for end in ["pte", "ptd"] {
@@ -35,7 +37,11 @@ fn every_page_runs_in_a_copy_of_the_digits_example() {
             let (out, error) = folder.run(&command.replace('\'', ""), status);
             let printed = out + &error;
             for part in shown.iter().flat_map(|line| line.split("...")) {
-                assert!(printed.contains(part.trim()), "{}: `{command}` printed\n{printed}", page.display());
+                assert!(
+                    printed.contains(part.trim()),
+                    "{}: `{command}` printed\n{printed}",
+                    page.display()
+                );
             }
             commands += 1;
         }
