@@ -152,3 +152,15 @@ fn a_constant_and_named_data_share_their_bytes() {
     assert_eq!(program.named_data()["tied"], bytes);
     assert!(program.file_len() < 2 * bytes.len());
 }
+
+#[test]
+fn an_external_constant_does_not_look_unplanned_to_executorch() {
+    let (layout, data) = (Layout::new(ScalarType::U8, [2]).unwrap(), Data::External("w".into()));
+    let tensor = Tensor { layout, dynamic: false, slot: None, data, name: None };
+    let method = Method { values: vec![Value::Tensor(Box::new(tensor))], ..Method::default() };
+    let mut file = Vec::new();
+    write(&[method], &BTreeMap::new(), &mut file).unwrap();
+    let root = unladen_schema::verify::<unladen_schema::program::Program>(&file).unwrap();
+    let value = root.methods().unwrap().get(0).values().unwrap().get(0);
+    assert_ne!(value.kind_as_tensor().unwrap().data_index(), 0);
+}

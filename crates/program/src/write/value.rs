@@ -77,7 +77,11 @@ impl<'a> Encoder<'a> {
                 let index = self.storage.tensor(bytes, tensor.slot.is_some());
                 (wire::TensorHome::Program, tensor.name.as_ref(), index)
             }
-            Data::External(key) => (wire::TensorHome::External, Some(key), 0),
+            // The index is never followed. But ExecuTorch takes an output that has neither an index
+            // nor a slot for one that the caller has to supply, and so would lose a constant.
+            Data::External(key) => {
+                (wire::TensorHome::External, Some(key), tensor.slot.is_none().into())
+            }
         };
         let details = name.map(|name| {
             let name = Some(self.builder.create_string(name));
