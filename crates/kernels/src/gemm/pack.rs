@@ -113,9 +113,9 @@ fn transpose_squares<S: Simd, T: Element>(
         ($at:expr, $len:expr) => {{
             let (mut square, mut start) = (simd.square(), 0);
             for vector in square.as_mut() {
+                let lanes = start + $at..start + $at + $len;
                 // SAFETY: these lanes lie in one of the runs, whose end was checked above.
-                *vector =
-                    T::load(simd, unsafe { from.get_unchecked(start + $at..start + $at + $len) });
+                *vector = T::load(simd, unsafe { from.get_unchecked(lanes) });
                 start = last.min(start + stride);
             }
             for (index, &vector) in simd.transpose(square).as_ref().iter().enumerate() {

@@ -90,8 +90,9 @@ pub(super) fn transform<S: Simd>(
             *column = transforms::filter(simd, values);
         }
         let mut points = Points::new(simd, &mut panels[input * width..], stride);
+        let [left, middle, right] = columns;
         for down in 0..SIDE {
-            let row = [columns[0][down], columns[1][down], columns[2][down]];
+            let row = [left[down], middle[down], right[down]];
             for (across, value) in transforms::filter(simd, row).into_iter().enumerate() {
                 points.store(down * SIDE + across, value);
             }
