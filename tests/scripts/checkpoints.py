@@ -122,18 +122,14 @@ def main(out: Path) -> None:
     respell_as_version_4(out / "llama")
     write_checkpoint(out / "qwen2", transformers.Qwen2Config(**SHAPE), torch.float16, "40KB")
     linear = {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0}
-    qwen3 = transformers.Qwen3Config(
-        **SHAPE, head_dim=16, tie_word_embeddings=True, rope_parameters=linear
-    )
+    qwen3 = transformers.Qwen3Config(**SHAPE, head_dim=16, tie_word_embeddings=True, rope_parameters=linear)
     write_checkpoint(out / "qwen3", qwen3, torch.float32)
     for name in ("llama", "qwen2", "qwen3"):
         write_expected(load(out / name), out / name)
 
     base = out / "llama"
     write_adapter(out / "lora", base, torch.float32, r=4, lora_alpha=16)
-    write_adapter(
-        out / "rslora", base, torch.bfloat16, r=2, use_rslora=True, target_modules="all-linear"
-    )
+    write_adapter(out / "rslora", base, torch.bfloat16, r=2, use_rslora=True, target_modules="all-linear")
     write_adapter(
         out / "patterns",
         base,

@@ -9,7 +9,7 @@ use unladen_tensor::{ScalarType, TensorView};
 
 use crate::convention::{FORWARD, Positions};
 use crate::sampling::Sampler;
-use crate::text::StopStrings;
+use crate::text::{StopStrings, TextStream};
 use crate::{Completion, Error, LanguageModel, Options, Prompt, Result, Stop};
 
 /// A cache of keys and values, with the model that fills it.
@@ -86,13 +86,12 @@ impl Session {
             prompt_time: started.elapsed(),
             generation_time: Duration::ZERO,
         };
-        let (stop_tokens, mut decode) = (tokenizer.stop_tokens(), tokenizer.decoder());
+        let (stop_tokens, mut pieces) = (tokenizer.stop_tokens(), TextStream::new(tokenizer));
         let mut stop_strings = StopStrings::new(&options.stop_strings);
         let mut send = |text: String, reply: &mut Completion| {
             reply.text.push_str(&text);
             if text.is_empty() { ControlFlow::Continue(()) } else { receive(&text) }
         };
-        let mut decoded_len = 0;
         reply.stop = loop {
             if options.max_tokens == Some(reply.tokens.len()) {
                 break Stop::MaxTokens;
@@ -107,9 +106,7 @@ impl Session {
             if stop_tokens.contains(&token) {
                 break Stop::EndToken;
             }
-            let piece = decode(token)?;
-            decoded_len += piece.len();
-            let (text, stopped) = stop_strings.push(&piece);
+            let (text, stopped) = stop_strings.push(&pieces.push(token)?);
             match send(text, &mut reply) {
                 _ if stopped => break Stop::StopString,
                 ControlFlow::Break(()) => break Stop::Cancelled,
@@ -117,10 +114,7 @@ impl Session {
             }
         };
         if !matches!(reply.stop, Stop::StopString | Stop::Cancelled) {
-            // The decoder holds back whatever ends in an unfinished character.
-            let shown = reply.tokens.len() - usize::from(reply.stop == Stop::EndToken);
-            let whole = tokenizer.decode(&reply.tokens[..shown])?;
-            let (text, _) = stop_strings.push(whole.get(decoded_len..).unwrap_or_default());
+            let (text, _) = stop_strings.push(&pieces.rest()?);
             let _ = send(text + &stop_strings.flush(), &mut reply);
         }
         reply.generation_time = started.elapsed() - reply.prompt_time;

@@ -2,6 +2,7 @@
 
 mod chat;
 mod stops;
+mod stream;
 mod template;
 
 use std::fmt;
@@ -15,6 +16,7 @@ pub(crate) use self::chat::ChatSettings;
 #[cfg(feature = "export")]
 pub(crate) use self::chat::TokenIds;
 pub(crate) use self::stops::StopStrings;
+pub(crate) use self::stream::TextStream;
 pub use self::template::Message;
 use crate::{Error, Result, files};
 
@@ -140,12 +142,6 @@ impl Tokenizer {
         let chat = &self.files.chat;
         let named = chat.stop_token.as_deref().and_then(|token| self.inner.token_to_id(token));
         chat.stop_ids.iter().copied().chain(named).collect()
-    }
-
-    /// Takes one token at a time, and gives the text that it completes, if any.
-    pub(crate) fn decoder(&self) -> impl FnMut(u32) -> Result<String> {
-        let mut stream = self.inner.decode_stream(true);
-        move |token| stream.step(token).map(Option::unwrap_or_default).map_err(failure)
     }
 }
 
