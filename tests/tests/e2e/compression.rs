@@ -1,6 +1,7 @@
 //! Weights in fewer bits.
 
 use unladen::Program;
+use unladen::export::graph::Builder;
 use unladen::export::{Constant, Export, Refit, WeightFormat};
 
 use crate::support::*;
@@ -70,17 +71,21 @@ fn refitting_quantizes_as_exporting_does() {
 }
 
 #[test]
-fn rotating_shrinks_the_error_that_an_outlier_causes() {
-    let (weights, mut x) = (numbers(1, ROWS * WIDTH), numbers(2, WIDTH));
+fn rotating_shrinks_what_an_outlier_costs_the_other_inputs() {
+    let mut x = numbers(2, WIDTH);
     x[5] = 100.0;
-    let expected = plain_linear(&x, &weights, &[0.0; ROWS]);
+    let exact = plain_linear(&x, &numbers(1, ROWS * WIDTH), &[0.0; ROWS]);
     let [plain, rotated] = [false, true].map(|rotates| {
-        let model = method("forward", &[1, WIDTH], |b, x| {
-            Ok(vec![b.linear(x, b.constant(table(1)), None)?])
+        // The two have the same weights, and only XNNPACK rounds the input.
+        let [rounded, unrounded] = [Backend::Xnn, Backend::Portable].map(|backend| {
+            let layer = |b: &Builder, x| Ok(vec![b.linear(x, b.constant(table(1)), None)?]);
+            let export = Export::new(method("forward", &[1, WIDTH], layer));
+            let export = export.compress_with(|_| Some(WeightFormat::Int8));
+            let module = Folder::new().export(backend.add_to(export.rotate_quantized(rotates))).0;
+            forward(&module, tensor(&x, &[1, WIDTH]))
         });
-        let export = Export::new(model).compress_with(|_| Some(WeightFormat::Int8));
-        let module = Folder::new().export(Backend::Xnn.add_to(export.rotate_quantized(rotates))).0;
-        relative_error(&forward(&module, tensor(&x, &[1, WIDTH])), &expected)
+        assert!(relative_error(&unrounded, &exact) < 0.01);
+        relative_error(&rounded, &unrounded)
     });
-    assert!(rotated < plain / 1.5, "{rotated} against {plain}");
+    assert!(rotated < plain / 2.0, "{rotated} against {plain}");
 }
