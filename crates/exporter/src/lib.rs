@@ -13,6 +13,8 @@ pub mod pt2;
 
 pub use constant::{BatchNorm, Constant, Parameter};
 pub use error::{Error, Result};
-pub use export::{DelegatedNodes, Export, FileSize, Place, PortableNodes, Refit, Report};
+pub use export::{
+    DelegatedNodes, Export, FileSize, Place, PortableNodes, Provenance, Refit, Report,
+};
 pub use passes::WeightFormat;
 pub use unladen_data_map::write::Route;

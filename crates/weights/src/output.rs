@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_data_map::write::{Destination, Hashed, Outputs, PtdWriter, Routes, WriteError};
+use unladen_data_map::write::{Destination, Hashed, Outputs, PtdWriter, Route, Routes, WriteError};
 use unladen_tensor::Layout;
 
 use crate::options::{Options, Stage};
@@ -55,12 +55,14 @@ impl Item {
     }
 }
 
-/// Fails if a glob matches none of `items`, which is likely a typing error.
+/// Fails if a glob gets none of `items`, which is likely a mistake.
 pub(crate) fn require_matches<'a>(
     routes: &Routes,
     items: impl IntoIterator<Item = &'a Item>,
 ) -> Result<()> {
-    let labels = Vec::from_iter(items.into_iter().flat_map(Item::labels));
+    let weights = Vec::from_iter(items.into_iter().map(Item::labels));
+    routes.require_unshadowed(&weights).map_err(write_error)?;
+    let labels = Vec::from_iter(weights.into_iter().flatten());
     let Some(route) = routes.unmatched(&labels).first().copied() else { return Ok(()) };
     let known = match labels.as_slice() {
         [] => "there are none".into(),
@@ -113,10 +115,8 @@ impl<'a> Output<'a> {
         items: &[Item],
         metadata: BTreeMap<String, String>,
     ) -> Result<()> {
-        if path.extension().is_some_and(|end| end == "safetensors") {
-            let problem = "this job writes .ptd files; write one, and `unladen convert` it";
-            return Err(Error::new(ErrorKind::InvalidInput, problem).within(path.display()));
-        }
+        // A file that no route names has to be fit for one all the same.
+        Routes::new([Route::rest(path)]).map_err(write_error)?;
         let lengths =
             items.iter().map(|it| (it.contents.sha256(), it.contents.bytes().len() as u64));
         let expected_len = HashMap::<_, _>::from_iter(lengths).into_values().sum();

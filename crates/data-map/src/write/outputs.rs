@@ -12,7 +12,7 @@ use super::WriteError;
 ///
 /// Each is written under a temporary name beside its path, and renamed by [`commit`](Self::commit).
 /// Dropping this instead leaves nothing behind. A process that has mapped a replaced file goes on
-/// seeing the old one.
+/// seeing the old one. A replaced file keeps its permissions, and links to it stay links.
 #[derive(Debug, Default)]
 pub struct Outputs {
     protected: Vec<PathBuf>,
@@ -66,6 +66,9 @@ impl Outputs {
             .make_in(folder, |path| File::create_new(path))
             .map_err(failed)?
             .into_parts();
+        if let Ok(old) = resolved.metadata() {
+            file.set_permissions(old.permissions()).map_err(failed)?;
+        }
         self.pending.push(Pending { path, resolved, temporary });
         Ok(file)
     }
@@ -79,9 +82,14 @@ impl Outputs {
     }
 }
 
-/// The canonical folder of `path`, and `path` within it. Fails where renaming later would.
+/// The canonical folder of the file that `path` leads to, and that file. Fails where renaming later
+/// would.
 fn resolve(path: &Path) -> io::Result<(PathBuf, PathBuf)> {
-    let existing = path.metadata().ok();
+    let existing = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        // A cycle of links ends here.
+        other => Some(other?),
+    };
     let names_folder = path.to_string_lossy().ends_with(std::path::is_separator)
         || existing.as_ref().is_some_and(|metadata| metadata.is_dir());
     let Some(name) = path.file_name().filter(|_| !names_folder) else {
@@ -97,6 +105,9 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, PathBuf)> {
             _ => error,
         })?;
     let resolved = folder.join(name);
+    if let Ok(target) = resolved.read_link() {
+        return resolve(&folder.join(target));
+    }
     Ok((folder, resolved))
 }
 

@@ -76,10 +76,15 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// Fails if a route follows one that takes everything. Several routes may name one file.
+    /// Fails if a route follows one that takes everything, or if its file is named like a
+    /// safetensors file. Several routes may name one file.
     pub fn new(routes: impl IntoIterator<Item = Route>) -> Result<Self, WriteError> {
         let mut all = Self::default();
         for route in routes {
+            if route.file.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) {
+                let reason = "this job writes .ptd files; write one, and `unladen convert` it";
+                return Err(refuse(route, reason));
+            }
             if let Some(rest) = all.catch_all() {
                 let rest = all.files[rest].display();
                 let reason = format!("{rest} takes every weight before it; name {rest} last");
@@ -110,6 +115,28 @@ impl Routes {
         let takes = |route: &Route| names.iter().any(|name| route.takes(name.as_ref()));
         let found = self.routes.iter().find(|(route, _)| takes(route));
         found.map(|&(_, file)| file).or(self.catch_all())
+    }
+
+    /// Fails if a glob's file would be empty because earlier routes take all that it matches. Each
+    /// of `weights` is the names of one weight.
+    pub fn require_unshadowed<N: AsRef<str>>(
+        &self,
+        weights: &[impl AsRef<[N]>],
+    ) -> Result<(), WriteError> {
+        let weights = || weights.iter().map(|names| -> &[N] { names.as_ref() });
+        for (route, file) in self.routes.iter().filter(|(route, _)| route.glob.is_some()) {
+            let matched = weights().find(|names| names.iter().any(|it| route.takes(it.as_ref())));
+            if let Some(taker) = matched.and_then(|names| self.file_for(names))
+                && !weights().any(|names| self.file_for(names) == Some(*file))
+            {
+                let taker = self.files[taker].display();
+                let reason = format!(
+                    "earlier globs, such as that of {taker}, take all that it matches; name it first"
+                );
+                return Err(refuse(route, reason));
+            }
+        }
+        Ok(())
     }
 
     /// The routes whose globs match none of `names`, which is likely a typing error.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use unladen_program::Program;
 use unladen_tensor::{Bytes, Layout};
 
+use super::fixed::Fixed;
 use super::storage::Outcome;
 use crate::constant::{Form, parse_dtype};
 use crate::graph::Model;
@@ -22,6 +23,7 @@ pub(super) struct Description {
     pub(super) parameters: BTreeMap<String, ParameterRecord>,
     /// By key.
     pub(super) constants: BTreeMap<String, ConstantRecord>,
+    pub(super) fixed: Fixed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,7 +32,7 @@ struct Names {
     outputs: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct LayoutRecord {
     dtype: String,
     shape: Vec<usize>,
@@ -58,7 +60,7 @@ pub(super) struct ConstantRecord {
 }
 
 impl LayoutRecord {
-    fn new(layout: Layout) -> Self {
+    pub(super) fn new(layout: Layout) -> Self {
         Self { dtype: layout.dtype().to_string(), shape: layout.shape().to_vec() }
     }
 
@@ -71,17 +73,18 @@ impl Description {
     pub(super) const KEY: &str = "unladen.program";
     const VERSION: u32 = 1;
 
-    pub(super) fn new(model: &Model) -> Self {
+    pub(super) fn new(model: &Model) -> Result<Self> {
         let methods = model.methods.iter().map(|method| {
             let (inputs, outputs) = (method.input_names.clone(), method.output_names.clone());
             (method.name.clone(), Names { inputs, outputs })
         });
-        Self {
+        Ok(Self {
             version: Self::VERSION,
             methods: methods.collect(),
             swappable: true,
+            fixed: Fixed::of(model)?,
             ..Self::default()
-        }
+        })
     }
 
     pub(super) fn add_constants(&mut self, outcomes: &[Outcome<'_>]) {

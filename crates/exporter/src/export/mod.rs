@@ -2,6 +2,7 @@
 
 mod delegation;
 mod description;
+mod fixed;
 mod placement;
 mod progress;
 mod refit;
@@ -17,7 +18,7 @@ use unladen_data_map::write::{Outputs, Route, Routes};
 use unladen_tensor::Bytes;
 
 pub use placement::Place;
-pub use refit::Refit;
+pub use refit::{Provenance, Refit};
 pub use report::{DelegatedNodes, FileSize, PortableNodes, Report};
 
 use self::delegation::Delegation;
@@ -185,7 +186,7 @@ impl Export {
         let files = placement.files.iter().map(create).collect::<Result<Vec<_>, _>>()?;
         let program = outputs.create(path)?;
 
-        let mut description = Description::new(&self.model);
+        let mut description = Description::new(&self.model)?;
         let mut constants = Constants::new(rules);
         let mut delegation = Delegation::new(&self.partitioners);
         let mut compressor = Compressor::new(&self.formats, self.rotates);

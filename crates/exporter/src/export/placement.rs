@@ -39,7 +39,7 @@ impl Placement {
             let name = source.as_parameter().map_or("", |parameter| parameter.name());
             parameters.entry(name).or_default().push(source);
         }
-        let mut all_names = BTreeSet::new();
+        let mut weights = Vec::new();
         for (name, sources) in parameters {
             let Some(parameter) = sources[0].as_parameter() else { continue };
             // Methods may disagree on what a parameter is tied to.
@@ -62,9 +62,11 @@ impl Placement {
                 }
                 rules.swappable.insert(name.into());
             }
-            all_names.extend(names);
+            weights.push(names);
         }
+        let all_names = BTreeSet::from_iter(weights.iter().flatten().copied());
         require_matches(routes, &Vec::from_iter(all_names))?;
+        routes.require_unshadowed(&weights)?;
         let catch_all = routes.catch_all();
         let literals = catch_all.filter(|_| !export.swappable);
         Ok((Self { files, catch_all, literals }, rules))

@@ -122,6 +122,10 @@ impl Graph {
         (0..self.values.len()).filter_map(|index| self.constant(Value(index)))
     }
 
+    pub(crate) fn states(&self) -> impl Iterator<Item = (&State, &TensorType)> {
+        (0..self.values.len()).map(Value).filter_map(|it| self.state(it).zip(self.tensor(it)))
+    }
+
     /// The state that `value` reads, if it is one.
     pub fn state(&self, value: Value) -> Option<&State> {
         if let Origin::State(state) = self.origin(value) { Some(state) } else { None }

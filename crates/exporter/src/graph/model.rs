@@ -27,6 +27,8 @@ pub struct Method {
     pub input_names: Vec<String>,
     /// One name for each output of the graph.
     pub output_names: Vec<String>,
+    /// The tensors of its source that have names but are no parameters.
+    pub(crate) literals: Vec<(String, Constant)>,
 }
 
 impl Method {

@@ -61,7 +61,9 @@ pub fn import(
         let program = archive.program()?;
         support::check(&program.graph_module.graph)?;
         let weights = Weights::read(archive, &program.graph_module.signature)?;
-        signature::convert(&program, &weights, name, options)
+        let mut method = signature::convert(&program, &weights, name, options)?;
+        method.literals.extend(weights.literals());
+        Ok(method)
     })
 }
 
@@ -72,6 +74,17 @@ pub fn parameters(source: impl Into<Source>) -> Result<Vec<Constant>, ImportErro
         let program = archive.program()?;
         Ok(Weights::read(archive, &program.graph_module.signature)?.into_parameters())
     })
+}
+
+/// The [`parameters`] of an archive, and its other tensors as if they were parameters too.
+pub(crate) fn tensors(source: impl Into<Source>) -> crate::Result<Vec<Constant>> {
+    let weights = with_archive(source.into(), |archive| {
+        let program = archive.program()?;
+        Weights::read(archive, &program.graph_module.signature)
+    })?;
+    let literals = weights.literals().map(|(name, literal)| literal.named(&name, &[]));
+    let literals = literals.collect::<crate::Result<_>>()?;
+    Ok([weights.into_parameters(), literals].concat())
 }
 
 fn with_archive<T>(

@@ -62,6 +62,12 @@ impl Weights {
         position.ok_or_else(|| Problem::damaged(format!("it lacks the tensor {name:?}")))
     }
 
+    /// The non-persistent buffers and lifted constants, by name.
+    pub(super) fn literals(&self) -> impl Iterator<Item = (String, Constant)> {
+        let literals = self.all.iter().filter(|weight| weight.constant.is_literal());
+        literals.map(|weight| (weight.name.clone(), weight.constant.clone()))
+    }
+
     pub(super) fn into_parameters(self) -> Vec<Constant> {
         let constants = self.all.into_iter().map(|weight| weight.constant);
         constants.filter(|constant| constant.as_parameter().is_some()).collect()

@@ -6,7 +6,8 @@ use unladen_data_map::write::{Outputs, PtdWriter, Route, Routes};
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 
-use super::{Adapter, CONFIG_FILE, WEIGHTS_FILE};
+use super::Adapter;
+use crate::export::source_files;
 use crate::model::carried;
 use crate::text::TextFiles;
 use crate::{Error, Result};
@@ -22,11 +23,10 @@ impl Adapter {
                 "the glob for {file} matches no slot; try '*lora*'"
             )));
         }
+        routes.require_unshadowed(&Vec::from_iter(overlay.keys().into_iter().map(|key| [key])))?;
         let sources =
             model.data().sources().into_iter().chain([model.program().name()]).map(Into::into);
-        let mut outputs = Outputs::new(
-            sources.chain([CONFIG_FILE, WEIGHTS_FILE].map(|file| self.folder.join(file))),
-        );
+        let mut outputs = Outputs::new(sources.chain(source_files(&self.folder)));
         for (index, path) in routes.files().iter().enumerate() {
             let mut entries = overlay.entries();
             // What is not a weight has no layout, and goes into the first file.

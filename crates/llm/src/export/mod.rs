@@ -227,7 +227,7 @@ impl Checkpoint {
 }
 
 /// What transformers and PEFT save into a folder, and an export must not replace.
-fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     files.filter(|file| {
         file.extension().is_some_and(|end| end == "safetensors" || end == "json" || end == "jinja")

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use unladen::Module;
 use unladen::data::write::Routes;
 use unladen::export::{Export, Route, WeightFormat};
@@ -38,6 +38,10 @@ pub(crate) fn is_checkpoint(source: &Path) -> bool {
     source.is_dir() || hub_name(source).is_some()
 }
 
+pub(crate) fn is_adapter(folder: &Path) -> bool {
+    folder.join("adapter_config.json").exists()
+}
+
 fn hub_name(source: &Path) -> Option<&str> {
     let is_file = source.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|it| end == *it));
     source.to_str().filter(|name| Hub::is_name(name) && !is_file && !source.exists())
@@ -69,7 +73,7 @@ impl CheckpointArgs {
             "only slots in a data file can be filled; add --weights FILE or --weights '*lora*=FILE'"
         );
         ensure!(
-            source.join("config.json").exists() || !source.join("adapter_config.json").exists(),
+            source.join("config.json").exists() || !is_adapter(source),
             "{} is an adapter; export its base model, with --adapter or --lora-rank",
             source.display()
         );
@@ -93,7 +97,9 @@ fn download(name: &str) -> Result<PathBuf> {
         });
         progress.reporter()(transfer.done, transfer.total.unwrap_or(transfer.done));
     });
-    Ok(folder?)
+    folder.with_context(|| {
+        format!("there is no folder {name}, so it was taken for a Hugging Face name")
+    })
 }
 
 /// Writes the adapter in `folder` as files that fill the slots of `program`.

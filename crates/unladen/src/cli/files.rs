@@ -1,5 +1,6 @@
 //! The arguments that name a program and its weights.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
@@ -25,25 +26,35 @@ impl FileArgs {
 
     /// Points out the files beside the program that have missing keys.
     pub(crate) fn with_advice(&self, error: Error) -> anyhow::Error {
-        match self.advice(error.missing().map_or(&[], |missing| &missing.keys)).as_str() {
-            "" => error.into(),
-            advice => anyhow!("{error}{advice}"),
-        }
+        with_advice(error, &[&self.program], "--data ")
     }
 
     /// A line for each file beside the program that has some of the `missing` keys.
     pub(crate) fn advice(&self, missing: &[String]) -> String {
-        let advice = |file: PathBuf| {
-            let map = unladen::data::open(&file).ok()?;
-            let found = missing.iter().filter(|key| map.get(key).is_some()).count();
-            let file = file.display();
-            (found > 0).then(|| format!("\n  {file} has {found} of these keys: add --data {file}"))
-        };
-        if missing.is_empty() {
-            return String::new();
-        }
-        weight_files_beside(&self.program).into_iter().filter_map(advice).collect()
+        advice(missing, &[&self.program], "--data ")
     }
+}
+
+/// Points out the files beside `programs` that have missing keys. `flag` is how to name one.
+pub(crate) fn with_advice(error: Error, programs: &[&Path], flag: &str) -> anyhow::Error {
+    match advice(error.missing().map_or(&[], |missing| &missing.keys), programs, flag).as_str() {
+        "" => error.into(),
+        advice => anyhow!("{error}{advice}"),
+    }
+}
+
+fn advice(missing: &[String], programs: &[&Path], flag: &str) -> String {
+    let advice = |file: PathBuf| {
+        let map = unladen::data::open(&file).ok()?;
+        let found = missing.iter().filter(|key| map.get(key).is_some()).count();
+        let file = file.display();
+        (found > 0).then(|| format!("\n  {file} has {found} of these keys: add {flag}{file}"))
+    };
+    if missing.is_empty() {
+        return String::new();
+    }
+    let files = BTreeSet::from_iter(programs.iter().flat_map(|it| weight_files_beside(it)));
+    files.into_iter().filter_map(advice).collect()
 }
 
 fn weight_files_beside(program: &Path) -> Vec<PathBuf> {
@@ -51,6 +62,5 @@ fn weight_files_beside(program: &Path) -> Vec<PathBuf> {
     let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
     files.retain(|file| file.extension().is_some_and(|end| end == "ptd" || end == "safetensors"));
-    files.sort();
     files
 }

@@ -1,14 +1,17 @@
 //! `unladen refit`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use unladen::Program;
 use unladen::data::MergedMap;
-use unladen::export::{self, Route};
+use unladen::export::{self, Provenance, Route, pt2};
+use unladen::weights::DataFile;
+use unladen::{Program, Source};
 
+use crate::checkpoint::is_adapter;
+use crate::files::with_advice;
 use crate::progress::Progress;
 use crate::text::printable;
 use crate::weights::{self, Checking};
@@ -22,8 +25,8 @@ use crate::weights::{self, Checking};
 pub(crate) struct Refit {
     /// The program (.pte), which is not changed
     program: PathBuf,
-    /// The new weights: a .pt2 archive, a state_dict as safetensors, a PEFT adapter's folder, or a
-    /// newer export (.pte) of the same model
+    /// The new weights: a .pt2 archive, a state_dict as safetensors (a file, an index of shards or
+    /// their folder), a PEFT adapter's folder, or a newer export (.pte) of the same model
     #[arg(long, value_name = "SOURCE")]
     from: PathBuf,
     /// A data file that supplies whatever the source lacks: the newer export's own, or else a
@@ -39,7 +42,7 @@ pub(crate) struct Refit {
 
 impl Refit {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
-        if self.from.is_dir() {
+        if is_adapter(&self.from) {
             return crate::checkpoint::refit(
                 &self.program,
                 &self.data,
@@ -48,20 +51,54 @@ impl Refit {
                 out,
             );
         }
-        if weights::is_program(&self.from)? {
+        if !self.from.is_dir() && weights::is_program(&self.from)? {
             let shipped = weights::open_package(&self.program, &[])?;
             let newer = weights::open_package(&self.from, &self.data)?;
             let report = self.checking.run(|options| shipped.refit(&newer, self.weights, options));
-            return weights::print_report(&report?, out);
+            let report = report.map_err(|error| with_advice(error, &[&self.from], "--data "))?;
+            return weights::print_report(&report, out);
         }
         let program = Program::open(&self.program)?;
-        let data = self.data.iter().map(unladen::data::open).collect::<Result<Vec<_>, _>>()?;
-        let refit = export::Refit::from_file(&program, &self.from)?;
-        let refit = refit.data(Arc::new(MergedMap::new(data)?)).protect(&self.program);
+        let data = self.data.iter().map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
+        let (refit, checkpoint) = open_source(&program, &self.from)?;
+        let refit = refit.data(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
+        let refit = self.data.iter().chain([&self.program]).fold(refit, export::Refit::protect);
         let refit = self.weights.into_iter().fold(refit, export::Refit::weights);
+        let provenance = refit.provenance()?;
+        self.checking.run(|options| {
+            checkpoint.iter().try_for_each(|it| it.verify(&provenance.from_checkpoint, options))?;
+            data.iter().try_for_each(|file| file.verify(&provenance.from_data, options))
+        })?;
         let progress = Progress::new("Writing weights");
         let files = refit.on_progress(progress.reporter()).write()?;
         drop(progress);
+        print_notes(provenance);
         Ok(files.iter().try_for_each(|file| writeln!(out, "{}", printable(&file.to_string())))?)
+    }
+}
+
+/// A refit from `source`, and those of its files that may have checksums.
+fn open_source(program: &Program, source: &Path) -> Result<(export::Refit, Vec<DataFile>)> {
+    if !source.is_dir() && pt2::is_archive(&Source::map(source).open()?.bytes) {
+        return Ok((export::Refit::from_file(program, source)?, Vec::new()));
+    }
+    let (path, files) = DataFile::open_checkpoint(source)?;
+    let tensors = MergedMap::new(files.iter().map(DataFile::map))?;
+    Ok((export::Refit::from_map(program, &tensors)?.protect(path), files))
+}
+
+/// A misnamed tensor shows in both lists, and nowhere else.
+fn print_notes(Provenance { from_data, mut ignored, .. }: Provenance) {
+    const SHOWN: usize = 12;
+    // Every batch norm has this counter, which only training reads.
+    ignored.retain(|name| !name.ends_with("num_batches_tracked"));
+    for (what, names) in [("taken from --data", from_data), ("ignored in the checkpoint", ignored)]
+    {
+        let shown = names[..names.len().min(SHOWN)].join(", ");
+        match names.len() {
+            0 => {}
+            1..=SHOWN => weights::remark("note", &format!("{what}: {shown}")),
+            all => weights::remark("note", &format!("{what}: {shown} and {} more", all - SHOWN)),
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod exporting;
 mod generating;
+mod refitting;
+mod replacing;
 mod running;
 mod task_pages;
 
@@ -18,6 +20,13 @@ fn repository() -> PathBuf {
 struct Folder(TempDir);
 
 impl Folder {
+    /// The digits example, exported as the swappable `a.pte` and `a.ptd`.
+    fn swappable_digits() -> Self {
+        let folder = Self::copy_of("examples/digits");
+        folder.run("export digits.pt2 --swappable --output a.pte --weights a.ptd", 0);
+        folder
+    }
+
     fn copy_of(folder: &str) -> Self {
         let copy = TempDir::with_prefix("my 模型 ").expect("a temporary folder");
         for entry in repository().join(folder).read_dir().expect("a committed folder").flatten() {
@@ -30,10 +39,15 @@ impl Folder {
         self.0.path().join(name)
     }
 
+    fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).expect("a file of the test's")
+    }
+
     /// Runs a command line here, checks its exit status, and gives standard output and error.
     #[track_caller]
     fn run(&self, line: &str, status: i32) -> (String, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
+        command.env("HF_HUB_OFFLINE", "1");
         let done =
             command.current_dir(self.0.path()).args(line.split_whitespace()).assert().code(status);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();

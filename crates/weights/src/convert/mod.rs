@@ -62,11 +62,7 @@ impl<'a> Convert<'a> {
 
     /// Writes `output`, whose name ends in `.ptd`, `.safetensors` or `.safetensors.index.json`.
     pub fn write(&self, output: &Path, options: &Options) -> Result<Report> {
-        let input = shards::locate(&self.input)?;
-        let files = match input.extension().is_some_and(|end| end == "json") {
-            true => shards::open(&input)?,
-            false => vec![DataFile::open(&input)?],
-        };
+        let (input, files) = DataFile::open_checkpoint(&self.input)?;
         MergedMap::new(files.iter().map(|file| Arc::clone(&file.map)))?;
         let entries = self.entries(&files)?;
         if !options.unchecked {

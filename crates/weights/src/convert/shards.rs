@@ -19,8 +19,21 @@ pub(super) struct Index {
     pub(super) weight_map: BTreeMap<String, String>,
 }
 
+impl DataFile {
+    /// Opens a data file, the index of a sharded checkpoint, or a folder that holds one checkpoint.
+    /// Gives the file or index that `input` stands for, and the files that hold its tensors.
+    pub fn open_checkpoint(input: &Path) -> Result<(PathBuf, Vec<Self>)> {
+        let input = locate(input)?;
+        let files = match input.extension().is_some_and(|end| end == "json") {
+            true => open(&input)?,
+            false => vec![Self::open(&input)?],
+        };
+        Ok((input, files))
+    }
+}
+
 /// The file that `input` stands for: itself, or the checkpoint in it if it is a folder.
-pub(super) fn locate(input: &Path) -> Result<PathBuf> {
+fn locate(input: &Path) -> Result<PathBuf> {
     let Ok(entries) = input.read_dir() else { return Ok(input.into()) };
     let all = BTreeSet::from_iter(entries.flatten().map(|entry| entry.path()));
     for suffix in [INDEX_SUFFIX, ".safetensors"] {
@@ -38,7 +51,7 @@ pub(super) fn locate(input: &Path) -> Result<PathBuf> {
 }
 
 /// The shards that the index at `path` lists.
-pub(super) fn open(path: &Path) -> Result<Vec<DataFile>> {
+fn open(path: &Path) -> Result<Vec<DataFile>> {
     let json = Source::read(path).open()?.bytes;
     let index: Index = serde_json::from_slice(
         json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json),

@@ -1,6 +1,6 @@
 //! Comparing two data files by key.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -21,6 +21,9 @@ pub struct DataDiff<'a> {
     unchanged: usize,
     #[serde(skip)]
     files: [&'a DataFile; 2],
+    /// Those of the program that gave layouts.
+    #[serde(skip)]
+    program_paths: Vec<PathBuf>,
 }
 
 /// One key that two data files disagree on.
@@ -77,7 +80,9 @@ impl DataFile {
         };
         let entries: Vec<_> = keys.par_iter().map(compare).collect::<Result<_>>()?;
         let entries = Vec::from_iter(entries.into_iter().flatten());
-        Ok(DataDiff { unchanged: keys.len() - entries.len(), entries, files: [self, other] })
+        let program_paths = program.into_iter().flat_map(Package::paths).map(Into::into).collect();
+        let unchanged = keys.len() - entries.len();
+        Ok(DataDiff { unchanged, entries, files: [self, other], program_paths })
     }
 }
 
@@ -160,6 +165,7 @@ impl DataDiff<'_> {
             items.push(Item { key: key.clone(), contents, layout, names: names.clone() });
         }
         let inputs = self.files.into_iter().filter_map(|file| file.path.as_deref());
+        let inputs = inputs.chain(self.program_paths.iter().map(PathBuf::as_path));
         let mut output = Output::new(inputs, old.len + new.len, options);
         output.ptd(path, &[], &items, new.own_metadata().collect())?;
         if !added.is_empty() {

@@ -1,7 +1,6 @@
 //! The distinct weights of a package, each with a key that it could have in a data file.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 
 use unladen_backend_api::{Entry, Result};
 use unladen_data_map::write::Hashed;
@@ -116,16 +115,10 @@ impl<'a> Inventory<'a> {
     }
 
     /// The keys of `file` that no weight stands for.
-    fn unused_keys<'f>(&self, file: &'f DataFile) -> Vec<&'f str> {
+    pub(super) fn unused_keys<'f>(&self, file: &'f DataFile) -> Vec<&'f str> {
         let is_carried =
             |key: &str| self.by_key.contains_key(key) || key.starts_with(RESERVED_PREFIX);
         file.map.keys().into_iter().filter(|key| !is_carried(key)).collect()
-    }
-
-    /// The data files that the weights can replace, because they have nothing else.
-    pub(super) fn superseded_files(&self) -> impl Iterator<Item = &'a Path> {
-        let whole = self.package.files.iter().filter(|file| self.unused_keys(file).is_empty());
-        whole.filter_map(|file| file.path.as_deref())
     }
 
     /// What was not looked into, and what is left behind.

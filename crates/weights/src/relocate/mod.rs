@@ -5,6 +5,7 @@
 
 mod description;
 mod inventory;
+mod replacing;
 mod rewrite;
 mod share;
 mod split;

@@ -1,6 +1,6 @@
 //! Makes a program look for its weights in their new homes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use unladen_backend_api::{BlobConstant, ConstantPlace, Error, ErrorKind, Result};
@@ -63,8 +63,7 @@ impl Inventory<'_> {
             });
         let targets = Vec::from_iter(targets);
         if let Some(description) = named_data.get_mut(keys::DESCRIPTION) {
-            let homes = self.weights.iter().map(|weight| weight.item.key.as_str()).zip(homes);
-            *description = description::update(description, &HashMap::from_iter(homes));
+            *description = description::update(description, &self.weights, homes);
         }
 
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());

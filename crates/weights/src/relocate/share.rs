@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
 
 use super::inventory::{Inventory, Weight};
+use super::replacing::superseded;
 use super::rewrite::Home;
 use crate::output::{Item, Output};
 use crate::{Options, Package, Report, keys};
@@ -26,14 +27,16 @@ pub fn share(
     let inventories = models.iter().map(|(_, package)| Inventory::new(package, options));
     let inventories = inventories.collect::<Result<Vec<_>>>()?;
 
-    let is_new = !folder.exists();
-    fs::create_dir_all(folder).map_err(|cause| {
+    let new_folders = Vec::from_iter(folder.ancestors().take_while(|folder| !folder.exists()));
+    let made = fs::create_dir_all(folder).map_err(|cause| {
         Error::new(ErrorKind::Io, format!("cannot make the folder {}: {cause}", folder.display()))
-    })?;
-    let report = write(models, &inventories, common, folder, options);
-    if report.is_err() && is_new {
-        // The error that is already at hand matters more than one from tidying up.
-        let _ = fs::remove_dir(folder);
+    });
+    let report = made.and_then(|()| write(models, &inventories, common, folder, options));
+    if report.is_err() {
+        for folder in new_folders {
+            // The error that is already at hand matters more than one from tidying up.
+            let _ = fs::remove_dir(folder);
+        }
     }
     report
 }
@@ -50,18 +53,18 @@ fn write(
 
     let inputs = models.iter().flat_map(|(_, package)| package.paths());
     let mut output = Output::new(inputs, input_len(models), options);
-    let superseded = Vec::from_iter(inventories.iter().flat_map(Inventory::superseded_files));
-    output.ptd(common, &superseded, &plan.common, BTreeMap::new())?;
+    let programs =
+        Vec::from_iter(models.iter().map(|(name, _)| folder.join(format!("{name}.pte"))));
+    let readers = Vec::from_iter(inventories.iter().zip(programs.iter().map(PathBuf::as_path)));
+    let old = superseded(common, &plan.common, &readers);
+    output.ptd(common, old.as_slice(), &plan.common, BTreeMap::new())?;
     for (((name, _), inventory), (_, private)) in models.iter().zip(inventories).zip(&placed) {
-        output.ptd(
-            &folder.join(format!("{name}.ptd")),
-            &superseded,
-            private,
-            inventory.metadata(),
-        )?;
+        let path = folder.join(format!("{name}.ptd"));
+        let old = superseded(&path, private, &readers);
+        output.ptd(&path, old.as_slice(), private, inventory.metadata())?;
     }
-    for (((name, _), inventory), (homes, _)) in models.iter().zip(inventories).zip(&placed) {
-        inventory.write_program(homes, &folder.join(format!("{name}.pte")), &mut output)?;
+    for ((inventory, program), (homes, _)) in readers.iter().zip(&placed) {
+        inventory.write_program(homes, program, &mut output)?;
         output.report.notes.extend(inventory.notes());
     }
     output.commit()

@@ -6,6 +6,7 @@ use unladen_backend_api::Result;
 use unladen_data_map::write::{Route, Routes};
 
 use super::inventory::Inventory;
+use super::replacing::superseded;
 use super::rewrite::Home;
 use crate::output::{Output, require_matches, write_error};
 use crate::{Options, Package, Report};
@@ -41,9 +42,9 @@ impl Package {
 
         let mut output = Output::new(self.paths(), self.len(), options);
         output.report.notes = inventory.notes();
-        let superseded = Vec::from_iter(inventory.superseded_files());
         for (path, items) in routes.files().iter().zip(&contents) {
-            output.ptd(path, &superseded, items, inventory.metadata())?;
+            let old = superseded(path, items, &[(&inventory, program)]);
+            output.ptd(path, old.as_slice(), items, inventory.metadata())?;
         }
         inventory.write_program(&homes, program, &mut output)?;
         output.commit()

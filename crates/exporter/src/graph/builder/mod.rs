@@ -93,6 +93,7 @@ impl Builder {
     /// Checks the graph and names it.
     pub fn finish(self, name: &str) -> Result<Method> {
         let method = Method {
+            literals: Vec::new(),
             name: name.into(),
             graph: self.graph.into_inner(),
             input_names: self.input_names.into_inner(),

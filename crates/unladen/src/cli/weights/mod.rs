@@ -66,7 +66,7 @@ pub(crate) fn print_report(report: &Report, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn remark(kind: &str, text: &str) {
+pub(crate) fn remark(kind: &str, text: &str) {
     // The work is done, whether or not anyone is there to be told.
     let _ = writeln!(io::stderr(), "{kind}: {}", printable(text));
 }

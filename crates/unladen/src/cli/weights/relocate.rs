@@ -102,7 +102,10 @@ impl Share {
         let models =
             Vec::from_iter(self.model.iter().map(|model| model.name.as_str()).zip(&packages));
         let report =
-            self.checking.run(|options| share(&models, &self.common, &self.output, options))?;
+            self.checking.run(|options| share(&models, &self.common, &self.output, options));
+        let programs = Vec::from_iter(self.model.iter().map(|model| model.program.as_path()));
+        let flag = "it as in --model NAME=PROGRAM,";
+        let report = report.map_err(|error| crate::files::with_advice(error, &programs, flag))?;
         print_report(&report, out)?;
 
         let (before, after) =
