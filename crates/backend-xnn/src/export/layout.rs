@@ -131,22 +131,23 @@ mod tests {
 
     #[test]
     fn flattened_pixels_transpose_to_tokens_for_free() {
-        let (needed, flat) = image().viewed(&sizes![2, 6, 20]);
+        let (needed, flat) = image().viewed(&[2, 6, 20].map(Size::from));
         assert!(image().lies_in(&needed));
         assert_eq!(flat.permuted(&[0, 2, 1]), Layout::row_major(sizes![2, 20, 6]));
     }
 
     #[test]
     fn a_channel_shuffle_moves_only_channels() {
-        let (needed, split) = image().viewed(&sizes![2, 2, 3, 4, 5]);
+        let (needed, split) = image().viewed(&[2, 2, 3, 4, 5].map(Size::from));
         assert!(image().lies_in(&needed));
-        let (needed, joined) = split.permuted(&[0, 2, 1, 3, 4]).viewed(&sizes![2, 6, 4, 5]);
+        let (needed, joined) =
+            split.permuted(&[0, 2, 1, 3, 4]).viewed(&[2, 6, 4, 5].map(Size::from));
         assert_eq!((needed, joined), (vec![0, 3, 4, 1, 2], image()));
     }
 
     #[test]
     fn merging_channels_with_pixels_needs_row_major_order() {
-        let (needed, flat) = image().viewed(&sizes![2, 120]);
+        let (needed, flat) = image().viewed(&[2, 120].map(Size::from));
         assert_eq!((needed, flat.order), (row_major(4), row_major(2)));
     }
 }
