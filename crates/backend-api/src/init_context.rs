@@ -8,21 +8,28 @@ use unladen_tensor::{Bytes, Derived};
 
 use crate::{Error, ErrorKind, OptionValue, Result, Settings};
 
-/// The derived copies that one method has claimed.
+/// What one method has claimed, together with the programs nested in it.
 #[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Budget(RefCell<Claims>);
 
 impl Budget {
-    /// Their total length.
-    pub fn claimed(&self) -> usize {
-        self.0.borrow().bytes
+    /// The length of all derived copies.
+    pub fn derived_bytes(&self) -> usize {
+        self.0.borrow().derived_bytes
+    }
+
+    /// The length of all arenas of one instance.
+    pub fn arena_bytes(&self) -> usize {
+        self.0.borrow().arena_bytes
     }
 }
 
 #[derive(Debug, Default)]
 struct Claims {
-    bytes: usize,
+    derived_bytes: usize,
+    arena_bytes: usize,
+    nested_programs: usize,
     /// The source's address and length, and the form.
     copies: HashSet<(usize, usize, String)>,
 }
@@ -86,14 +93,30 @@ impl<'a> InitContext<'a> {
         self.depth
     }
 
-    /// The context for a program inside the current blob, unless that nests too deep.
+    /// The context for a program inside the current blob, unless they nest too deep or are too many.
     pub fn nested(&self) -> Result<Self> {
         let limit = self.settings.limits.nesting;
         if self.depth >= limit {
             let message = format!("programs are nested more than {limit} deep, which is the limit");
             return Err(Error::new(ErrorKind::Limit, message));
         }
+        let (mut claims, limit) =
+            (self.budget.0.borrow_mut(), self.settings.limits.nested_programs);
+        if claims.nested_programs >= limit {
+            let message =
+                format!("there are more than {limit} nested programs, which is the limit");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        claims.nested_programs += 1;
         Ok(Self { depth: self.depth + 1, ..*self })
+    }
+
+    /// Counts a program's arenas against the limit for the whole method.
+    #[doc(hidden)]
+    pub fn reserve_arenas(&self, len: usize) -> Result<()> {
+        let mut claims = self.budget.0.borrow_mut();
+        claims.arena_bytes = claims.arena_bytes.saturating_add(len);
+        self.settings.limits.allow_arena("planned memory", claims.arena_bytes)
     }
 
     /// Reserves a copy of `len` bytes to be computed from `source`, if the budget has room.
@@ -106,7 +129,8 @@ impl<'a> InitContext<'a> {
         let copy = (source.as_ptr().addr(), source.len(), form.to_owned());
         if !claims.copies.contains(&copy) {
             let limit = self.settings.limits.derived_bytes;
-            claims.bytes = claims.bytes.checked_add(len).filter(|&total| total <= limit)?;
+            claims.derived_bytes =
+                claims.derived_bytes.checked_add(len).filter(|&total| total <= limit)?;
             claims.copies.insert(copy);
         }
         Some(source.derive(form, len))

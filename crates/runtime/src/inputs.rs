@@ -8,7 +8,7 @@ use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Layout, Scalar, ScalarType, Tensor, TensorView};
 
 use crate::Number;
-use crate::PortKind;
+use crate::{PortKind, Signature};
 
 pub(crate) fn bind(
     store: &mut Store,
@@ -37,6 +37,32 @@ pub(crate) fn bind(
     }
 }
 
+/// An input with a dimension above its bound, but few enough elements. ExecuTorch takes those, and
+/// many programs run them, so it is blamed only if the call fails.
+pub(crate) struct PastBound {
+    position: usize,
+    given: Layout,
+    bound: Layout,
+}
+
+impl PastBound {
+    pub(crate) fn of(position: usize, port: &PortKind, input: &TensorView<'_>) -> Option<Self> {
+        let PortKind::Bounded(bound) = port else { return None };
+        let is_past =
+            input.shape().iter().zip(bound.shape().iter()).any(|(size, most)| size > most);
+        is_past.then(|| Self { position, given: input.layout().to_row_major(), bound: *bound })
+    }
+
+    pub(crate) fn blame(&self, signature: &Signature, failure: &Error) -> Error {
+        refuse(format!("{}; it failed at {failure}", past_bound(&self.given, &self.bound)))
+            .within(signature.input_label(self.position))
+    }
+}
+
+fn past_bound(given: &Layout, bound: &Layout) -> String {
+    format!("{given} is past the bound {} that the program was exported with", bound.shape())
+}
+
 fn refuse(problem: String) -> Error {
     Error::new(ErrorKind::InvalidInput, problem)
 }
@@ -47,11 +73,7 @@ fn check_tensor(port: &PortKind, layout: &Layout, input: &TensorView<'_>) -> Res
     match port {
         _ if same_kind && input.shape() == layout.shape() => Ok(()),
         PortKind::Bounded(_) if same_kind && input.numel() <= layout.numel() => Ok(()),
-        PortKind::Bounded(_) if same_kind => Err(refuse(format!(
-            "{} is past the bound {} that the program was exported with",
-            given(),
-            layout.shape()
-        ))),
+        PortKind::Bounded(_) if same_kind => Err(refuse(past_bound(&given(), layout))),
         _ => Err(refuse(format!("expected {port}, but got {}", given()))),
     }
 }

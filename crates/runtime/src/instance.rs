@@ -8,6 +8,7 @@ use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Arena, Scalar, ScalarType, TensorView};
 
 use crate::Number;
+use crate::inputs::PastBound;
 use crate::plan::{Call, Plan, Step, Target};
 use crate::{Outputs, inputs};
 
@@ -53,7 +54,12 @@ impl Instance {
         if std::mem::replace(&mut self.interrupted, true) {
             self.store.restore();
         }
-        let outcome = self.bind(inputs).and_then(|()| self.interpret(context));
+        let outcome = self.bind(inputs).and_then(|suspect| {
+            self.interpret(context).map_err(|error| match suspect {
+                Some(suspect) => suspect.blame(&self.plan.signature, &error),
+                None => error,
+            })
+        });
         let plan = &*self.plan;
         let outputs = outcome.and_then(|()| {
             self.interrupted = false;
@@ -62,17 +68,22 @@ impl Instance {
         outputs.map_err(|error| error.within(&plan.label))
     }
 
-    fn bind(&mut self, inputs: &mut dyn Iterator<Item = TensorView<'_>>) -> Result<()> {
+    fn bind(
+        &mut self,
+        inputs: &mut dyn Iterator<Item = TensorView<'_>>,
+    ) -> Result<Option<PastBound>> {
+        let mut suspect = None;
         let (signature, mut given) = (&self.plan.signature, 0);
         for ((port, &value), input) in
             signature.inputs().iter().zip(&self.plan.inputs).zip(&mut *inputs)
         {
             inputs::bind(&mut self.store, value, &port.kind, &input)
                 .map_err(|error| error.within(signature.input_label(given)))?;
+            suspect = suspect.or_else(|| PastBound::of(given, &port.kind, &input));
             given += 1;
         }
         match (given + inputs.count(), signature.inputs().len()) {
-            (given, expected) if given == expected => Ok(()),
+            (given, expected) if given == expected => Ok(suspect),
             (given, expected) => Err(Error::new(
                 ErrorKind::InvalidInput,
                 format!(

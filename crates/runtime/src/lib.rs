@@ -38,7 +38,7 @@ pub use model::{Model, open_program};
 pub use number::Number;
 pub use outputs::Outputs;
 #[doc(hidden)]
-pub use plan::Plan;
+pub use plan::{INTERPRETER, Plan};
 #[doc(hidden)]
 pub use requirements::add_requirements;
 pub use session::Session;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use unladen_backend_api::{Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads};
+use unladen_backend_api::{Budget, Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads};
 use unladen_tensor::{Tensor, TensorView};
 
 use crate::{Instance, Plan, Signature};
@@ -14,7 +14,7 @@ pub struct Method(Arc<Prepared>);
 
 struct Prepared {
     plan: Arc<Plan>,
-    derived_bytes: usize,
+    memory_use: MemoryUse,
     limits: Limits,
     threads: Threads,
     /// As many as have ever run at once.
@@ -34,9 +34,11 @@ pub struct MemoryUse {
 }
 
 impl Method {
-    pub(crate) fn new(plan: Plan, derived_bytes: usize, limits: Limits, threads: Threads) -> Self {
+    pub(crate) fn new(plan: Plan, budget: &Budget, limits: Limits, threads: Threads) -> Self {
+        let memory_use =
+            MemoryUse { derived: budget.derived_bytes(), arenas: budget.arena_bytes() };
         let plan = Arc::new(plan);
-        Self(Arc::new(Prepared { plan, derived_bytes, limits, threads, idle: Mutex::default() }))
+        Self(Arc::new(Prepared { plan, memory_use, limits, threads, idle: Mutex::default() }))
     }
 
     pub(crate) fn plan(&self) -> &Arc<Plan> {
@@ -56,7 +58,7 @@ impl Method {
 
     /// What the method needs beside its weights.
     pub fn memory_use(&self) -> MemoryUse {
-        MemoryUse { derived: self.0.derived_bytes, arenas: self.0.plan.memory.total_len() }
+        self.0.memory_use
     }
 
     /// Calls the method, and gives its outputs in row-major order. Any number of threads may do so

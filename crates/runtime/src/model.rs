@@ -172,12 +172,8 @@ impl Model {
         let names = self.common.names.methods.get(&method.name);
         let plan = Plan::new(self.program(), method, names, &context)
             .map_err(|error| self.all_missing(method, &context).unwrap_or(error))?;
-        let prepared = Method::new(
-            plan,
-            budget.claimed(),
-            self.settings().limits,
-            self.common.threads.clone(),
-        );
+        let prepared =
+            Method::new(plan, &budget, self.settings().limits, self.common.threads.clone());
         Ok(self.methods[position].get_or_init(|| prepared))
     }
 

@@ -1,6 +1,6 @@
 //! Gives each tensor its storage, and makes the arenas of an instance.
 
-use unladen_backend_api::{Limits, Result};
+use unladen_backend_api::{InitContext, Result};
 use unladen_program::model::{Method, Slot, Value};
 use unladen_tensor::store::{Storage, Values};
 use unladen_tensor::{Arena, Bytes};
@@ -23,7 +23,7 @@ impl Memory {
         constants: &Constants,
         steps: &Steps,
         moved: &Moved,
-        limits: &Limits,
+        context: &InitContext<'_>,
     ) -> Result<(Self, Values)> {
         let mut memory =
             Self { arena_lens: method.arena_sizes.clone(), initial_values: Vec::new() };
@@ -59,7 +59,7 @@ impl Memory {
                 }
             };
         }
-        limits.allow_arena("planned memory", memory.total_len())?;
+        context.reserve_arenas(memory.total_len())?;
         Ok((memory, values))
     }
 
@@ -69,7 +69,7 @@ impl Memory {
         Storage::Arena { arena: UNPLANNED, offset }
     }
 
-    pub(crate) fn total_len(&self) -> usize {
+    fn total_len(&self) -> usize {
         self.arena_lens.iter().copied().fold(0, usize::saturating_add)
     }
 

@@ -10,7 +10,7 @@ mod steps;
 use std::ops::Range;
 use std::sync::Arc;
 
-use unladen_backend_api::{Delegate, InitContext, Kernel, OptionValue, Result};
+use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::model::Method;
@@ -25,7 +25,7 @@ use memory::Memory;
 use steps::Steps;
 
 /// What stands for a backend's id in the interpreter's own options.
-const INTERPRETER: &str = "Interpreter";
+pub const INTERPRETER: &str = "Interpreter";
 
 /// A prepared method, which all of its instances share.
 pub struct Plan {
@@ -88,10 +88,16 @@ impl Plan {
             let keeps_state = state::keeps_state(method, &steps);
             let moved = match context.option(INTERPRETER, "fusion") {
                 Some(OptionValue::Bool(false)) => Moved::default(),
-                _ => aliases::leave_out_copies(method, &mut steps),
+                None | Some(OptionValue::Bool(true)) => {
+                    aliases::leave_out_copies(method, &mut steps)
+                }
+                Some(other) => {
+                    let problem =
+                        format!("the option `fusion` is {other:?}, but it takes true or false");
+                    return Err(Error::unsupported(problem));
+                }
             };
-            let (memory, values) =
-                Memory::plan(method, &constants, &steps, &moved, &context.settings().limits)?;
+            let (memory, values) = Memory::plan(method, &constants, &steps, &moved, context)?;
             let read = |&value| Argument { value, access: Access::Read };
             Ok(Self {
                 label: label.clone(),
@@ -107,7 +113,7 @@ impl Plan {
                 names: steps.names,
             })
         };
-        prepare().map_err(|error: unladen_backend_api::Error| error.within(&label))
+        prepare().map_err(|error: Error| error.within(&label))
     }
 
     /// What the method takes and gives.

@@ -184,12 +184,12 @@ impl Builder<'_> {
         let delegates = &mut self.built.delegates;
         let instance = match self.instances[number] {
             Some(instance) if delegates[instance].keeps_state() => instance,
-            // Each call site has an instance of its own, to remember its own shapes.
-            Some(instance) => {
-                let shared = Arc::clone(&delegates[instance]);
-                push(delegates, shared)
+            // Each call site has an instance of its own, to remember its own shapes. It is also
+            // prepared on its own, so that the limits count the memory of every instance.
+            _ => {
+                delegates.push(init(&self.method.delegates[number], self.context)?);
+                delegates.len() - 1
             }
-            None => push(delegates, init(&self.method.delegates[number], self.context)?),
         };
         self.instances[number] = Some(instance);
         let argument = |(position, &value): (usize, &usize)| {
@@ -214,9 +214,4 @@ fn init(delegate: &model::Delegate, context: &InitContext<'_>) -> Result<Arc<dyn
 
 fn not_registered() -> Error {
     Error::new(ErrorKind::Missing, "it is not in the registry")
-}
-
-fn push<T>(items: &mut Vec<T>, item: T) -> usize {
-    items.push(item);
-    items.len() - 1
 }

@@ -55,10 +55,15 @@ impl Deref for ModelArgs {
     }
 }
 
-fn parse_option(text: &str) -> Result<(String, String, OptionValue), &'static str> {
+fn parse_option(text: &str) -> Result<(String, String, OptionValue), String> {
     let parts =
         text.split_once('=').and_then(|(name, value)| Some((name.rsplit_once('.')?, value)));
     let ((backend, key), value) = parts.ok_or("expected BACKEND.KEY=VALUE")?;
+    let registry = unladen::stock_registry();
+    let known = [registry.backend_ids(), vec![unladen_runtime::INTERPRETER]].concat();
+    if !known.contains(&backend) {
+        return Err(format!("BACKEND must be one of {}", known.join(", ")));
+    }
     let typed =
         value.parse().map(OptionValue::Bool).or_else(|_| value.parse().map(OptionValue::Int));
     Ok((backend.into(), key.into(), typed.unwrap_or_else(|_| value.into())))

@@ -8,6 +8,7 @@ pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// A row-major, little-endian copy of the array in a `.npy` file.
 pub(crate) fn read(mut file: &[u8]) -> Result<Tensor> {
+    require_plain_header(file)?;
     let header = NpyHeader::from_reader(&mut file).context("the .npy header is damaged")?;
     let DType::Plain(kind) = header.dtype() else { bail!("an array of records is not a tensor") };
     let dtype = match (kind.type_char(), kind.size_field()) {
@@ -40,6 +41,26 @@ pub(crate) fn read(mut file: &[u8]) -> Result<Tensor> {
         bytes.chunks_mut(number).for_each(<[u8]>::reverse);
     }
     Ok(TensorView::from_bytes(layout, &bytes)?.to_tensor()?)
+}
+
+/// The parser allocates whatever length a header claims, multiplies sizes unchecked, and doubles its
+/// time with each level of nesting. The header of a plain array is one dictionary with one tuple.
+fn require_plain_header(file: &[u8]) -> Result<()> {
+    let header = match file.get(MAGIC.len()..) {
+        Some(&[1, _, a, b, ref rest @ ..]) => rest.get(..u16::from_le_bytes([a, b]).into()),
+        Some(&[_, _, a, b, c, d, ref rest @ ..]) => {
+            rest.get(..u32::from_le_bytes([a, b, c, d]) as usize)
+        }
+        _ => None,
+    };
+    let header = header.context("truncated: the file ends inside its .npy header")?;
+    let openings = header.iter().filter(|byte| b"([{".contains(byte)).count();
+    ensure!(openings <= 2, "the .npy header is damaged, or describes records, which are no tensor");
+    let numbers = header.split(|byte| !byte.is_ascii_digit());
+    let mut sizes = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok());
+    let bytes = sizes.try_fold(1_u64, |product, size| product.checked_mul(size.max(1)));
+    ensure!(bytes.is_some(), "the .npy header describes an array too large to address");
+    Ok(())
 }
 
 /// Gives floats or integers the width that a method wants, since NumPy picks its own and has no
@@ -98,8 +119,10 @@ mod tests {
         assert!(refusal(file("<f4", "False", "(3,)", &[0; 8])).contains("12 bytes, but has 8"));
         assert!(refusal(file("<U3", "False", "(1,)", &[0; 12])).contains("<U3"));
         assert!(refusal(file("<f4", "Maybe", "(1,)", &[0; 4])).contains("header is damaged"));
+        assert!(refusal(file("<f4", "False", &"[".repeat(40), &[])).contains("header is damaged"));
+        assert!(refusal([MAGIC, &[2, 0, 255, 255, 255, 255]].concat()).contains("ends inside"));
         let huge = "(4611686018427387904, 4611686018427387904)";
-        assert!(read(&file("<f4", "False", huge, &[])).is_err());
+        assert!(refusal(file("<f4", "False", huge, &[])).contains("too large"));
     }
 
     #[test]

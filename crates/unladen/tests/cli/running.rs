@@ -59,6 +59,8 @@ fn mistakes_are_answered_with_what_to_do() {
     folder.refuses("run absent.pte", "cannot open absent.pte");
     folder.run(&format!("{RUN} --input seven.safetensors --output a --output b"), 2);
     folder.run(&format!("{RUN} --threads 0"), 2);
+    folder.run(&format!("{RUN} --option Xnnpack.fusion=false"), 2);
+    folder.refuses(&format!("{RUN} --option Interpreter.fusion=no"), "it takes true or false");
 }
 
 #[test]
