@@ -122,6 +122,17 @@ fn parse_key(key: &str) -> Option<(&str, usize)> {
     Some((layer, ["lora_A", "lora_B"].iter().position(|name| *name == matrix)?))
 }
 
+/// By default, PEFT saves the whole output and embedding tables of an adapter that targets either.
+fn why_no_matrix(key: &str) -> &'static str {
+    let is_table = ["lm_head", "embed_tokens"].iter().any(|table| key.contains(table));
+    if is_table && !key.contains(".lora_") {
+        "is no LoRA matrix of a linear layer; if training did not change it, save the adapter with \
+         `save_embedding_layers=False`"
+    } else {
+        "is no LoRA matrix of a linear layer"
+    }
+}
+
 fn read_layers(
     tensors: &SafetensorsMap,
     config: &Config,
@@ -129,8 +140,8 @@ fn read_layers(
 ) -> Result<BTreeMap<String, Layer>> {
     let mut pairs: BTreeMap<&str, (&str, [Option<Tensor>; 2])> = BTreeMap::new();
     for (key, entry) in tensors.entries() {
-        let (layer, side) = parse_key(key)
-            .ok_or_else(|| mismatch(file, key, "is no LoRA matrix of a linear layer"))?;
+        let (layer, side) =
+            parse_key(key).ok_or_else(|| mismatch(file, key, why_no_matrix(key)))?;
         let rank = config.rank(layer);
         let layout =
             entry.layout().filter(|layout| layout.rank() == 2 && layout.dtype().is_float());

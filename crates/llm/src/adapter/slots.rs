@@ -1,10 +1,11 @@
 //! The room that a program keeps for adapters, and how an adapter is laid into it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
-use unladen_data_map::{MemoryMap, NamedDataMap};
+use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 use unladen_tensor::{Bytes, Element, Layout, ScalarType, Tensor};
 
@@ -29,6 +30,12 @@ pub(crate) struct Slots {
 /// The names of a layer's A, B and scale.
 pub(crate) fn parameter_names(layer: &str) -> [String; 3] {
     ["lora_A.weight", "lora_B.weight", "lora_scale"].map(|part| format!("{layer}.{part}"))
+}
+
+/// An entry of `data` that no adapter would have.
+pub(super) fn foundation_entry(data: &dyn NamedDataMap) -> Option<Entry> {
+    let is_adapters = |key: &&str| key.contains(".lora_") || key.starts_with("unladen.");
+    data.get(data.keys().into_iter().find(|key| !is_adapters(key))?)
 }
 
 impl Slots {
@@ -64,8 +71,11 @@ impl Slots {
         let (rank, targets) =
             (rank.to_string(), Self::targets(self.layers.iter().chain(adapter.layers.keys())));
         let mut words = vec!["unladen", "export", source, "--output", model.program().name()];
-        words
-            .extend(model.data().sources().last().into_iter().flat_map(|file| ["--weights", file]));
+        let foundation = match foundation_entry(&**model.data()) {
+            Some(entry) => entry.source().to_owned(),
+            None => Path::new(model.program().name()).with_extension("ptd").display().to_string(),
+        };
+        words.extend(["--weights", &foundation]);
         words.extend(self.flags.iter().map(String::as_str));
         words.extend(["--lora-rank", &rank, "--lora-targets", &targets]);
         shell_words::join(words)

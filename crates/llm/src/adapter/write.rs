@@ -7,6 +7,7 @@ use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 
 use super::Adapter;
+use super::slots::foundation_entry;
 use crate::export::source_files;
 use crate::model::carried;
 use crate::text::TextFiles;
@@ -28,6 +29,12 @@ impl Adapter {
             model.data().sources().into_iter().chain([model.program().name()]).map(Into::into);
         let mut outputs = Outputs::new(sources.chain(source_files(&self.folder)));
         for (index, path) in routes.files().iter().enumerate() {
+            if unladen_data_map::open(path).is_ok_and(|old| foundation_entry(&*old).is_some()) {
+                return Err(Error::InvalidArgument(format!(
+                    "{} holds other weights than an adapter's, which would be lost; name a new file",
+                    path.display()
+                )));
+            }
             let mut entries = overlay.entries();
             // What is not a weight has no layout, and goes into the first file.
             entries.retain(|(key, entry)| {

@@ -46,10 +46,16 @@ struct Raw {
     rope_scaling: Option<Rope>,
     rope_parameters: Option<Rope>,
     use_sliding_window: Option<bool>,
+    #[serde(default = "default_window")]
     sliding_window: Option<u64>,
     max_window_layers: Option<u32>,
     layer_types: Option<Vec<String>>,
     quantization_config: Option<Value>,
+}
+
+/// Only an explicit null means that there is no window.
+fn default_window() -> Option<u64> {
+    Some(4096)
 }
 
 #[derive(Default, Deserialize)]

@@ -201,13 +201,19 @@ impl Checkpoint {
     /// The constant methods that ExecuTorch's runner asks for.
     fn metadata(&self, context: usize, text: &TextFiles) -> Result<Vec<Method>> {
         let ids = |ids: &[u32]| ids.iter().map(|&id| id as usize).collect::<Vec<_>>();
+        // An adapter may name its end token without giving its id.
+        let stop_ids = match &text.chat.stop_ids[..] {
+            [] => crate::Tokenizer::new(text.clone(), "tokenizer.json")
+                .map_or(Vec::new(), |it| it.stop_tokens()),
+            given => given.to_vec(),
+        };
         let numbers = [
             ("get_max_seq_len", vec![context]),
             ("get_max_context_len", vec![context]),
             ("get_n_layers", vec![self.config.layers]),
             ("get_vocab_size", vec![self.config.vocabulary]),
             ("get_bos_id", ids(&self.config.start_ids)),
-            ("get_eos_ids", ids(&text.chat.stop_ids)),
+            ("get_eos_ids", ids(&stop_ids)),
         ];
         let mut methods = Vec::new();
         for (name, numbers) in numbers.into_iter().filter(|(_, numbers)| !numbers.is_empty()) {

@@ -1,6 +1,7 @@
 //! Between text and tokens: the tokenizer, the chat template and the stop tokens.
 
 mod chat;
+mod json;
 mod stops;
 mod stream;
 mod template;

@@ -56,7 +56,9 @@ pub(super) fn render(chat: &ChatSettings, messages: &[Message]) -> Result<String
         ("tools", ().into()),
         ("documents", ().into()),
     ]);
-    let rendered = environment().render_str(&without_generation_tags(template), variables);
+    // Jinja takes any line end for a newline.
+    let template = without_generation_tags(template).replace("\r\n", "\n").replace('\r', "\n");
+    let rendered = environment().render_str(&template, variables);
     rendered.map_err(|error| Error::Template(error.to_string()))
 }
 
@@ -69,6 +71,8 @@ fn environment() -> Environment<'static> {
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment
         .add_function("raise_exception", move |message: String| Err::<(), _>(invalid(message)));
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_filter("tojson", super::json::to_json);
     environment.add_function("strftime_now", move |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::Zoned::now())
             .map_err(|error| invalid(error.to_string()))
@@ -102,6 +106,13 @@ mod tests {
             {% generation %}{{ m.content }}{% endgeneration %}\n{% endfor %}\n\
             {% if add_generation_prompt and tools is none %}>{% endif %}";
         assert_eq!(rendered(template).expect("text"), "<s>\na<b[Be brief.]\n>");
+    }
+
+    #[test]
+    fn line_ends_none_and_json_are_as_in_transformers() {
+        let template = "{% if tools is not iterable %}\r\n{{ [messages[1].content, 'é'] | tojson }}\r\n\
+            {% endif %}{{ {'a': 1} | tojson(ensure_ascii=False) }}{{ [1] | tojson(indent=2) }}";
+        assert_eq!(rendered(template).expect("text"), "[\"a<b\", \"é\"]\n{\"a\": 1}[\n  1\n]");
     }
 
     #[test]

@@ -53,6 +53,18 @@ fn the_command_that_a_refusal_suggests_works() {
 }
 
 #[test]
+fn a_refit_without_data_suggests_a_whole_command_and_spares_the_foundation() {
+    let folder = exported("--lora-rank 2");
+    let (_, error) = folder.run("refit m.pte --from lora --weights a.ptd", 1);
+    folder.run(error.rsplit_once("unladen ").expect("a command").1, 0);
+    folder.refuses("refit m.pte --from lora --weights m.ptd", "would be lost");
+    for _ in 0..2 {
+        folder.run("refit m.pte --from lora --weights a.ptd", 0);
+    }
+    assert_eq!(folder.run(&format!("{GENERATE} --overlay a.ptd --prompt Où?"), 0).0, reply("lora"));
+}
+
+#[test]
 fn a_chat_goes_on_until_the_context_is_full() {
     let folder = exported("");
     let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
