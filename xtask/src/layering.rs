@@ -19,7 +19,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("runtime", "tensor threads data-map program backend-api"),
     ("kernels", "threads"),
     ("ops", "tensor threads backend-api kernels"),
-    ("exporter", "schema tensor threads data-map program backend-api ops"),
+    ("exporter", "schema tensor threads data-map program backend-api kernels ops"),
     ("backend-xnn", "schema tensor threads data-map backend-api kernels exporter?"),
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
     ("weights", "schema tensor data-map program backend-api runtime"),
