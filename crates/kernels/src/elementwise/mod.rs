@@ -54,7 +54,7 @@ pub enum Stage<'a> {
         /// Limits the result.
         clamp: Clamp,
     },
-    /// The [`softmax`](crate::rows::softmax) along the last dimension.
+    /// The [`softmax`] along the last dimension.
     Softmax,
     /// Divides each row by the root of its mean square.
     RmsNorm {
