@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tokenizers::AddedToken;
 
 use crate::{Result, files};
 
@@ -14,6 +15,8 @@ pub(crate) struct ChatSettings {
     pub(super) template: Option<String>,
     /// Such as `bos_token`, for the template.
     pub(super) special_tokens: BTreeMap<String, String>,
+    /// By id. transformers adds these to a `tokenizer.json` that lacks them.
+    pub(super) added_tokens: BTreeMap<u32, AddedToken>,
     /// The tokenizer's end token.
     pub(super) stop_token: Option<String>,
     /// Those of the generation config.
@@ -59,6 +62,7 @@ impl ChatSettings {
             template: template.or_else(|| default_template(config.get("chat_template")?)),
             stop_token: special_tokens.get("eos_token").cloned(),
             stop_ids: stop_ids.map_or_else(Vec::new, |ids| ids.to_vec()),
+            added_tokens: added_tokens(&config),
             special_tokens,
         })
     }
@@ -66,6 +70,7 @@ impl ChatSettings {
     pub(super) fn overridden_by(&self, other: &Self) -> Self {
         let mut merged = self.clone();
         merged.special_tokens.extend(other.special_tokens.clone());
+        merged.added_tokens.extend(other.added_tokens.clone());
         merged.template = other.template.clone().or(merged.template);
         // A trainer saves the tokenizer whether or not it changed the end token.
         let ends = other.stop_token.as_ref().zip(self.stop_token.as_ref());
@@ -82,6 +87,17 @@ fn special_tokens(config: &Map<String, Value>) -> BTreeMap<String, String> {
     let named = config.iter().filter(|(name, _)| name.ends_with("_token"));
     let text = |token: &Value| Some(token.get("content").unwrap_or(token).as_str()?.to_owned());
     named.filter_map(|(name, token)| Some((name.clone(), text(token)?))).collect()
+}
+
+fn added_tokens(config: &Map<String, Value>) -> BTreeMap<u32, AddedToken> {
+    let token = |(id, fields): (&String, &Value)| {
+        let is = |flag: &str| fields[flag] == true;
+        let token = AddedToken::from(fields["content"].as_str()?, is("special"));
+        let token = token.lstrip(is("lstrip")).rstrip(is("rstrip")).single_word(is("single_word"));
+        Some((id.parse().ok()?, token.normalized(is("normalized"))))
+    };
+    let listed = config.get("added_tokens_decoder").and_then(Value::as_object);
+    listed.into_iter().flatten().filter_map(token).collect()
 }
 
 /// A config has one template, or a list of named ones.

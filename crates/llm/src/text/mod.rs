@@ -96,13 +96,19 @@ impl Tokenizer {
         let mut inner = tokenizers::Tokenizer::from_bytes(vocabulary).map_err(refuse)?;
         // Trainers save their own limits into the file.
         inner.with_padding(None).with_truncation(None).map_err(refuse)?;
+        let mut absent = Vec::from_iter(files.chat.added_tokens.values().cloned());
+        absent.retain(|token| inner.token_to_id(&token.content).is_none());
+        inner.add_tokens(absent).map_err(refuse)?;
         Ok(Self { files: Arc::new(files), inner: Arc::new(inner) })
     }
 
     /// This tokenizer, with whatever the folder `name` has in its place.
     pub(crate) fn overridden_by(&self, other: &TextFiles, name: &str) -> Result<Self> {
         let mut files = self.files.overridden_by(other);
-        if files.vocabulary != self.files.vocabulary {
+        let is_new =
+            |token: &tokenizers::AddedToken| self.inner.token_to_id(&token.content).is_none();
+        if files.vocabulary != self.files.vocabulary || files.chat.added_tokens.values().any(is_new)
+        {
             return Self::new(files, name);
         }
         files.vocabulary.clone_from(&self.files.vocabulary);

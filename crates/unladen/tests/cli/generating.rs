@@ -65,6 +65,20 @@ fn a_refit_without_data_suggests_a_whole_command_and_spares_the_foundation() {
 }
 
 #[test]
+fn a_token_that_only_the_tokenizer_config_lists_is_one_token() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let encode = || {
+        let tokenizer = unladen::llm::Tokenizer::open(folder.path("")).expect("a tokenizer");
+        tokenizer.encode("<think>").expect("tokens").len()
+            - tokenizer.encode("").expect("tokens").len()
+    };
+    assert!(encode() > 1);
+    let config = r#"{"added_tokens_decoder": {"9999": {"content": "<think>", "special": false}}}"#;
+    std::fs::write(folder.path("tokenizer_config.json"), config).expect("a file");
+    assert_eq!(encode(), 1);
+}
+
+#[test]
 fn a_chat_goes_on_until_the_context_is_full() {
     let folder = exported("");
     let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
