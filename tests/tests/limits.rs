@@ -31,9 +31,12 @@ fn nested_programs_share_the_limits_of_their_method() {
     let prepare = |depth, calls, arena_bytes| {
         let mut limits = Limits::default();
         limits.arena_bytes = arena_bytes;
-        Module::builder(Source::memory(nest(depth, calls))).limits(limits).open()?.method("forward")
+        Module::builder(Source::memory(nest(depth, calls)))
+            .limits(limits)
+            .open()?
+            .memory_use("forward")
     };
-    assert_eq!(prepare(2, 2, 7 << 10).unwrap().memory_use().arenas, 7 << 10);
+    assert_eq!(prepare(2, 2, 7 << 10).unwrap().arenas, 7 << 10);
     for (error, words) in [
         (prepare(2, 2, 6 << 10), "7168 bytes of planned memory"),
         (prepare(9, 1, 1 << 30), "nested more than 8 deep"),

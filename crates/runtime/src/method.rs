@@ -21,10 +21,13 @@ struct Prepared {
     idle: Mutex<Vec<(Instance, Scratch)>>,
 }
 
-/// The private memory that a method can come to use, in bytes. Its weights are not among them.
+/// The memory that a method can come to use, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUse {
+    /// The model's program and weights. Where they are mapped, all processes share them, and a page
+    /// is read only when it is used.
+    pub mapped: usize,
     /// Copies derived from the weights, which are built on first use. Everything that reads the
     /// same mapping shares them.
     pub derived: usize,
@@ -36,7 +39,7 @@ pub struct MemoryUse {
 impl Method {
     pub(crate) fn new(plan: Plan, budget: &Budget, limits: Limits, threads: Threads) -> Self {
         let memory_use =
-            MemoryUse { derived: budget.derived_bytes(), arenas: budget.arena_bytes() };
+            MemoryUse { mapped: 0, derived: budget.derived_bytes(), arenas: budget.arena_bytes() };
         let plan = Arc::new(plan);
         Self(Arc::new(Prepared { plan, memory_use, limits, threads, idle: Mutex::default() }))
     }
@@ -56,9 +59,8 @@ impl Method {
         self.0.plan.keeps_state()
     }
 
-    /// What the method needs beside its weights.
-    pub fn memory_use(&self) -> MemoryUse {
-        self.0.memory_use
+    pub(crate) fn memory_use(&self, mapped: usize) -> MemoryUse {
+        MemoryUse { mapped, ..self.0.memory_use }
     }
 
     /// Calls the method, and gives its outputs in row-major order. Any number of threads may do so

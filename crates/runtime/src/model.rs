@@ -1,6 +1,6 @@
 //! A program with its weights and settings.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -13,7 +13,7 @@ use unladen_tensor::Source;
 
 use crate::names::Names;
 use crate::plan::{Plan, method_label};
-use crate::{Method, Session, Signature, add_requirements, overlay, requirements};
+use crate::{MemoryUse, Method, Session, Signature, add_requirements, overlay, requirements};
 
 /// Opens and verifies a program, with the runtime's error type.
 pub fn open_program(source: impl Into<Source>) -> Result<Program> {
@@ -110,6 +110,18 @@ impl Model {
     /// If anything is missing, one error lists every key, operator and backend that is.
     pub fn method(&self, name: &str) -> Result<Method> {
         self.method_at(self.position(name)?).cloned()
+    }
+
+    /// The mapped, derived and arena bytes of a method, which this prepares.
+    pub fn memory_use(&self, method: &str) -> Result<MemoryUse> {
+        // Keys with equal contents share their bytes.
+        let entries = self.data.entries().into_iter();
+        let ranges: HashSet<_> =
+            entries.map(|(_, entry)| (entry.bytes().as_ptr(), entry.bytes().len())).collect();
+        let weights = ranges.into_iter().map(|(_, len)| len);
+        Ok(self
+            .method(method)?
+            .memory_use(weights.fold(self.program().file_len(), usize::saturating_add)))
     }
 
     /// Starts a series of calls, in which each method keeps its own state.

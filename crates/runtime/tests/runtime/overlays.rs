@@ -73,3 +73,13 @@ fn a_session_takes_its_state_to_an_overlay_but_not_to_another_model() {
         assert_eq!(step(&mut session, "count", [0, 0]).unwrap(), [33, 45]);
     }
 }
+
+#[test]
+fn the_memory_report_tells_mapped_derived_and_arena_bytes_apart() {
+    let model = model(&[two_layers()]);
+    let memory = model.memory_use("forward").unwrap();
+    assert_eq!(
+        (memory.mapped, memory.derived, memory.arenas),
+        (model.program().file_len() + 32, 0, 128)
+    );
+}
