@@ -14,7 +14,8 @@ pub struct Method(Arc<Prepared>);
 
 struct Prepared {
     plan: Arc<Plan>,
-    memory_use: MemoryUse,
+    derived_bytes: usize,
+    arena_bytes: usize,
     limits: Limits,
     threads: Threads,
     /// As many as have ever run at once.
@@ -38,10 +39,14 @@ pub struct MemoryUse {
 
 impl Method {
     pub(crate) fn new(plan: Plan, budget: &Budget, limits: Limits, threads: Threads) -> Self {
-        let memory_use =
-            MemoryUse { mapped: 0, derived: budget.derived_bytes(), arenas: budget.arena_bytes() };
-        let plan = Arc::new(plan);
-        Self(Arc::new(Prepared { plan, memory_use, limits, threads, idle: Mutex::default() }))
+        Self(Arc::new(Prepared {
+            plan: Arc::new(plan),
+            derived_bytes: budget.derived_bytes(),
+            arena_bytes: budget.arena_bytes(),
+            limits,
+            threads,
+            idle: Mutex::default(),
+        }))
     }
 
     pub(crate) fn plan(&self) -> &Arc<Plan> {
@@ -60,7 +65,7 @@ impl Method {
     }
 
     pub(crate) fn memory_use(&self, mapped: usize) -> MemoryUse {
-        MemoryUse { mapped, ..self.0.memory_use }
+        MemoryUse { mapped, derived: self.0.derived_bytes, arenas: self.0.arena_bytes }
     }
 
     /// Calls the method, and gives its outputs in row-major order. Any number of threads may do so

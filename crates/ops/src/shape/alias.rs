@@ -20,17 +20,13 @@ pub(crate) fn prepare(
         | "aten::cat.out"
         | "aten::clone.out"
         | "aten::detach_copy.out"
-        | "aten::expand_copy.out"
         | "dim_order_ops::_clone_dim_order.out"
         | "dim_order_ops::_to_dim_order_copy.out"
             if from == to =>
         {
-            if name == "aten::expand_copy.out" {
-                expanded
-            } else {
-                |_, shape| Ok(shape)
-            }
+            |_, shape| Ok(shape)
         }
+        "aten::expand_copy.out" if from == to => expanded,
         "aten::view_copy.out" if row_major => |args, shape| dims::reshaped(&shape, args.ints(1)?),
         "aten::unsqueeze_copy.out" if row_major => unsqueezed,
         "aten::squeeze_copy.dim_out" if row_major => |args, shape| squeezed(shape, &[args.int(1)?]),
