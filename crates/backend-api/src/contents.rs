@@ -1,5 +1,7 @@
 //! What a backend may tell tools about its blobs, so that they can show, compare and move weights.
 
+use std::fmt;
+
 use unladen_tensor::{Bytes, Layout};
 
 use crate::Result;
@@ -15,7 +17,17 @@ pub enum Contents {
     Graph(Box<dyn BlobGraph>),
 }
 
-/// Where a constant's bytes are.
+impl fmt::Debug for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Opaque => f.write_str("Opaque"),
+            Self::Program => f.write_str("Program"),
+            Self::Graph(graph) => f.debug_tuple("Graph").field(&graph.operations()).finish(),
+        }
+    }
+}
+
+/// Where a constant's bytes are. There will be no third place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConstantPlace {
     /// With their user.

@@ -143,6 +143,7 @@ impl From<DataError> for Error {
             DataError::MissingKey { .. } => ErrorKind::Missing,
             DataError::WrongLayout { .. }
             | DataError::WrongLength { .. }
+            | DataError::NoLayout { .. }
             | DataError::Conflict { .. } => ErrorKind::DataMismatch,
             DataError::OutOfMemory { .. } => ErrorKind::Limit,
             _ => ErrorKind::Malformed,

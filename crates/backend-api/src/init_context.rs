@@ -35,7 +35,7 @@ struct Claims {
 }
 
 /// The weights, settings and budget of the method being prepared.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct InitContext<'a> {
     settings: &'a Settings,
     data: &'a dyn NamedDataMap,

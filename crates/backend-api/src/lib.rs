@@ -44,6 +44,9 @@ pub use registry::Registry;
 pub use requirements::{Missing, RequiredKey, Requirements};
 pub use run_context::{RunContext, Scratch};
 pub use settings::{OptionValue, Settings};
-pub use unladen_data_map::{Entry, NamedDataMap};
-pub use unladen_tensor::{Access, Args};
-pub use unladen_threads::Threads;
+pub use unladen_data_map::{DataError, Entry, NamedDataMap};
+pub use unladen_tensor::{
+    Access, Args, Bytes, Derived, Element, Layout, Scalar, ScalarType, Shape, Tensor, TensorError,
+    TensorList, TensorMut, TensorView,
+};
+pub use unladen_threads::{Chunks, Parts, Threads};

@@ -1,5 +1,7 @@
 //! Operators: what runs one instruction.
 
+use std::fmt;
+
 use unladen_tensor::{Access, Args, Layout, Tensor};
 
 use crate::{InitContext, Result, RunContext};
@@ -20,6 +22,7 @@ pub trait Operator: Send + Sync {
     /// kernel that calls [`Args::view`] instead. The runtime uses it where it can keep those bytes.
     ///
     /// A first argument that is a list of one tensor is replaced by that tensor.
+    #[doc(hidden)]
     fn prepare_view(&self, _call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
         None
     }
@@ -54,6 +57,12 @@ impl<'a> OperatorCall<'a> {
     /// An argument that is the same tensor in every call, such as a weight.
     pub fn constant(&self, position: usize) -> Option<Tensor> {
         (self.constant)(position)
+    }
+}
+
+impl fmt::Debug for OperatorCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OperatorCall").finish_non_exhaustive()
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Limits, Profile, Result};
 
 /// One instance's working memory, which is lent to each kernel and delegate in turn.
 #[doc(hidden)]
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Scratch {
     arena: Arena,
     /// The most that was asked for. Pages past this are untouched, and cost nothing.
@@ -15,6 +15,7 @@ pub struct Scratch {
 }
 
 /// The threads and the working memory of one call.
+#[derive(Debug)]
 pub struct RunContext<'a> {
     threads: &'a Threads,
     scratch: &'a mut Scratch,
@@ -79,6 +80,7 @@ impl<'a> RunContext<'a> {
 
     /// How many bytes of working memory can be had without allocating.
     #[inline]
+    #[doc(hidden)]
     pub fn scratch_len(&self) -> usize {
         self.scratch.used
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{Limits, Registry};
 
 /// The value of a backend's option.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum OptionValue {
     /// A switch.
@@ -31,6 +31,12 @@ impl From<i64> for OptionValue {
 impl From<&str> for OptionValue {
     fn from(value: &str) -> Self {
         Self::Text(value.into())
+    }
+}
+
+impl From<String> for OptionValue {
+    fn from(value: String) -> Self {
+        Self::Text(value)
     }
 }
 

@@ -12,6 +12,7 @@
 //! registry.add_backend(XnnBackend::ID, XnnBackend::default());
 //! let mut settings = Settings::new(registry);
 //! settings.set_option(XnnBackend::ID, "isa", "portable");
+//! assert_eq!(settings.registry.backend_ids(), ["XnnpackBackend"]);
 //! ```
 
 mod blob;

@@ -4,47 +4,123 @@ use unladen_tensor::{Layout, SourceError};
 /// Why weights could not be opened, found or used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message shows what its fields mean")]
 pub enum DataError {
     /// The file could not be opened.
     #[error(transparent)]
     Open(#[from] SourceError),
     /// The file is of another kind.
     #[error("{file}: {reason}")]
-    WrongKind { file: String, reason: String },
+    #[non_exhaustive]
+    WrongKind {
+        /// The file's name.
+        file: String,
+        /// What it is instead.
+        reason: String,
+    },
     /// The file ends before its header says it does.
     #[error(
         "{file} is truncated: it needs {needed} bytes, but has only {available}; \
          copy or download it again"
     )]
-    Truncated { file: String, needed: u64, available: u64 },
+    #[non_exhaustive]
+    Truncated {
+        /// The file's name.
+        file: String,
+        /// The length that it should have at least.
+        needed: u64,
+        /// Its length.
+        available: u64,
+    },
     /// The file contradicts itself.
     #[error("{file} is damaged: {reason}")]
-    Damaged { file: String, reason: String },
+    #[non_exhaustive]
+    Damaged {
+        /// The file's name.
+        file: String,
+        /// What is wrong.
+        reason: String,
+    },
     /// The file is sound, but uses something that is not implemented, such as a newer format.
     #[error("{file}: {reason}")]
-    Unsupported { file: String, reason: String },
+    #[non_exhaustive]
+    Unsupported {
+        /// The file's name.
+        file: String,
+        /// What it uses.
+        reason: String,
+    },
     /// No map has the key.
     #[error("the key `{key}` is missing; {}", searched_in(searched))]
-    MissingKey { key: String, searched: Vec<String> },
+    #[non_exhaustive]
+    MissingKey {
+        /// The key.
+        key: String,
+        /// The files in which it was sought.
+        searched: Vec<String>,
+    },
     /// An entry has another type, shape or dim order than its user.
     #[error(
         "`{key}` in {file} is {found}, but the program needs {expected}; \
          use weights that were made for this program"
     )]
-    WrongLayout { key: String, file: String, expected: Box<Layout>, found: Box<Layout> },
+    #[non_exhaustive]
+    WrongLayout {
+        /// The key.
+        key: String,
+        /// The file's name.
+        file: String,
+        /// The layout that is needed.
+        expected: Box<Layout>,
+        /// The entry's layout.
+        found: Box<Layout>,
+    },
     /// An entry has another length than its user.
     #[error("`{key}` in {file} has {found} bytes, but its tensor needs {expected}")]
-    WrongLength { key: String, file: String, expected: usize, found: usize },
+    #[non_exhaustive]
+    WrongLength {
+        /// The key.
+        key: String,
+        /// The file's name.
+        file: String,
+        /// The bytes that are needed.
+        expected: usize,
+        /// The bytes that the entry has.
+        found: usize,
+    },
+    /// An entry was asked for as a tensor, but has no layout.
+    #[error("`{key}` in {file} is plain bytes; only its program knows its type and shape")]
+    #[non_exhaustive]
+    NoLayout {
+        /// The key.
+        key: String,
+        /// The file's name.
+        file: String,
+    },
     /// Two maps of a merge disagree about a key.
     #[error(
         "the key `{key}` is in both {first} and {second}, with different {difference}; \
          leave one file out, or give one as an overlay"
     )]
-    Conflict { key: String, first: String, second: String, difference: &'static str },
+    #[non_exhaustive]
+    Conflict {
+        /// The key.
+        key: String,
+        /// The file that was given first.
+        first: String,
+        /// The other file.
+        second: String,
+        /// What differs.
+        difference: &'static str,
+    },
     /// There was no room for a copy of misaligned bytes.
     #[error("out of memory for an aligned copy of `{key}`, which has {len} bytes")]
-    OutOfMemory { key: String, len: usize },
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The key.
+        key: String,
+        /// The entry's length.
+        len: usize,
+    },
 }
 
 impl DataError {
@@ -59,7 +135,8 @@ impl DataError {
         }
     }
 
-    pub(crate) fn damaged(file: &str, reason: impl ToString) -> Self {
+    #[doc(hidden)]
+    pub fn damaged(file: &str, reason: impl ToString) -> Self {
         Self::Damaged { file: file.into(), reason: reason.to_string() }
     }
 

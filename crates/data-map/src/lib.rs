@@ -4,17 +4,19 @@
 //! and [`MergedMap`] and [`LayeredMap`] combine several. This crate knows nothing of programs.
 //!
 //! ```
-//! use unladen_data_map::{MemoryMap, NamedDataMap};
-//! use unladen_tensor::{Bytes, Layout, ScalarType};
+//! use unladen_data_map::NamedDataMap;
 //!
-//! let layout = Layout::new(ScalarType::F32, [2])?;
-//! let mut map = MemoryMap::new("my weights");
-//! map.insert("fc.bias", Bytes::from_vec(vec![0.5_f32, 1.5]), Some(layout));
-//!
-//! let bytes = map.require("fc.bias")?.require_layout("fc.bias", &layout)?;
-//! assert_eq!(bytes[..4], 0.5_f32.to_le_bytes());
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! let weights = unladen_data_map::open("digits.ptd")?;
+//! for (key, entry) in weights.entries() {
+//!     println!("{key}: {} bytes", entry.bytes().len());
+//! }
+//! let bias = weights.tensor("head.bias")?;
+//! assert_eq!(bias.as_slice::<f32>()?.len(), 10);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! The feature `write` adds the module of that name.
 
 mod combined;
 mod entry;
@@ -37,3 +39,16 @@ pub use map::NamedDataMap;
 pub use memory::MemoryMap;
 pub use open::open;
 pub use ptd::PtdMap;
+pub use unladen_tensor::{
+    Bytes, DimOrder, Element, Layout, ScalarType, Shape, Source, SourceError, Tensor, TensorError,
+    TensorView, bf16, f16,
+};
+
+/// What unladen's other crates share. It may change in any release.
+#[cfg(feature = "write")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::write::hashing::{Hashed, sha256};
+    pub use crate::write::outputs::Outputs;
+    pub use crate::write::routes::Routes;
+}

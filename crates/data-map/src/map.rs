@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use unladen_tensor::Tensor;
+
 use crate::{DataError, Entry};
 
 /// An immutable set of byte strings, each found by its key.
+///
+/// Implement it to keep weights anywhere else, such as in an archive or a database.
 pub trait NamedDataMap: Send + Sync {
     /// The entry under `key`. This reads none of its bytes.
     fn get(&self, key: &str) -> Option<Entry>;
@@ -21,6 +25,18 @@ pub trait NamedDataMap: Send + Sync {
             key: key.into(),
             searched: self.sources().into_iter().map(String::from).collect(),
         })
+    }
+
+    /// The entry under `key` as a tensor, which shares its bytes unless they are misaligned.
+    ///
+    /// # Errors
+    /// [`DataError::MissingKey`], or [`DataError::NoLayout`] if the entry is plain bytes.
+    fn tensor(&self, key: &str) -> Result<Tensor, DataError> {
+        let entry = self.require(key)?;
+        let plain = || DataError::NoLayout { key: key.into(), file: entry.source().into() };
+        let layout = *entry.layout().ok_or_else(plain)?;
+        Tensor::from_bytes(layout, entry.require_len(key, layout.byte_len())?)
+            .map_err(|_| DataError::OutOfMemory { key: key.into(), len: layout.byte_len() })
     }
 
     /// Every key with its entry, in the order of [`keys`](Self::keys).

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use unladen_tensor::{Bytes, Layout};
+use unladen_tensor::{Bytes, Layout, Tensor};
 
 use crate::{Entry, NamedDataMap};
 
@@ -31,6 +31,11 @@ impl MemoryMap {
     ) -> Option<Entry> {
         let source = self.name.clone().unwrap_or_else(|| "memory".into());
         self.insert_entry(key, Entry::new(source, bytes, layout))
+    }
+
+    /// Puts a tensor under `key`, and returns the entry that was there.
+    pub fn insert_tensor(&mut self, key: impl Into<String>, tensor: Tensor) -> Option<Entry> {
+        self.insert(key, tensor.bytes().clone(), Some(*tensor.layout()))
     }
 
     /// Puts an entry of another map under `key`, and returns the entry that was there.

@@ -44,6 +44,7 @@ impl PtdMap {
     }
 
     /// The manifest as it is stored, with its key.
+    #[doc(hidden)]
     pub fn manifest_entry(&self) -> Result<Option<(&str, &Entry)>, DataError> {
         match &self.manifests[..] {
             [] => Ok(None),

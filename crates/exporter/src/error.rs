@@ -1,7 +1,7 @@
 //! Why an export or a refit was refused.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use unladen_data_map::DataError;
 use unladen_data_map::write::WriteError;
@@ -24,6 +24,7 @@ pub enum Error {
     Constant(String),
     /// A backend could not lower a partition that it had accepted.
     #[error("{backend} cannot lower a partition: {problem}")]
+    #[non_exhaustive]
     Lowering {
         /// The backend's id.
         backend: String,
@@ -32,6 +33,7 @@ pub enum Error {
     },
     /// A constant had to be held whole, and there was no room for it.
     #[error("cannot allocate {bytes} bytes to evaluate a constant")]
+    #[non_exhaustive]
     OutOfMemory {
         /// Its size.
         bytes: usize,
@@ -41,6 +43,7 @@ pub enum Error {
     NoMethods,
     /// A glob matches no parameter, which is likely a typing error.
     #[error("the glob in `{route}` matches no parameter; {}", some_names(examples, *count))]
+    #[non_exhaustive]
     UnmatchedGlob {
         /// The glob and its file.
         route: String,
@@ -54,18 +57,21 @@ pub enum Error {
         "the methods have different values for the parameter `{name}`, so it cannot be swappable; \
          rename one, or export them as separate programs"
     )]
+    #[non_exhaustive]
     AmbiguousParameter {
         /// The name.
         name: String,
     },
     /// The tensors of a method do not fit in an address space.
     #[error("the tensors of `{method}` need more memory than there can be; lower their bounds")]
+    #[non_exhaustive]
     ArenaTooLarge {
         /// The method's name.
         method: String,
     },
     /// The program cannot take other weights.
     #[error("{program} cannot be refitted: {reason}; export it with --swappable")]
+    #[non_exhaustive]
     NotSwappable {
         /// The program's file.
         program: String,
@@ -74,6 +80,7 @@ pub enum Error {
     },
     /// A checkpoint does not fit the program.
     #[error("the checkpoint does not fit the program:{}", first_lines(problems))]
+    #[non_exhaustive]
     Misfit {
         /// Each place where it does not.
         problems: Vec<String>,
@@ -93,11 +100,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Lowering`], for the backend with this id.
+    pub fn lowering(backend: &str, problem: impl ToString) -> Self {
+        Self::Lowering { backend: backend.into(), problem: problem.to_string() }
+    }
+
     /// Names the file, if this is a failure to write one.
     pub(crate) fn writing(self, path: &Path) -> Self {
         match self {
             Self::Io(cause) | Self::Write(WriteError::Io(cause)) => {
-                WriteError::Output { path: PathBuf::from(path), cause }.into()
+                WriteError::output(path, cause).into()
             }
             other => other,
         }

@@ -1,6 +1,24 @@
 //! Turns graphs and PyTorch `.pt2` archives into ExecuTorch programs and weight files.
 //!
 //! This crate knows no backend by name, and nothing of how a program runs.
+//!
+//! A model comes from [`pt2::import`] or from a [`graph::Builder`]. An [`Export`] writes it, a
+//! [`Refit`] writes other weights for it later, and [`lowering`] adds a backend.
+//!
+//! ```
+//! use unladen_exporter::{Export, Route, pt2};
+//!
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! # let folder = tempfile::tempdir()?;
+//! # let folder = folder.path();
+//! let method = pt2::import("digits.pt2", "forward", &pt2::Options::default())?;
+//! let report = Export::new(method)
+//!     .weights(Route::matching("head.*", folder.join("head.ptd"))?)
+//!     .weights(Route::rest(folder.join("body.ptd")))
+//!     .write(folder.join("digits.pte"))?;
+//! assert_eq!(report.data[0].constants, 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod constant;
 mod emit;
@@ -11,10 +29,13 @@ pub mod lowering;
 mod passes;
 pub mod pt2;
 
-pub use constant::{BatchNorm, Constant, Parameter};
+pub(crate) use constant::BatchNorm;
+pub use constant::{Constant, Parameter};
 pub use error::{Error, Result};
 pub use export::{
-    DelegatedNodes, Export, FileSize, Place, PortableNodes, Provenance, Refit, Report,
+    DelegatedNodes, Export, Place, PortableNodes, Provenance, Refit, Report, WrittenFile,
 };
 pub use passes::WeightFormat;
-pub use unladen_data_map::write::Route;
+pub use unladen_data_map::write::{Route, WriteError};
+pub use unladen_program::Program;
+pub use unladen_tensor::{Bytes, Layout, Scalar, ScalarType, Source, Tensor};

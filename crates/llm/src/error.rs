@@ -9,48 +9,104 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a model could not be opened, exported or run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message shows what its fields mean")]
 pub enum Error {
+    /// A file or a folder cannot be read or written.
     #[error("cannot access {}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
+    #[non_exhaustive]
+    Io {
+        /// Its path.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// A file is damaged, or does not hold what its name promises.
     #[error("{file}: {problem}")]
-    Malformed { file: String, problem: String },
+    #[non_exhaustive]
+    Malformed {
+        /// The file's name.
+        file: String,
+        /// What is wrong.
+        problem: String,
+    },
     /// A checkpoint or an adapter switches on something that is not implemented.
     #[error("{file}: {feature} is not supported")]
-    Unsupported { file: String, feature: String },
+    #[non_exhaustive]
+    Unsupported {
+        /// The file's name.
+        file: String,
+        /// What it switches on.
+        feature: String,
+    },
+    /// The program does not follow the calling convention of a language model.
     #[error("the program is not a language model: {0}")]
     NotALanguageModel(String),
+    /// The program carries no tokenizer, and none was given.
     #[error("the program carries no tokenizer; give it the model's tokenizer.json")]
     NoTokenizer,
+    /// Messages were given to a model that has no chat template.
     #[error("the model has no chat template; give it plain text instead of messages")]
     NoChatTemplate,
+    /// The chat template is invalid, or refused the messages.
     #[error("the chat template failed: {0}")]
     Template(String),
+    /// The tokenizer refused some text or tokens.
     #[error("the tokenizer failed: {0}")]
     Tokenizer(String),
     /// An argument is out of its range.
     #[error("{0}")]
     InvalidArgument(String),
+    /// The prompt does not fit the context.
     #[error("the prompt has {tokens} tokens, but the context holds {context}")]
-    PromptTooLong { tokens: usize, context: usize },
+    #[non_exhaustive]
+    PromptTooLong {
+        /// The prompt's length.
+        tokens: usize,
+        /// How many tokens fit.
+        context: usize,
+    },
     /// An adapter was trained for a model of another shape.
     #[error("{file}: the tensor `{tensor}` {problem}")]
-    AdapterMismatch { file: String, tensor: String, problem: String },
+    #[non_exhaustive]
+    AdapterMismatch {
+        /// The file's name.
+        file: String,
+        /// The tensor's name.
+        tensor: String,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// An adapter fits the model, but not the slots that its program was exported with.
     #[error("{problem}; this export would fit it:\n  {command}")]
-    SlotsTooSmall { problem: String, command: String },
+    #[non_exhaustive]
+    SlotsTooSmall {
+        /// What does not fit.
+        problem: String,
+        /// The command line of an export that it would fit.
+        command: String,
+    },
+    /// A download failed.
     #[error("cannot get {what}: {problem}")]
-    Download { what: String, problem: String },
+    #[non_exhaustive]
+    Download {
+        /// The checkpoint or the file.
+        what: String,
+        /// What went wrong.
+        problem: String,
+    },
+    /// A file of weights was refused.
     #[error(transparent)]
     Data(#[from] unladen_data_map::DataError),
+    /// The program could not be prepared or run.
     #[error(transparent)]
     Runtime(#[from] unladen_backend_api::Error),
+    /// A shape or layout is invalid.
     #[error(transparent)]
     Tensor(#[from] unladen_tensor::TensorError),
+    /// The export failed.
     #[cfg(feature = "export")]
     #[error(transparent)]
     Export(#[from] unladen_exporter::Error),
+    /// An output cannot be written.
     #[cfg(feature = "export")]
     #[error(transparent)]
     Write(#[from] unladen_data_map::write::WriteError),

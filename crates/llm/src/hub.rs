@@ -71,6 +71,7 @@ impl Hub {
     }
 
     /// Whether `text` has the form `owner/model`.
+    #[doc(hidden)]
     pub fn is_name(text: &str) -> bool {
         let is_part = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -84,8 +85,9 @@ impl Hub {
     pub fn checkpoint(
         &self,
         name: &str,
-        progress: &mut dyn FnMut(Transfer<'_>),
+        mut progress: impl FnMut(Transfer<'_>),
     ) -> Result<PathBuf> {
+        let progress = &mut progress;
         let repository = Repository::new(self, name);
         if !Self::is_name(name) {
             return Err(repository.failure("it is not a name of the form owner/model"));

@@ -19,6 +19,15 @@
 //! # }
 //! ```
 //!
+//! A [`Tokenizer`] also works alone:
+//!
+//! ```
+//! # std::env::set_current_dir("../../tests/checkpoints")?;
+//! let tokenizer = unladen_llm::Tokenizer::open("llama")?;
+//! assert_eq!(tokenizer.decode(&tokenizer.encode("Où?")?)?, "Où?");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
 //! | Feature | Adds |
 //! |---|---|
 //! | `export` | [`Checkpoint`], which turns a folder that transformers saved into an export |

@@ -64,6 +64,19 @@ impl Value {
 /// `inputs` are all its parameters but the outputs, in schema order. `outputs` give each result's
 /// dtype and dim order, and a bound on its size. An operator that works in place, or whose result
 /// is a number or a view, is refused.
+///
+/// ```
+/// use unladen_ops::internal::{Value, evaluate};
+/// use unladen_tensor::{Layout, ScalarType, Tensor};
+/// use unladen_threads::Threads;
+///
+/// let column = Value::Tensor(Tensor::new(vec![1_i64, 2], [2, 1])?);
+/// let row = Value::Tensor(Tensor::new(vec![0.5_f32, 4.0], [2])?);
+/// let result = Layout::new(ScalarType::F32, [2, 2])?;
+/// let outputs = evaluate("aten::mul.out", &[column, row], &[result], &Threads::serial())?;
+/// assert_eq!(outputs[0].as_slice::<f32>()?, [0.5, 4.0, 1.0, 8.0]);
+/// # Ok::<(), unladen_backend_api::Error>(())
+/// ```
 pub fn evaluate(
     name: &str,
     inputs: &[Value],

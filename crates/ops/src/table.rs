@@ -1,4 +1,11 @@
 //! The list of all operators.
+//!
+//! # Adding an operator
+//!
+//! Write a function of a `Call`, and add a row to the `OPERATORS` of its file. The function checks
+//! its arguments, gives each output its shape, and computes on row-major slices of `i64`, `f32`,
+//! `f64` or complex `f64`. The `Call` borrows those where it can, and otherwise converts from and
+//! to any dtype and dim order.
 
 use unladen_backend_api::{
     Args, InitContext, Kernel, Operator, OperatorCall, Parameters, Registry, Result, RunContext,

@@ -22,20 +22,33 @@ pub enum ProgramError {
 /// What is wrong with the contents of a program.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message explains its variant and fields")]
 pub enum Fault {
     /// It is another kind of file.
     #[error("{0}")]
     WrongKind(String),
+    /// It ends before its header says it does.
     #[error("truncated: it needs {needed} bytes, but has only {available}")]
-    Truncated { needed: u64, available: u64 },
+    #[non_exhaustive]
+    Truncated {
+        /// The length that it should have at least.
+        needed: u64,
+        /// Its length.
+        available: u64,
+    },
+    /// Its format is newer than this release.
     #[error(
         "format version {version} is newer than version {FORMAT_VERSION}, the last that this \
          release reads; update unladen"
     )]
-    NewerVersion { version: u32 },
+    #[non_exhaustive]
+    NewerVersion {
+        /// Its version.
+        version: u32,
+    },
+    /// It contradicts itself.
     #[error("damaged: {0}")]
     Damaged(String),
+    /// It is sound, but uses something that is not implemented.
     #[error("not supported: {0}")]
     Unsupported(String),
 }

@@ -5,10 +5,13 @@
 //!
 //! ```
 //! use unladen_program::Program;
-//! use unladen_tensor::Source;
 //!
-//! let error = Program::open(Source::memory(b"\x08\0\0\0FT01").named("weights.ptd")).unwrap_err();
-//! assert!(error.to_string().starts_with("weights.ptd: expected a program"));
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! assert!(Program::open("digits.pte")?.method_names().eq(["forward"]));
+//!
+//! let error = Program::open("digits.ptd").unwrap_err();
+//! assert!(error.to_string().starts_with("digits.ptd: expected a program"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod error;
@@ -66,6 +69,7 @@ impl Program {
     }
 
     /// The entries that the program carries itself. Only backends can read them.
+    #[doc(hidden)]
     pub fn named_data(&self) -> &BTreeMap<String, Bytes> {
         &self.named_data
     }

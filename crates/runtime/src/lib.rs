@@ -4,15 +4,19 @@
 //! a [`Session`] holds the state of a series of calls. This crate knows no kernel, operator or
 //! backend by name; the `unladen` crate adds the stock ones.
 //!
-//! ```no_run
+//! ```
 //! use unladen_backend_api::{Registry, Settings, Threads};
 //! use unladen_runtime::{Model, open_program};
-//! use unladen_tensor::TensorView;
 //!
-//! let (program, data) = (open_program("model.pte")?, unladen_data_map::open("model.ptd")?);
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! let (program, data) = (open_program("digits.pte")?, unladen_data_map::open("digits.ptd")?);
 //! let model = Model::new(program, data, Settings::new(Registry::new()), Threads::serial());
-//! let outputs = model.method("forward")?.run([TensorView::new(&[1.0_f32, 2.0], [1, 2])?])?;
-//! # Ok::<(), unladen_backend_api::Error>(())
+//! assert_eq!(model.signature("forward")?.inputs()[0].to_string(), "f32[512, 1, 8, 8] at most");
+//!
+//! // This registry is empty, so every operator is missing.
+//! let error = model.method("forward").unwrap_err();
+//! assert!(error.missing().unwrap().operators.contains(&"aten::addmm.out".into()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]

@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
+use std::{alloc, fmt};
 
 use memmap2::{MmapMut, MmapRaw};
 
@@ -97,6 +97,12 @@ impl Drop for Arena {
             // SAFETY: `on_heap` allocated `start` with this layout.
             unsafe { alloc::dealloc(self.start(), layout) }
         }
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Arena({})", self.len)
     }
 }
 

@@ -42,7 +42,7 @@ impl Layout {
     }
 
     /// The same type and dim order with another shape of the same rank.
-    pub fn with_shape(&self, shape: &[usize]) -> Result<Self, TensorError> {
+    pub(crate) fn with_shape(&self, shape: &[usize]) -> Result<Self, TensorError> {
         Self::row_major(self.dtype, shape)?.with_dim_order(self.dim_order)
     }
 
@@ -98,6 +98,7 @@ impl Layout {
     }
 
     /// The sizes in the order in which they lie in memory.
+    #[doc(hidden)]
     pub fn stored_shape(&self) -> Shape {
         let mut stored = self.shape;
         for (size, &dim) in stored.iter_mut().zip(self.dim_order.iter()) {
@@ -114,6 +115,7 @@ impl Layout {
     }
 
     /// Whether both have one shape and keep its elements in the same order, whatever their types.
+    #[doc(hidden)]
     pub fn is_stored_like(&self, other: &Self) -> bool {
         self.shape == other.shape
             && (self.dim_order == other.dim_order

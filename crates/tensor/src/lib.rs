@@ -11,9 +11,13 @@
 //! assert_eq!(image.to_tensor()?.as_slice::<f32>()?, [1.0, 2.0, 10.0, 20.0]);
 //! # Ok::<(), unladen_tensor::TensorError>(())
 //! ```
+//!
+//! The feature `ndarray` adds `TryFrom` between tensors and the arrays of `ndarray` 0.17.
 
 mod arena;
 mod args;
+#[cfg(feature = "ndarray")]
+mod array;
 mod bytes;
 mod error;
 mod layout;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A number as PyTorch's operators take it.
+/// A number as PyTorch's operators take it. These are all the kinds that a program can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     /// A Python `bool`.

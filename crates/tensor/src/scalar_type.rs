@@ -125,14 +125,22 @@ impl fmt::Display for ScalarType {
 
 /// A Rust type that tensors are read as. Bool tensors are read as `u8`, since a file may hold any
 /// byte in one.
-pub trait Element: bytemuck::Pod + Send + Sync {
+///
+/// This trait is sealed.
+pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
     /// The matching scalar type.
     const TYPE: ScalarType;
 }
 
+mod sealed {
+    pub trait Sealed {}
+}
+
 macro_rules! elements {
     ($($rust:ty: $variant:ident),+) => {
-        $(impl Element for $rust {
+        $(impl sealed::Sealed for $rust {}
+
+        impl Element for $rust {
             const TYPE: ScalarType = ScalarType::$variant;
         })+
     };

@@ -119,6 +119,12 @@ impl PartialEq for Shape {
     }
 }
 
+impl<const N: usize> PartialEq<[usize; N]> for Shape {
+    fn eq(&self, other: &[usize; N]) -> bool {
+        **self == *other
+    }
+}
+
 impl Eq for Shape {}
 
 impl Hash for Shape {

@@ -50,11 +50,11 @@ fn derived_copies_are_shared_by_range_and_form() {
 fn impossible_layouts_are_errors() {
     assert!(matches!(
         Layout::new(ScalarType::F32, [1; 17]),
-        Err(TensorError::RankTooHigh { rank: 17 })
+        Err(TensorError::RankTooHigh { rank: 17, .. })
     ));
     let huge = usize::MAX / 4;
     assert!(matches!(Layout::new(ScalarType::F32, [0, huge]), Err(TensorError::TooLarge { .. })));
-    assert!(matches!(Shape::from_sizes([2, -1]), Err(TensorError::InvalidSize { size: -1 })));
+    assert!(matches!(Shape::from_sizes([2, -1]), Err(TensorError::InvalidSize { size: -1, .. })));
     for order in [&[0, 0][..], &[1, 2], &[-1, 0], &[0; 40]] {
         assert!(DimOrder::new(order).is_err(), "{order:?}");
     }

@@ -36,6 +36,7 @@ impl Parts for usize {
 }
 
 /// A mutable slice cut into chunks of one length; the last may be shorter.
+#[derive(Debug)]
 pub struct Chunks<'a, T> {
     start: *mut T,
     len: usize,

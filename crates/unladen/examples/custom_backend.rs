@@ -141,7 +141,7 @@ impl DelegateInstance for Chain {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let b = Builder::new();
     let x = b.input("x", ScalarType::F32, [3])?;
-    let gain = b.constant(Constant::from_slice(&[2.0_f32, 3.0, -4.0], &[3])?.named("gain", &[])?);
+    let gain = b.constant(Constant::from_slice(&[2.0_f32, 3.0, -4.0], &[3])?.named("gain")?);
     b.output("y", b.unary(Op::Relu, b.mul(x, gain)?)?);
     let folder = tempfile::tempdir()?;
     let [program, data] = ["model.pte", "model.ptd"].map(|name| folder.path().join(name));

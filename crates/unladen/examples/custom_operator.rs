@@ -23,7 +23,7 @@ fn round_to(args: &Args<'_>, _: &mut RunContext<'_>) -> unladen::Result<()> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let b = Builder::new();
     let x = b.input("x", ScalarType::F32, [3])?;
-    let op = CustomOp { name: "acme::round_to".into(), overload: "out".into(), writes: Vec::new() };
+    let op = CustomOp::new("acme::round_to", "out");
     b.output("y", b.custom(op, vec![Arg::Value(x), Arg::Float(0.5)], vec![b.tensor(x)?])?[0]);
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("model.pte");

@@ -7,7 +7,7 @@
 //!
 //! let b = Builder::new();
 //! let x = b.input("x", ScalarType::F32, [1, 2])?;
-//! let weight = Constant::from_slice(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?.named("weight", &[])?;
+//! let weight = Constant::from_slice(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?.named("weight")?;
 //! b.output("y", b.linear(x, b.constant(weight), None)?);
 //!
 //! let folder = tempfile::tempdir()?;

@@ -22,7 +22,8 @@
 //! | `weights` | The module `weights`, and `ModuleBuilder::open_checked` |
 //! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
 //! | `download` | Fetching those checkpoints from Hugging Face |
-//! | `cli`, the default | The `unladen` command, and all other features |
+//! | `ndarray` | `TryFrom` between tensors and the arrays of `ndarray` 0.17 |
+//! | `cli`, the default | The `unladen` command, and all other features but `ndarray` |
 
 #![forbid(unsafe_code)]
 
@@ -33,17 +34,19 @@ mod module;
 pub use module::{Module, ModuleBuilder, stock_registry};
 /// The traits that add an operator or a backend.
 pub use unladen_backend_api as backend;
-pub use unladen_backend_api::{Error, ErrorKind, Limits, Missing, Registry, Result, Threads};
+pub use unladen_backend_api::{
+    Error, ErrorKind, Limits, Missing, Registry, Result, Settings, Threads,
+};
 /// Named weights from files and from memory.
 pub use unladen_data_map as data;
 /// Language models and their adapters.
 #[cfg(feature = "llm")]
 pub use unladen_llm as llm;
-pub use unladen_program::Program;
+pub use unladen_program::{Fault, Program, ProgramError};
 pub use unladen_runtime::{MemoryUse, Method, Model, Outputs, Port, PortKind, Session, Signature};
 pub use unladen_tensor::{
-    Bytes, DimOrder, Element, Layout, ScalarType, Shape, Source, Tensor, TensorError, TensorView,
-    bf16, f16,
+    Bytes, DimOrder, Element, Layout, MAX_RANK, OpenSource, ScalarType, Shape, Source, SourceError,
+    Tensor, TensorError, TensorView, bf16, f16,
 };
 /// Tools for finished programs and weight files.
 #[cfg(feature = "weights")]

@@ -21,6 +21,9 @@ pub fn stock_registry() -> Registry {
 }
 
 /// A program with its weights: a [`Model`] that is opened from files. Clones share everything.
+///
+/// It dereferences to that model, which has [`method`](Model::method), [`session`](Model::session)
+/// and the rest.
 #[derive(Clone, Debug)]
 pub struct Module(Model);
 
@@ -44,7 +47,12 @@ impl Module {
     /// A module whose weights are those of a `.ptd` or safetensors file where that has them, and
     /// these elsewhere. See [`Model::with_overlay_map`].
     pub fn with_overlay(&self, overlay: impl Into<Source>) -> Result<Self> {
-        self.with_overlay_map(unladen_data_map::open(overlay)?).map(Self)
+        self.with_overlay_map(unladen_data_map::open(overlay)?)
+    }
+
+    /// Like [`with_overlay`](Self::with_overlay), for weights that are already open or in memory.
+    pub fn with_overlay_map(&self, overlay: Arc<dyn NamedDataMap>) -> Result<Self> {
+        self.0.with_overlay_map(overlay).map(Self)
     }
 }
 
@@ -53,6 +61,12 @@ impl Deref for Module {
 
     fn deref(&self) -> &Model {
         &self.0
+    }
+}
+
+impl From<Model> for Module {
+    fn from(model: Model) -> Self {
+        Self(model)
     }
 }
 

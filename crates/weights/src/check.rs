@@ -40,22 +40,59 @@ pub struct UnhashedEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Problem {
-    /// The registry has no operator with this `name`.
-    MissingOperator { name: String },
-    /// The registry has no backend with this `name`.
-    MissingBackend { name: String },
-    /// No file has this `key`.
-    MissingKey { key: String },
-    /// The entry under `key` has the wrong layout or length, as `message` says.
-    Mismatch { key: String, message: String },
-    /// The bytes under `key` in `file` do not match their checksum. `names` are their parameters.
-    Damaged { file: String, key: String, names: Vec<String> },
-    /// The manifest of `file` cannot be relied on, as `message` says.
-    Manifest { file: String, message: String },
-    /// The `method` cannot be prepared for another reason, as `message` says.
-    Unprepared { method: String, message: String },
+    /// The registry lacks an operator.
+    #[non_exhaustive]
+    MissingOperator {
+        /// Its name and overload.
+        name: String,
+    },
+    /// The registry lacks a backend.
+    #[non_exhaustive]
+    MissingBackend {
+        /// Its id.
+        name: String,
+    },
+    /// No file has a key.
+    #[non_exhaustive]
+    MissingKey {
+        /// The key.
+        key: String,
+    },
+    /// An entry has the wrong layout or length.
+    #[non_exhaustive]
+    Mismatch {
+        /// Its key.
+        key: String,
+        /// How it differs.
+        message: String,
+    },
+    /// An entry does not match its checksum.
+    #[non_exhaustive]
+    Damaged {
+        /// The file that holds it.
+        file: String,
+        /// Its key.
+        key: String,
+        /// The parameters behind it.
+        names: Vec<String>,
+    },
+    /// A manifest cannot be relied on.
+    #[non_exhaustive]
+    Manifest {
+        /// The file that holds it.
+        file: String,
+        /// Why not.
+        message: String,
+    },
+    /// A method cannot be prepared for another reason.
+    #[non_exhaustive]
+    Unprepared {
+        /// Its name.
+        method: String,
+        /// The reason.
+        message: String,
+    },
 }
 
 impl fmt::Display for Problem {

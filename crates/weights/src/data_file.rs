@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use unladen_backend_api::{Error, Result};
-use unladen_data_map::write::sha256;
+use unladen_data_map::internal::sha256;
 use unladen_data_map::{DataError, Manifest, NamedDataMap, PtdMap, SafetensorsMap};
 use unladen_schema::FileKind;
 use unladen_tensor::Source;
@@ -125,7 +125,7 @@ pub(crate) fn damaged_entry(file: &str, key: &str) -> Error {
 }
 
 fn read_manifest(map: &PtdMap, file: &str) -> Result<Option<Manifest>, DataError> {
-    let damaged = |reason| DataError::Damaged { file: file.into(), reason };
+    let damaged = |reason: String| DataError::damaged(file, reason);
     if let Some((key, entry)) = map.manifest_entry()?
         && key.strip_prefix(Manifest::KEY_PREFIX) != Some(&sha256(entry.bytes()))
     {

@@ -38,10 +38,12 @@ pub use convert::Convert;
 pub use data_file::DataFile;
 pub use diff::{Change, DataDiff, Difference, EntryDiff};
 pub use inspect::{
-    DataSummary, MethodSummary, Partition, PortSummary, ProgramSummary, Region, WeightSummary,
+    DataSummary, MethodSummary, PartitionSummary, PortSummary, ProgramSummary, Region,
+    WeightSummary,
 };
 pub use options::Options;
 pub use output::{Report, WrittenFile};
 pub use package::Package;
 pub use relocate::share;
+pub use unladen_backend_api::{Error, ErrorKind, Result, Settings};
 pub use unladen_data_map::write::Route;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rayon::prelude::*;
-use unladen_data_map::write::Hashed;
+use unladen_data_map::internal::Hashed;
 use unladen_tensor::Bytes;
 
 type Observer = dyn Fn(&str, u64, u64) + Send + Sync;

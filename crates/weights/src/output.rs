@@ -6,7 +6,8 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_data_map::write::{Destination, Hashed, Outputs, PtdWriter, Route, Routes, WriteError};
+use unladen_data_map::internal::{Hashed, Outputs, Routes};
+use unladen_data_map::write::{Destination, PtdWriter, Route, WriteError};
 use unladen_tensor::Layout;
 
 use crate::options::{Options, Stage};
@@ -101,7 +102,7 @@ impl<'a> Output<'a> {
         let stage = self.options.stage(format!("writing {}", path.display()), expected_len);
         let written = write(Sink { file: &file, stage }).and_then(|()| Ok(file.metadata()?.len()));
         let bytes = written.map_err(|error| match error {
-            WriteError::Io(cause) => write_error(WriteError::Output { path: path.into(), cause }),
+            WriteError::Io(cause) => write_error(WriteError::output(path, cause)),
             other => write_error(other).within(path.display()),
         })?;
         self.report.files.push(WrittenFile { path: path.into(), bytes });

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use unladen_backend_api::{ConstantPlace, Error, ErrorKind, Result};
-use unladen_data_map::write::{Route, Routes};
+use unladen_data_map::internal::Routes;
+use unladen_data_map::write::Route;
 use unladen_tensor::Bytes;
 
 use crate::diff::structural_differences;

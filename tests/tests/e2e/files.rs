@@ -112,7 +112,7 @@ fn parameters_of_one_name_in_two_methods_keep_their_own_values() {
         ["double", "triple"].map(|name| call(&mut session, name, &[tensor(&[1.0], &[1])]));
     assert_eq!(results, [[[2.0]], [[3.0]]]);
     let error = export().swappable(true).write(folder.path("other.pte")).unwrap_err();
-    assert!(matches!(error, Error::AmbiguousParameter { name } if name == "scale"));
+    assert!(matches!(error, Error::AmbiguousParameter { name, .. } if name == "scale"));
 }
 
 #[test]

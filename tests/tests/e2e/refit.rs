@@ -74,7 +74,7 @@ fn a_partial_checkpoint_makes_an_overlay_or_is_completed_from_the_present_data()
     gain().weights(folder.matching("gain", "gain.ptd")).write().unwrap();
     assert_computes(&module.with_overlay(folder.path("gain.ptd")).unwrap(), &mixed);
     assert!(gain().weights(folder.rest("all.ptd")).write().is_err());
-    gain().data(Arc::clone(module.data())).weights(folder.rest("all.ptd")).write().unwrap();
+    gain().data_map(Arc::clone(module.data())).weights(folder.rest("all.ptd")).write().unwrap();
     assert_computes(&folder.open("model.pte", &["all.ptd"]), &mixed);
 }
 
@@ -84,7 +84,7 @@ fn a_checkpoint_that_does_not_fit_is_refused_with_every_place_where() {
     folder.export(Backend::Xnn.add_to(model(checkpoint(10))).swappable(true));
     let mut wrong = checkpoint(20);
     wrong[0] = parameter("conv.weight", &[0.0; 12], &[2, 3, 1, 2]);
-    wrong[5] = Constant::from_slice(&[1_i32], &[1]).unwrap().named("gain", &[]).unwrap();
+    wrong[5] = Constant::from_slice(&[1_i32], &[1]).unwrap().named("gain").unwrap();
     wrong.drain(2..4);
     let error = refit(&folder, wrong).unwrap().weights(folder.rest("new.ptd")).write().unwrap_err();
     for expected in ["`conv.weight` is f32[2, 3, 1, 2]", "`gain` is i32[1]", NORM[1], NORM[2]] {
@@ -97,7 +97,7 @@ fn a_checkpoint_that_does_not_fit_is_refused_with_every_place_where() {
 fn a_checkpoint_in_another_float_type_is_converted() {
     let folder = Folder::new();
     folder.export(Backend::Xnn.add_to(model(checkpoint(10))).swappable(true));
-    let widen = |it: Constant| it.cast(ScalarType::F64)?.named(it.parameters()[0].name(), &[]);
+    let widen = |it: Constant| it.cast(ScalarType::F64)?.named(it.parameters()[0].name());
     let wide = checkpoint(20).into_iter().map(widen).collect::<Result<_, _>>().unwrap();
     refit(&folder, wide).unwrap().weights(folder.rest("new.ptd")).write().unwrap();
     assert_computes(&folder.open("model.pte", &["new.ptd"]), &checkpoint(20));

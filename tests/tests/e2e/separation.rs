@@ -1,6 +1,6 @@
 //! A linear layer whose weights are in a file of their own.
 
-use unladen::data::write::sha256;
+use unladen::data::internal::sha256;
 use unladen::export::Export;
 
 use crate::support::*;

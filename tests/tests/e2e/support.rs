@@ -101,7 +101,7 @@ pub(crate) fn numbers(seed: u64, count: usize) -> Vec<f32> {
 }
 
 pub(crate) fn parameter(name: &str, values: &[f32], shape: &[usize]) -> Constant {
-    Constant::from_slice(values, shape).unwrap().named(name, &[]).unwrap()
+    Constant::from_slice(values, shape).unwrap().named(name).unwrap()
 }
 
 pub(crate) fn tensor(values: &[f32], shape: &[usize]) -> Tensor {

@@ -17,7 +17,7 @@ fn adapter(name: &str) -> Adapter {
 }
 
 fn slots(rank: usize, targets: &[&str]) -> Lora {
-    Lora::Slots { rank, targets: targets.iter().map(|&target| target.into()).collect() }
+    Lora::slots_in(rank, targets.iter().copied())
 }
 
 fn with_slots(rank: usize, targets: &[&str]) -> Exported {

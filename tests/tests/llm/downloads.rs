@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use unladen::data::write::sha256;
+use unladen::data::internal::sha256;
 use unladen::llm::{Checkpoint, Hub};
 
 use crate::{assert_refused, fixture};
@@ -69,14 +69,14 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
 }
 
 fn get(hub: &Hub, name: &str) -> unladen::llm::Result<PathBuf> {
-    hub.checkpoint(name, &mut |_| {})
+    hub.checkpoint(name, |_| {})
 }
 
 #[test]
 fn a_sharded_checkpoint_lands_in_the_standard_cache_and_is_fetched_once() {
     let cache = tempfile::tempdir().unwrap();
     let ((mut hub, state), mut finished) = (serve(cache.path()), Vec::new());
-    let folder = hub.checkpoint("tiny/qwen2", &mut |transfer| {
+    let folder = hub.checkpoint("tiny/qwen2", |transfer| {
         finished.extend((Some(transfer.done) == transfer.total).then(|| transfer.file.to_owned()));
     });
     let (folder, repository) = (folder.unwrap(), cache.path().join("models--tiny--qwen2"));

@@ -48,7 +48,7 @@ fn bad_prompts_are_refused_and_the_session_goes_on() {
     let mut session = llama().session();
     assert!(matches!(
         session.logits(&[9_u32; 97]),
-        Err(Error::PromptTooLong { tokens: 97, context: 96 })
+        Err(Error::PromptTooLong { tokens: 97, context: 96, .. })
     ));
     assert!(matches!(session.logits(&[0_u32; 0]), Err(Error::InvalidArgument(_))));
     assert!(session.logits(&[1_u32, 260]).is_err());

@@ -133,7 +133,7 @@ impl Call {
         let mut resized = 0;
         loop {
             let Err(error) = self.prepare(settings, contents).run() else { return Ok(()) };
-            let Some(TensorError::FixedShape { shape, declared }) = error.downcast_ref() else {
+            let Some(TensorError::FixedShape { shape, declared, .. }) = error.downcast_ref() else {
                 return Err(error);
             };
             let outputs = self.args.iter_mut().filter(|(access, _)| *access != Access::Read);

@@ -95,7 +95,7 @@ fn entries_without_a_hash_and_unused_files_are_pointed_out() {
 fn problems_can_be_told_apart() {
     let problems = |name| check(&separation(name)).problems;
     assert!(
-        matches!(&problems("refuse_missing_key")[..], [Problem::MissingKey { key }] if key == "second.bias")
+        matches!(&problems("refuse_missing_key")[..], [Problem::MissingKey { key, .. }] if key == "second.bias")
     );
     assert!(matches!(problems("refuse_wrong_dtype")[..], [Problem::Mismatch { .. }]));
     assert!(matches!(problems("refuse_unknown_backend")[..], [Problem::MissingBackend { .. }]));

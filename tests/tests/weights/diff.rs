@@ -47,8 +47,8 @@ fn what_no_overlay_can_express_is_listed_and_refused() {
     let (shape, dtype) =
         (data("separation/refuse_wrong_shape"), data("separation/refuse_wrong_dtype"));
     let diff = shape.diff(&dtype, None).unwrap();
-    let change = Change::Reshaped { from: "f32[11, 5]".into(), to: "f64[5, 11]".into() };
-    assert_eq!(diff.entries()[0].change, change);
+    let Change::Reshaped { from, to, .. } = &diff.entries()[0].change else { panic!("{diff:?}") };
+    assert_eq!([from, to], ["f32[11, 5]", "f64[5, 11]"]);
     assert_refused(diff.write_overlay(&folder.path("a.ptd"), &options()), &["proj.weight"]);
 
     let (before, after) = (data("refit/float_before"), data("refit/float_after"));

@@ -154,6 +154,9 @@ fn a_swappable_program_stays_so_when_split_and_not_when_merged() {
     let merged = folder.merge(&split, "merged").unwrap();
     assert!(refit(&merged).is_err());
     for (key, bytes) in Program::open(&merged.program).unwrap().named_data() {
-        assert!(key == "unladen.program" || *key == unladen::data::write::sha256(bytes), "{key}");
+        assert!(
+            key == "unladen.program" || *key == unladen::data::internal::sha256(bytes),
+            "{key}"
+        );
     }
 }

@@ -61,5 +61,5 @@ impl Lowering for XnnPartitioner {
 }
 
 fn failure(problem: impl Display) -> Error {
-    Error::Lowering { backend: XnnBackend::ID.to_owned(), problem: problem.to_string() }
+    Error::lowering(XnnBackend::ID, problem)
 }

@@ -80,7 +80,7 @@ impl<'a> Translator<'a> {
             arguments: Vec::new(),
         };
         for (position, &input) in body.inputs.iter().enumerate() {
-            let TensorType { dtype, sizes } = this.tensor(input)?.clone();
+            let TensorType { dtype, sizes, .. } = this.tensor(input)?.clone();
             let id = this.add_value(datatype(dtype), sizes.clone(), Role::Input(position));
             this.placed.insert(input, Placed { id, layout: Layout::row_major(sizes) });
         }

@@ -1,33 +1,29 @@
-//! Writing data files, and putting several files in place together.
+//! Writing `.ptd` and safetensors files.
 //!
 //! ```
-//! use std::io::Cursor;
-//! use unladen_data_map::write::PtdWriter;
-//! use unladen_data_map::{NamedDataMap, PtdMap};
-//! use unladen_tensor::Source;
+//! use unladen_data_map::write::write_ptd;
+//! use unladen_data_map::{MemoryMap, NamedDataMap, Tensor};
 //!
-//! let mut writer = PtdWriter::new(Cursor::new(Vec::new()), [(64, None)])?;
-//! let segment = writer.append_bytes(b"weights")?;
-//! writer.insert(segment.sha256(), &segment, None, ["fc.weight"])?;
-//! let file = writer.finish(Default::default())?.into_inner();
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("head.ptd");
+//! let mut map = MemoryMap::new("a new head");
+//! map.insert_tensor("head.bias", Tensor::new(vec![0.5_f32, 1.5], [2])?);
+//! write_ptd(&path, &map, &Default::default())?;
 //!
-//! let map = PtdMap::open(Source::memory(file))?;
-//! assert_eq!(map.require(segment.sha256())?.bytes()[..], *b"weights");
+//! assert_eq!(unladen_data_map::open(&path)?.tensor("head.bias")?, map.tensor("head.bias")?);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod error;
-mod hashing;
+pub(crate) mod hashing;
 mod index;
-mod outputs;
+pub(crate) mod outputs;
 mod ptd;
-mod routes;
+pub(crate) mod routes;
 mod safetensors;
 
 pub use error::WriteError;
-pub use hashing::{Hashed, sha256};
-pub use outputs::Outputs;
-pub use ptd::{Destination, PtdWriter, Segment};
-pub use routes::{Route, Routes};
+pub use ptd::{Destination, PtdWriter, Segment, write_ptd};
+pub use routes::Route;
 
 pub use self::safetensors::write_safetensors;

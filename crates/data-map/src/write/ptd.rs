@@ -1,9 +1,11 @@
 //! The streaming `.ptd` writer.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::fs::File;
 use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
+use std::path::Path;
 
 use indexmap::IndexMap;
 use unladen_schema::{DataHeader, SEGMENT_ALIGNMENT};
@@ -12,9 +14,32 @@ use unladen_tensor::Layout;
 use super::WriteError;
 use super::hashing::{Hashed, HashingSink};
 use super::index::{self, Record};
-use crate::{Manifest, ManifestEntry};
+use super::outputs::Outputs;
+use crate::{Manifest, ManifestEntry, NamedDataMap};
 
 const ALIGNMENT: u64 = SEGMENT_ALIGNMENT as u64;
+
+/// Writes every entry of `map` as the `.ptd` at `path`, with `metadata` in its manifest.
+///
+/// The file is renamed into place once it is whole, so it may replace one that is mapped.
+///
+/// # Errors
+/// Fails if the file cannot be written, or if the format cannot hold an entry. Nothing changes then.
+pub fn write_ptd(
+    path: impl AsRef<Path>,
+    map: &dyn NamedDataMap,
+    metadata: &BTreeMap<String, String>,
+) -> Result<(), WriteError> {
+    let (entries, mut outputs) = (map.entries(), Outputs::default());
+    let keys = entries.iter().map(|(key, entry)| (key.len(), entry.layout().copied()));
+    let mut writer = PtdWriter::new(outputs.create(path)?, keys)?;
+    for (key, entry) in entries {
+        let segment = writer.append_bytes(entry.bytes())?;
+        writer.insert(key, &segment, entry.layout().copied(), [key])?;
+    }
+    writer.finish(metadata.clone())?;
+    outputs.commit()
+}
 
 /// Where a [`PtdWriter`] writes: something that can take back bytes which turn out to be a repeat.
 pub trait Destination: Write + Seek {
@@ -43,7 +68,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// The hash of the bytes, as [`sha256`](super::sha256) spells it.
+    /// The SHA-256 of the bytes, in lowercase hexadecimal.
     pub fn sha256(&self) -> &str {
         &self.sha256
     }
@@ -53,6 +78,21 @@ impl Segment {
 ///
 /// Bytes are [appended](Self::append) first and [given keys](Self::insert) afterwards, so a key
 /// can be their hash. Equal bytes are stored once, and equal calls give an equal file.
+///
+/// ```
+/// use std::io::Cursor;
+/// use unladen_data_map::write::PtdWriter;
+/// use unladen_data_map::{NamedDataMap, PtdMap, Source};
+///
+/// let mut writer = PtdWriter::new(Cursor::new(Vec::new()), [(64, None)])?;
+/// let segment = writer.append_bytes(b"weights")?;
+/// writer.insert(segment.sha256(), &segment, None, ["fc.weight"])?;
+/// let file = writer.finish(Default::default())?.into_inner();
+///
+/// let map = PtdMap::open(Source::memory(file))?;
+/// assert_eq!(map.require(segment.sha256())?.bytes()[..], *b"weights");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct PtdWriter<W: Destination> {
     file: BufWriter<W>,
     base: u64,
@@ -100,6 +140,7 @@ impl<W: Destination> PtdWriter<W> {
     }
 
     /// Stores bytes whose hash is known, unless the file has them already.
+    #[doc(hidden)]
     pub fn append_hashed(&mut self, hashed: &Hashed) -> Result<Segment, WriteError> {
         let segment = Segment { sha256: hashed.sha256().into(), len: hashed.bytes().len() as u64 };
         if self.by_hash.contains_key(&segment.sha256) {
@@ -210,6 +251,12 @@ impl<W: Destination> PtdWriter<W> {
 
     fn segments_len(&self) -> u64 {
         self.segments.last().map_or(0, |last| last.end)
+    }
+}
+
+impl<W: Destination> fmt::Debug for PtdWriter<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PtdWriter").field("keys", &self.records.len()).finish_non_exhaustive()
     }
 }
 

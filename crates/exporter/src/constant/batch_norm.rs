@@ -9,24 +9,24 @@ use crate::{Error, Result};
 
 /// The constants of a batch norm at inference, each with one element per channel.
 #[derive(Clone, Debug)]
-pub struct BatchNorm {
+pub(crate) struct BatchNorm {
     /// The learned scale; one if absent.
-    pub weight: Option<Constant>,
+    pub(crate) weight: Option<Constant>,
     /// The learned shift; zero if absent.
-    pub bias: Option<Constant>,
+    pub(crate) bias: Option<Constant>,
     /// The running mean.
-    pub mean: Constant,
+    pub(crate) mean: Constant,
     /// The running variance.
-    pub variance: Constant,
+    pub(crate) variance: Constant,
     /// Added to the variance.
-    pub epsilon: f64,
+    pub(crate) epsilon: f64,
 }
 
 impl BatchNorm {
     /// `filter` with each output channel scaled.
     ///
     /// `channels` is the filter's shape with 1 for each axis that does not select a channel.
-    pub fn fold_filter(&self, filter: &Constant, channels: &[usize]) -> Result<Constant> {
+    pub(crate) fn fold_filter(&self, filter: &Constant, channels: &[usize]) -> Result<Constant> {
         self.check(Some(filter), None)?;
         let shape = filter.shape();
         let broadcasts = channels.len() == shape.len()
@@ -43,7 +43,7 @@ impl BatchNorm {
     }
 
     /// The bias that goes with the folded filter, as `f32`, given the one it had.
-    pub fn fold_bias(&self, bias: Option<&Constant>) -> Result<Constant> {
+    pub(crate) fn fold_bias(&self, bias: Option<&Constant>) -> Result<Constant> {
         self.check(None, bias)?;
         let recipe = Recipe::NormalizedBias { bias: bias.cloned(), norm: self.clone() };
         Constant::new(ScalarType::F32, self.mean.shape(), recipe)

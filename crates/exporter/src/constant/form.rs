@@ -66,7 +66,7 @@ impl Constant {
 
     /// Whether `refit` can make it again: it is a literal, or made from parameters alone by
     /// reshaping, permuting, casting, folding batch norms and quantizing.
-    pub fn is_swappable(&self) -> bool {
+    pub(crate) fn is_swappable(&self) -> bool {
         self.is_literal() || self.form().is_some()
     }
 }

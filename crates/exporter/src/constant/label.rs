@@ -1,6 +1,6 @@
 //! The names under which constants are stored.
 
-use unladen_data_map::write::sha256;
+use unladen_data_map::internal::sha256;
 use unladen_tensor::Layout;
 
 use super::{Constant, Recipe, Stored};

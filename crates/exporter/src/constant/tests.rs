@@ -4,7 +4,7 @@ use super::*;
 
 fn counting(name: &str, shape: &[usize]) -> Constant {
     let values: Vec<f32> = (1..=shape.iter().product()).map(|at: usize| at as f32).collect();
-    Constant::from_slice(&values, shape).unwrap().named(name, &[]).unwrap()
+    Constant::from_slice(&values, shape).unwrap().named(name).unwrap()
 }
 
 fn values(constant: &Constant, chunk: usize) -> Vec<f32> {
@@ -60,9 +60,8 @@ proptest! {
 }
 
 fn norm() -> BatchNorm {
-    let vector = |name, values: [f32; 2]| {
-        Constant::from_slice(&values, &[2]).unwrap().named(name, &[]).unwrap()
-    };
+    let vector =
+        |name, values: [f32; 2]| Constant::from_slice(&values, &[2]).unwrap().named(name).unwrap();
     BatchNorm {
         weight: Some(vector("bn.weight", [4.0, 9.0])),
         bias: Some(vector("bn.bias", [10.0, 20.0])),
@@ -109,7 +108,7 @@ fn a_view_that_leaves_its_bytes_is_refused() {
 fn only_a_literal_shows_its_value() {
     let literal = Constant::from_slice(&[2.5_f32], &[]).unwrap();
     assert!(literal.literal_scalar().is_some());
-    assert!(literal.named("scale", &[]).unwrap().literal_scalar().is_none());
+    assert!(literal.named("scale").unwrap().literal_scalar().is_none());
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl<'a> Delegation<'a> {
             if lowered.len() != numbers.len() {
                 let problem =
                     format!("it gave {} results for {} partitions", lowered.len(), numbers.len());
-                return Err(Error::Lowering { backend: backend.into(), problem });
+                return Err(Error::lowering(backend, problem));
             }
             for (number, lowered) in numbers.into_iter().zip(lowered) {
                 let register = |constant: &Constant| {

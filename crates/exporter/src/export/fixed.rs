@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use unladen_data_map::write::sha256;
+use unladen_data_map::internal::sha256;
 use unladen_tensor::Layout;
 
 use super::description::LayoutRecord;

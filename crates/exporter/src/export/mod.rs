@@ -14,12 +14,13 @@ use std::fmt;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use unladen_data_map::write::{Outputs, Route, Routes};
+use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::write::Route;
 use unladen_tensor::Bytes;
 
 pub use placement::Place;
 pub use refit::{Provenance, Refit};
-pub use report::{DelegatedNodes, FileSize, PortableNodes, Report};
+pub use report::{DelegatedNodes, PortableNodes, Report, WrittenFile};
 
 use self::delegation::Delegation;
 use self::description::Description;
@@ -46,7 +47,7 @@ type PerParameter<T> = Box<dyn Fn(&Parameter) -> T + Send + Sync>;
 ///
 /// let b = Builder::new();
 /// let x = b.input("x", ScalarType::F32, [1, 3])?;
-/// let weight = Constant::from_slice(&[0.5_f32; 6], &[2, 3])?.named("fc.weight", &[])?;
+/// let weight = Constant::from_slice(&[0.5_f32; 6], &[2, 3])?.named("fc.weight")?;
 /// b.output("y", b.linear(x, b.constant(weight), None)?);
 ///
 /// let folder = tempfile::tempdir()?;

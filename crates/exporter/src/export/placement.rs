@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use unladen_data_map::write::Routes;
+use unladen_data_map::internal::Routes;
 
 use super::Export;
 use crate::passes::Rules;
@@ -14,6 +14,7 @@ const SMALL_LITERAL: usize = 1024;
 
 /// Where a parameter is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Place {
     /// In the program itself.
     Program,

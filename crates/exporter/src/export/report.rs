@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 #[non_exhaustive]
 pub struct Report {
     /// The program.
-    pub program: FileSize,
+    pub program: WrittenFile,
     /// The data files, in the order in which they were named.
-    pub data: Vec<FileSize>,
+    pub data: Vec<WrittenFile>,
     /// What each backend took.
     pub delegated: Vec<DelegatedNodes>,
     /// What the partitioners left to portable operators, the most frequent first.
@@ -20,7 +20,7 @@ pub struct Report {
 /// One file that was written.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct FileSize {
+pub struct WrittenFile {
     /// Where it is.
     pub path: PathBuf,
     /// Its length.
@@ -55,7 +55,7 @@ pub struct PortableNodes {
     pub nodes: usize,
 }
 
-impl FileSize {
+impl WrittenFile {
     pub(super) fn new(
         path: &Path,
         bytes: u64,
@@ -78,7 +78,7 @@ fn count(number: usize, noun: &str) -> String {
 }
 
 /// Such as `  44.6 MiB  model.ptd (42 constants, 44.6 MiB)`.
-impl fmt::Display for FileSize {
+impl fmt::Display for WrittenFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (constants, bytes) = (count(self.constants, "constant"), size(self.constant_bytes));
         write!(f, "{:>10}  {} ({constants}, {bytes})", size(self.bytes), self.path.display())

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
-use unladen_data_map::write::{PtdWriter, Segment, sha256};
+use unladen_data_map::internal::sha256;
+use unladen_data_map::write::{PtdWriter, Segment};
 use unladen_data_map::{NamedDataMap, PtdMap};
 use unladen_tensor::{Bytes, Layout, Source};
 
-use super::FileSize;
+use super::WrittenFile;
 use super::placement::Placement;
 use super::progress::Progress;
 use crate::lowering::{Constants, Keys, Stored, User};
@@ -83,8 +84,8 @@ pub(super) struct Written<'a> {
     pub(super) constants: Vec<Outcome<'a>>,
     /// What the program holds for its delegates.
     pub(super) named_data: BTreeMap<String, Bytes>,
-    pub(super) program: FileSize,
-    pub(super) data: Vec<FileSize>,
+    pub(super) program: WrittenFile,
+    pub(super) data: Vec<WrittenFile>,
 }
 
 pub(super) struct Storage<'a> {
@@ -223,7 +224,7 @@ impl<'a> Storage<'a> {
         outcomes: &[Outcome<'_>],
         segments: &[&Segment],
         metadata: &BTreeMap<String, String>,
-    ) -> Result<(FileSize, File)> {
+    ) -> Result<(WrittenFile, File)> {
         let mut held: Vec<usize> =
             (0..outcomes.len()).filter(|&at| self.entries[at].file == sink.file).collect();
         held.sort_by_key(|&at| &outcomes[at].key);
@@ -234,7 +235,7 @@ impl<'a> Storage<'a> {
             lengths.insert(sha256, constant.byte_len() as u64);
         }
         let handle = sink.writer.finish(metadata.clone())?;
-        Ok((FileSize::new(sink.path, handle.metadata()?.len(), lengths.into_values()), handle))
+        Ok((WrittenFile::new(sink.path, handle.metadata()?.len(), lengths.into_values()), handle))
     }
 }
 

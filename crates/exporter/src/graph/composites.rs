@@ -16,7 +16,7 @@ impl Graph {
 
 impl Builder {
     /// Builds the portable form of `node`, if it is a composite.
-    pub fn expand_composite(&self, node: &Node) -> Result<Option<Value>> {
+    pub(crate) fn expand_composite(&self, node: &Node) -> Result<Option<Value>> {
         let value = match (&node.op, &node.args[..]) {
             (Op::Linear, [Arg::Value(x), Arg::Value(weight), bias]) => {
                 linear(self, *x, self.cast(*weight, self.dtype(*x)?)?, bias.as_value())

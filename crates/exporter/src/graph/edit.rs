@@ -8,7 +8,7 @@ use super::{Body, Builder, Graph, GraphError, Node, Value};
 
 impl Graph {
     /// Makes everything that reads a key of `replacements` read its value instead.
-    pub fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
+    pub(crate) fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
         let replace = |value| replacements.get(&value).copied().unwrap_or(value);
         self.body.map_uses(&replace);
         self.updates.iter_mut().for_each(|(_, next)| *next = replace(*next));
@@ -31,7 +31,7 @@ impl Graph {
     }
 
     /// Removes the nodes that contribute to no output and to no state.
-    pub fn remove_dead_nodes(&mut self) {
+    pub(crate) fn remove_dead_nodes(&mut self) {
         fn sweep(body: &mut Body, live: &mut [bool]) {
             body.outputs.iter().for_each(|output| live[output.0] = true);
             body.nodes.reverse();

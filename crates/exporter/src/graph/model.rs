@@ -9,6 +9,7 @@ use crate::Constant;
 
 /// A tensor that keeps its contents between calls, such as a cache or a counter.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct State {
     /// Methods can share state that has the same name and type.
     pub name: String,
@@ -45,6 +46,7 @@ impl Method {
 
 /// The methods of one program.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Model {
     /// The methods, in the order in which the program lists them.
     pub methods: Vec<Method>,

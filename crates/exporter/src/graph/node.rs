@@ -33,6 +33,7 @@ impl fmt::Debug for Value {
 
 /// One argument of an operator.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Arg {
     /// An optional argument that is left out.
     None,
@@ -161,6 +162,7 @@ impl<T: Into<Arg>> From<Option<T>> for Arg {
 
 /// One call of an operator.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Node {
     /// What is called.
     pub op: Op,
@@ -174,6 +176,7 @@ pub struct Node {
 
 impl Node {
     /// A node without bodies.
+    #[doc(hidden)]
     pub fn new(op: Op, args: Vec<Arg>, results: Vec<Value>) -> Self {
         Self { op, args, results, bodies: Vec::new() }
     }
@@ -202,7 +205,7 @@ impl Node {
     }
 
     /// Replaces each value that the node or its bodies read by what `replace` returns for it.
-    pub fn map_uses(&mut self, replace: &dyn Fn(Value) -> Value) {
+    pub(crate) fn map_uses(&mut self, replace: &dyn Fn(Value) -> Value) {
         for value in self.args.iter_mut().flat_map(Arg::values_mut) {
             *value = replace(*value);
         }
@@ -212,6 +215,7 @@ impl Node {
 
 /// Nodes in the order in which they run. A nested body may read any value defined before its node.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Body {
     /// The values that the caller or the loop provides.
     pub inputs: Vec<Value>,
@@ -231,7 +235,7 @@ impl Body {
     }
 
     /// Replaces each value that the body reads or returns by what `replace` returns for it.
-    pub fn map_uses(&mut self, replace: &dyn Fn(Value) -> Value) {
+    pub(crate) fn map_uses(&mut self, replace: &dyn Fn(Value) -> Value) {
         self.nodes.iter_mut().for_each(|node| node.map_uses(replace));
         self.outputs.iter_mut().for_each(|value| *value = replace(*value));
     }

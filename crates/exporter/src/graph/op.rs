@@ -12,6 +12,7 @@ use super::infer::{Rule, elementwise, indexing, layers, reduction, scalar, shape
 
 /// An operator that the table lacks, for which the program's runtime must have a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct CustomOp {
     /// The name with its namespace, such as `llama::update_cache`.
     pub name: String,
@@ -19,6 +20,19 @@ pub struct CustomOp {
     pub overload: String,
     /// The positions of the arguments that the kernel changes in place.
     pub writes: Vec<usize>,
+}
+
+impl CustomOp {
+    /// The operator `name.overload`, which changes none of its arguments.
+    pub fn new(name: impl Into<String>, overload: impl Into<String>) -> Self {
+        Self { name: name.into(), overload: overload.into(), writes: Vec::new() }
+    }
+
+    /// Says that the kernel changes the arguments at these positions in place.
+    #[must_use]
+    pub fn writing(self, positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { writes: positions.into_iter().collect(), ..self }
+    }
 }
 
 pub(super) struct Row {
@@ -334,14 +348,14 @@ impl Op {
     }
 
     /// Whether the result is a scalar. A call of such a kernel lists it once, not twice.
-    pub fn is_primitive(&self) -> bool {
+    pub(crate) fn is_primitive(&self) -> bool {
         matches!(self, Self::SymSize | Self::Item)
             || self.row().is_some_and(|row| row.name.starts_with("executorch_prim::"))
     }
 
     /// Whether equal arguments give different results, so that calls can be neither folded nor
     /// merged.
-    pub fn is_random(&self) -> bool {
+    pub(crate) fn is_random(&self) -> bool {
         matches!(self, Self::Rand | Self::Randn)
     }
 

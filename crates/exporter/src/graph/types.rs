@@ -8,6 +8,7 @@ use super::Size;
 
 /// The type of a [`Value`](super::Value).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Type {
     /// A tensor, always in row-major order.
     Tensor(TensorType),
@@ -21,6 +22,7 @@ pub enum Type {
 
 /// The element type and the sizes of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct TensorType {
     /// The element type.
     pub dtype: ScalarType,
@@ -30,7 +32,7 @@ pub struct TensorType {
 
 impl TensorType {
     /// The most dimensions that a program file allows.
-    pub const MAX_RANK: usize = 16;
+    pub(crate) const MAX_RANK: usize = 16;
 
     /// A tensor type from anything that lists sizes.
     pub fn new(dtype: ScalarType, sizes: impl IntoIterator<Item: Into<Size>>) -> Self {

@@ -11,6 +11,7 @@ impl Partition<'_> {
     /// Lowers the partition to a whole `.pte` of portable operators, with one method, `forward`.
     ///
     /// Its weights are external tensors, with the keys that an export of it alone would give them.
+    #[doc(hidden)]
     pub fn to_program(&self, constants: &mut Constants) -> Result<Lowered> {
         let mut graph = self.to_graph();
         pass_state_as_inputs(&mut graph);

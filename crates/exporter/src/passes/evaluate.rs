@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use unladen_ops::Value as Input;
+use unladen_ops::internal::Value as Input;
 use unladen_tensor::{Bytes, Layout, Scalar, Tensor};
 use unladen_threads::Threads;
 
@@ -137,9 +137,13 @@ impl Evaluation {
         };
         let inputs = self.operands.iter().map(input).collect::<Result<Vec<_>>>()?;
         let failed = |problem| Error::Constant(format!("cannot fold a constant: {problem}"));
-        let tensors =
-            unladen_ops::evaluate(&self.kernel, &inputs, &self.results, &Threads::serial())
-                .map_err(|error| failed(error.to_string()))?;
+        let tensors = unladen_ops::internal::evaluate(
+            &self.kernel,
+            &inputs,
+            &self.results,
+            &Threads::serial(),
+        )
+        .map_err(|error| failed(error.to_string()))?;
         if tensors.iter().map(Tensor::layout).ne(&self.results) {
             return Err(failed(format!("{} did not give {:?}", self.kernel, self.results)));
         }

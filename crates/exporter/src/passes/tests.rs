@@ -7,7 +7,7 @@ use crate::{args, sizes};
 
 fn parameter(b: &Builder, name: &str, shape: &[usize]) -> Value {
     let values = vec![2.0_f32; shape.iter().product()];
-    b.constant(Constant::from_slice(&values, shape).unwrap().named(name, &[]).unwrap())
+    b.constant(Constant::from_slice(&values, shape).unwrap().named(name).unwrap())
 }
 
 fn optimized(

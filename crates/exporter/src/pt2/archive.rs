@@ -14,6 +14,7 @@ const MAX_JSON_BYTES: u64 = 1 << 30;
 const SCHEMA_MAJOR: u32 = 8;
 
 /// Whether a file that begins with `bytes` is a zip archive, as a `.pt2` is.
+#[doc(hidden)]
 pub fn is_archive(bytes: &[u8]) -> bool {
     bytes.starts_with(b"PK\x03\x04")
 }

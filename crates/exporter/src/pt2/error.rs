@@ -28,7 +28,7 @@ pub enum Problem {
     #[error("it is {0}, not a .pt2 archive. {RECIPE}")]
     WrongKind(&'static str),
     /// The archive is of a version or a flavour that is not read.
-    #[error("{0}; export and save it again with PyTorch 2.9 or later")]
+    #[error("{0}; export and save it again with a recent PyTorch, such as 2.15")]
     Version(String),
     /// The archive is truncated or contradicts itself.
     #[error("the archive is damaged: {0}")]

@@ -44,8 +44,8 @@ pub struct Options {
 
 impl Options {
     /// Bounds each dynamic size that has no bound of its own, since memory is planned ahead.
-    pub fn max_dim(mut self, max_dim: Option<u32>) -> Self {
-        self.max_dim = max_dim;
+    pub fn max_dim(mut self, max_dim: impl Into<Option<u32>>) -> Self {
+        self.max_dim = max_dim.into();
         self
     }
 }
@@ -82,7 +82,7 @@ pub(crate) fn tensors(source: impl Into<Source>) -> crate::Result<Vec<Constant>>
         let program = archive.program()?;
         Weights::read(archive, &program.graph_module.signature)
     })?;
-    let literals = weights.literals().map(|(name, literal)| literal.named(&name, &[]));
+    let literals = weights.literals().map(|(name, literal)| literal.named(&name));
     let literals = literals.collect::<crate::Result<_>>()?;
     Ok([weights.into_parameters(), literals].concat())
 }

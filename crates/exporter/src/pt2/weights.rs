@@ -109,7 +109,7 @@ impl Tied<'_> {
         let mut constant = Constant::strided(dtype, &shape, &strides, bytes);
         // Only what a `state_dict` holds is saved among the weights.
         if self.folder == "weights" {
-            constant = constant.and_then(|constant| constant.named(name, tied));
+            constant = constant.and_then(|constant| constant.tied(name, tied));
         }
         let constant = constant.map_err(|error| damaged(&error))?;
         Ok(Weight { name: name.clone(), constant, is_complex, path })

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use unladen_data_map::write::{Outputs, PtdWriter, Route, Routes};
+use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::write::{PtdWriter, Route};
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 

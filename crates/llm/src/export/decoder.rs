@@ -212,5 +212,5 @@ fn zeros(shape: &[usize]) -> Result<Tensor> {
 }
 
 fn llama(name: &str, writes: &[usize]) -> CustomOp {
-    CustomOp { name: format!("llama::{name}"), overload: "out".into(), writes: writes.into() }
+    CustomOp::new(format!("llama::{name}"), "out").writing(writes.iter().copied())
 }

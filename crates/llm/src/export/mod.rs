@@ -34,6 +34,7 @@ pub enum Lora {
     Fixed(Adapter),
     /// Room for any adapter of up to `rank`, which starts as zeros. Only slots that a data file
     /// holds can be filled.
+    #[non_exhaustive]
     Slots {
         /// The highest rank that fits.
         rank: usize,
@@ -43,13 +44,25 @@ pub enum Lora {
     },
 }
 
+impl Lora {
+    /// [`Slots`](Self::Slots) of `rank` in every projection but `lm_head`.
+    pub fn slots(rank: usize) -> Self {
+        Self::Slots { rank, targets: Vec::new() }
+    }
+
+    /// [`Slots`](Self::Slots) of `rank` in the layers that `targets` name.
+    pub fn slots_in(rank: usize, targets: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self::Slots { rank, targets: targets.into_iter().map(Into::into).collect() }
+    }
+}
+
 /// A Llama, Qwen2 or Qwen3 checkpoint, with the choices for its export.
 ///
 /// ```no_run
 /// use unladen_exporter::Route;
 /// use unladen_llm::{Checkpoint, Lora};
 ///
-/// let slots = Lora::Slots { rank: 16, targets: Vec::new() };
+/// let slots = Lora::slots(16);
 /// let export = Checkpoint::open("SmolLM2-135M-Instruct")?.lora(slots).to_export()?;
 /// export.weights(Route::rest("smol.ptd")).write("smol.pte")?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())

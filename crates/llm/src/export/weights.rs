@@ -77,7 +77,7 @@ impl Weights {
             _ => return Ok([self.get(EMBEDDING, shape)?, self.get(HEAD, shape)?]),
         };
         let table =
-            self.stored(stored, shape)?.named(EMBEDDING, &[HEAD.into()])?.cast(ScalarType::F32)?;
+            self.stored(stored, shape)?.tied(EMBEDDING, &[HEAD.into()])?.cast(ScalarType::F32)?;
         Ok([table.clone(), table])
     }
 

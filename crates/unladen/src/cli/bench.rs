@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 use unladen::backend::Profile;
-use unladen::data::write::Outputs;
+use unladen::data::internal::Outputs;
 
 use crate::model::ModelArgs;
 use crate::{inputs, profile};

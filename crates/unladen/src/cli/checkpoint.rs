@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use unladen::Module;
-use unladen::data::write::Routes;
+use unladen::data::internal::Routes;
 use unladen::export::{Export, Route, WeightFormat};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
@@ -64,7 +64,7 @@ impl CheckpointArgs {
     ) -> Result<Export> {
         let lora = match (&self.adapter, self.lora_rank) {
             (Some(folder), _) => Lora::Fixed(Adapter::open(folder)?),
-            (None, Some(rank)) => Lora::Slots { rank, targets: self.lora_targets.clone() },
+            (None, Some(rank)) => Lora::slots_in(rank, &self.lora_targets),
             (None, None) => Lora::None,
         };
         let scale = ["model.layers.0.self_attn.q_proj.lora_scale"];
@@ -89,7 +89,7 @@ impl CheckpointArgs {
 
 fn download(name: &str) -> Result<PathBuf> {
     let mut shown: Option<(String, Progress)> = None;
-    let folder = Hub::from_env().checkpoint(name, &mut |transfer| {
+    let folder = Hub::from_env().checkpoint(name, |transfer| {
         shown.take_if(|(file, _)| file != transfer.file);
         let (_, progress) = shown.get_or_insert_with(|| {
             let _ = writeln!(std::io::stderr(), "Downloading {name}/{}", printable(transfer.file));

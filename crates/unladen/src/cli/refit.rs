@@ -61,7 +61,7 @@ impl Refit {
         let program = Program::open(&self.program)?;
         let data = self.data.iter().map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
         let (refit, checkpoint) = open_source(&program, &self.from)?;
-        let refit = refit.data(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
+        let refit = refit.data_map(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
         let refit = self.data.iter().chain([&self.program]).fold(refit, export::Refit::protect);
         let refit = self.weights.into_iter().fold(refit, export::Refit::weights);
         let provenance = refit.provenance()?;

@@ -6,7 +6,8 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use unladen::data::write::{self, write_safetensors};
+use unladen::data::internal;
+use unladen::data::write::write_safetensors;
 use unladen::{Element, Outputs, ScalarType, Signature, TensorView, bf16, f16};
 
 use crate::model::ModelArgs;
@@ -48,7 +49,7 @@ impl Run {
             "the method is {signature}; give its inputs with --input FILE"
         );
 
-        let mut files = write::Outputs::new(self.model.files().chain(&self.input));
+        let mut files = internal::Outputs::new(self.model.files().chain(&self.input));
         let mut session = module.session();
         for call in 0..calls {
             let outputs = match self.input.get(call) {

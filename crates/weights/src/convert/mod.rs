@@ -61,7 +61,8 @@ impl<'a> Convert<'a> {
     }
 
     /// Writes `output`, whose name ends in `.ptd`, `.safetensors` or `.safetensors.index.json`.
-    pub fn write(&self, output: &Path, options: &Options) -> Result<Report> {
+    pub fn write(&self, output: impl AsRef<Path>, options: &Options) -> Result<Report> {
+        let output = output.as_ref();
         let (input, files) = DataFile::open_checkpoint(&self.input)?;
         MergedMap::new(files.iter().map(|file| Arc::clone(&file.map)))?;
         let entries = self.entries(&files)?;
@@ -177,7 +178,7 @@ fn require_intact(entries: &[Converted<'_>], options: &Options) -> Result<()> {
 }
 
 fn unstorable(key: &str, error: impl ToString) -> WriteError {
-    WriteError::Entry { key: key.into(), reason: error.to_string() }
+    WriteError::entry(key, error)
 }
 
 fn write_shard(

@@ -22,6 +22,7 @@ pub(super) struct Index {
 impl DataFile {
     /// Opens a data file, the index of a sharded checkpoint, or a folder that holds one checkpoint.
     /// Gives the file or index that `input` stands for, and the files that hold its tensors.
+    #[doc(hidden)]
     pub fn open_checkpoint(input: &Path) -> Result<(PathBuf, Vec<Self>)> {
         let input = locate(input)?;
         let files = match input.extension().is_some_and(|end| end == "json") {

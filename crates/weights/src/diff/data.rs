@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::write::Hashed;
+use unladen_data_map::internal::Hashed;
 use unladen_tensor::{Bytes, Layout};
 
 use super::numbers::distance;
@@ -43,17 +43,37 @@ pub struct EntryDiff {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Change {
     /// Only the second file has it.
-    Added { layout: String },
+    #[non_exhaustive]
+    Added {
+        /// Its layout.
+        layout: String,
+    },
     /// Only the first file has it.
-    Removed { layout: String },
+    #[non_exhaustive]
+    Removed {
+        /// Its layout.
+        layout: String,
+    },
     /// It has another type, shape or length.
-    Reshaped { from: String, to: String },
-    /// `count` of its elements differ, or of its bytes if it has no layout. If they are numbers,
-    /// `largest_difference` is the largest absolute one.
-    Changed { layout: String, count: usize, largest_difference: Option<f64> },
+    #[non_exhaustive]
+    Reshaped {
+        /// Its layout in the first file.
+        from: String,
+        /// Its layout in the second.
+        to: String,
+    },
+    /// It has other contents.
+    #[non_exhaustive]
+    Changed {
+        /// Its layout.
+        layout: String,
+        /// How many of its elements differ, or of its bytes if it has no layout.
+        count: usize,
+        /// The largest absolute difference, if they are numbers.
+        largest_difference: Option<f64>,
+    },
 }
 
 impl DataFile {
@@ -130,7 +150,8 @@ impl DataDiff<'_> {
     ///
     /// An overlay can only replace entries with others of their layout, so this fails if the second
     /// file has reshaped an entry, or has put new keys in place of old ones.
-    pub fn write_overlay(&self, path: &Path, options: &Options) -> Result<Report> {
+    pub fn write_overlay(&self, path: impl AsRef<Path>, options: &Options) -> Result<Report> {
+        let path = path.as_ref();
         let [old, new] = self.files;
         let keys_of = |is_wanted: fn(&Change) -> bool| {
             let wanted = self.entries.iter().filter(|entry| is_wanted(&entry.change));

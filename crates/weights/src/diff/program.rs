@@ -6,7 +6,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::Serialize;
 use unladen_backend_api::ConstantPlace;
-use unladen_data_map::write::sha256;
+use unladen_data_map::internal::sha256;
 use unladen_program::model::{Data, Instruction, Method, Tensor, Value};
 
 use crate::Package;

@@ -4,5 +4,6 @@ mod dot;
 mod summary;
 
 pub use summary::{
-    DataSummary, MethodSummary, Partition, PortSummary, ProgramSummary, Region, WeightSummary,
+    DataSummary, MethodSummary, PartitionSummary, PortSummary, ProgramSummary, Region,
+    WeightSummary,
 };

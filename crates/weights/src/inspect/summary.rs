@@ -51,7 +51,7 @@ pub struct MethodSummary {
     /// Those of both that the registry lacks.
     pub unavailable: Vec<String>,
     /// What the interpreter and each backend run.
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionSummary>,
     /// The entries that it needs from data files.
     pub keys: Vec<WeightSummary>,
 }
@@ -69,7 +69,7 @@ pub struct PortSummary {
 /// The part of a method that one backend runs.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Partition {
+pub struct PartitionSummary {
     /// The interpreter, if there is none.
     pub backend: Option<String>,
     /// How many instructions call it.
@@ -252,8 +252,8 @@ impl Package {
 }
 
 /// The interpreter's part, if it has one, and then each backend's.
-fn partitions(method: &Method, blobs: &[Opened]) -> Vec<Partition> {
-    let mut partitions = BTreeMap::<Option<&String>, Partition>::new();
+fn partitions(method: &Method, blobs: &[Opened]) -> Vec<PartitionSummary> {
+    let mut partitions = BTreeMap::<Option<&String>, PartitionSummary>::new();
     for instruction in &method.instructions {
         let (backend, operations) = match *instruction {
             Instruction::Kernel { operator, .. } => {
@@ -270,7 +270,7 @@ fn partitions(method: &Method, blobs: &[Opened]) -> Vec<Partition> {
             *partition.operations.entry(operation).or_default() += 1;
         }
     }
-    let named = |(backend, partition): (Option<&String>, _)| Partition {
+    let named = |(backend, partition): (Option<&String>, _)| PartitionSummary {
         backend: backend.cloned(),
         ..partition
     };

@@ -72,6 +72,7 @@ impl Package {
 
     /// Like [`open`](Self::open), for data files that need not belong together. Where several have
     /// a key, the first counts.
+    #[doc(hidden)]
     pub fn survey(
         program: impl Into<Source>,
         data: impl IntoIterator<Item = DataFile>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use unladen_backend_api::{Entry, Result};
-use unladen_data_map::write::Hashed;
+use unladen_data_map::internal::Hashed;
 use unladen_tensor::Bytes;
 
 use crate::keys::{self, RESERVED_PREFIX};

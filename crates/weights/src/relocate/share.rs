@@ -19,10 +19,12 @@ use crate::{Options, Package, Report, keys};
 /// has other bytes under that key.
 pub fn share(
     models: &[(&str, &Package)],
-    common: &Path,
-    folder: &Path,
+    common: impl AsRef<Path>,
+    folder: impl AsRef<Path>,
     options: &Options,
 ) -> Result<Report> {
+    let common = common.as_ref();
+    let folder = folder.as_ref();
     require_file_names(models)?;
     let inventories = models.iter().map(|(_, package)| Inventory::new(package, options));
     let inventories = inventories.collect::<Result<Vec<_>>>()?;

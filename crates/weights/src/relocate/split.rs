@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use unladen_backend_api::Result;
-use unladen_data_map::write::{Route, Routes};
+use unladen_data_map::internal::Routes;
+use unladen_data_map::write::Route;
 
 use super::inventory::Inventory;
 use super::replacing::superseded;
@@ -19,10 +20,11 @@ impl Package {
     /// no route takes goes into it.
     pub fn split(
         &self,
-        program: &Path,
+        program: impl AsRef<Path>,
         routes: impl IntoIterator<Item = Route>,
         options: &Options,
     ) -> Result<Report> {
+        let program = program.as_ref();
         let routes = Routes::new(routes).map_err(write_error)?;
         let inventory = Inventory::new(self, options)?;
         let movable = inventory.weights.iter().filter(|weight| !weight.stays);
@@ -51,7 +53,8 @@ impl Package {
     }
 
     /// Writes a program that needs no data file. The weights of delegates get their hashes as keys.
-    pub fn merge(&self, program: &Path, options: &Options) -> Result<Report> {
+    pub fn merge(&self, program: impl AsRef<Path>, options: &Options) -> Result<Report> {
+        let program = program.as_ref();
         self.split(program, [], options)
     }
 }

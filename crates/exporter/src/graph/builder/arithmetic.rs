@@ -14,11 +14,12 @@ impl Builder {
     }
 
     /// `x` if it is floating-point, and otherwise `x` as `f32`.
-    pub fn floating(&self, x: Value) -> Result<Value> {
+    pub(crate) fn floating(&self, x: Value) -> Result<Value> {
         if self.dtype(x)?.is_float() { Ok(x) } else { self.cast(x, ScalarType::F32) }
     }
 
     /// A tensor or a number as a tensor of `dtype`. A number gets rank 0.
+    #[doc(hidden)]
     pub fn operand(&self, operand: impl Into<Arg>, dtype: ScalarType) -> Result<Value> {
         match operand.into() {
             Arg::Value(value) if self.ty(value)?.as_tensor().is_some() => self.cast(value, dtype),

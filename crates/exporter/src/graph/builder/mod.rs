@@ -38,9 +38,18 @@ pub struct Builder {
 }
 
 /// A dimension's number, in any integer type. Negative ones count from the end.
-pub trait Dim: Copy {
-    /// The number.
+///
+/// This trait is sealed.
+pub trait Dim: Copy + sealed::Sealed {
+    #[doc(hidden)]
     fn number(self) -> i64;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for i32 {}
+    impl Sealed for i64 {}
+    impl Sealed for usize {}
 }
 
 impl Dim for i32 {
@@ -218,7 +227,7 @@ impl Builder {
     }
 
     /// Which dimension of `x` is meant by `dim`, counted from the front.
-    pub fn dim(&self, x: Value, dim: impl Dim) -> Result<usize> {
+    pub(crate) fn dim(&self, x: Value, dim: impl Dim) -> Result<usize> {
         resolve_dim(dim, self.rank(x)?)
     }
 
@@ -242,7 +251,7 @@ impl Builder {
 
     /// Replaces the type of a result that nothing reads yet by an equal one that says more, such
     /// as a fixed size where the inferred one is an expression.
-    pub fn refine(&self, value: Value, ty: Type) -> Result<()> {
+    pub(crate) fn refine(&self, value: Value, ty: Type) -> Result<()> {
         expect_type(&format!("the type of {value}"), &ty, &self.ty(value)?)?;
         expect_representable(&ty)?;
         self.graph.borrow_mut().values[value.0].0 = ty;

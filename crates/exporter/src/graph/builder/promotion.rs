@@ -31,7 +31,7 @@ impl Builder {
     /// The element type in which PyTorch combines `operands`. A tensor of rank 0 counts only if
     /// it is of a higher kind (bool, integer, float) than those with dimensions, and a number only
     /// if it is of a higher kind than all tensors.
-    pub fn result_type(&self, op: &Op, operands: &[Arg]) -> Result<ScalarType> {
+    pub(crate) fn result_type(&self, op: &Op, operands: &[Arg]) -> Result<ScalarType> {
         let mut tiers = [None; 3];
         for operand in operands {
             let (tier, dtype) = match self.graph().arg_type(operand) {

@@ -114,7 +114,7 @@ impl Size {
     /// The integer value that holds this size, if it is exactly one. After
     /// [`Graph::compute_sizes`](super::Graph::compute_sizes), that is so for every argument that is
     /// not [`fixed`](Self::fixed).
-    pub fn value(&self) -> Option<Value> {
+    pub(crate) fn value(&self) -> Option<Value> {
         match self.as_atom()? {
             Atom::Symbol(Symbol { source: SymbolSource::Integer(value), .. }) => Some(*value),
             _ => None,
@@ -148,17 +148,17 @@ impl Size {
     }
 
     /// Whether no step of the expression overflowed or divided by zero.
-    pub fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.0 != Repr::Invalid
     }
 
     /// Whether the bounds prove that this is never above `other`.
-    pub fn is_at_most(&self, other: &Self) -> bool {
+    pub(crate) fn is_at_most(&self, other: &Self) -> bool {
         self.is_valid() && (self.upper() <= other.lower() || (other - self).lower() >= 0)
     }
 
     /// Whether the bounds prove that this never equals `other`.
-    pub fn differs_from(&self, other: &Self) -> bool {
+    pub(crate) fn differs_from(&self, other: &Self) -> bool {
         let difference = self - other;
         difference.lower() > 0 || difference.upper() < 0
     }
@@ -202,7 +202,7 @@ impl Size {
     }
 
     /// A position in a dimension of `length`, where negative ones count from the end.
-    pub fn wrapped(&self, length: &Self) -> Self {
+    pub(crate) fn wrapped(&self, length: &Self) -> Self {
         if self.lower() >= 0 {
             return self.clone();
         }

@@ -34,7 +34,7 @@ impl Check {
         let Some(first) = check.problems.first() else { return printed };
 
         let missing = check.problems.iter().filter_map(|problem| match problem {
-            Problem::MissingKey { key } => Some(key.clone()),
+            Problem::MissingKey { key, .. } => Some(key.clone()),
             _ => None,
         });
         let advice = self.files.advice(&Vec::from_iter(missing));

@@ -104,13 +104,13 @@ impl Diff {
         }
         for entry in diff.entries() {
             let (verb, detail) = match &entry.change {
-                Change::Added { layout } => ("added", layout.clone()),
-                Change::Removed { layout } => ("removed", layout.clone()),
-                Change::Reshaped { from, to } => ("changed", format!("{from} became {to}")),
-                Change::Changed { layout, count, largest_difference: None } => {
+                Change::Added { layout, .. } => ("added", layout.clone()),
+                Change::Removed { layout, .. } => ("removed", layout.clone()),
+                Change::Reshaped { from, to, .. } => ("changed", format!("{from} became {to}")),
+                Change::Changed { layout, count, largest_difference: None, .. } => {
                     ("changed", format!("{layout}, {count} of them differ"))
                 }
-                Change::Changed { layout, count, largest_difference: Some(largest) } => (
+                Change::Changed { layout, count, largest_difference: Some(largest), .. } => (
                     "changed",
                     format!(
                         "{layout}, {} by up to {:?}",

@@ -1,0 +1,192 @@
+//! New weights for a program that is already exported.
+
+mod gather;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::write::{PtdWriter, Route};
+use unladen_data_map::{DataError, NamedDataMap};
+use unladen_program::Program;
+use unladen_tensor::Source;
+
+use self::gather::{Item, sources};
+use super::WrittenFile;
+use super::description::Description;
+use super::progress::Progress;
+use crate::{Constant, Result, pt2};
+
+/// Writes a checkpoint as data files that fit a [swappable](super::Export::swappable) program.
+///
+/// Each weight is cast, permuted, folded and quantized as it was at export. Tensors that the
+/// program has no use for are ignored.
+#[must_use = "nothing is written until `write` is called"]
+pub struct Refit {
+    description: Description,
+    checkpoint: HashMap<String, Constant>,
+    data: Option<Arc<dyn NamedDataMap>>,
+    routes: Vec<Route>,
+    sources: Vec<PathBuf>,
+    progress: Progress,
+}
+
+/// Where a [`Refit`] finds what it writes. Each list is sorted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Provenance {
+    /// The checkpoint's tensors that are written in some form.
+    pub from_checkpoint: Vec<String>,
+    /// The keys that are read from the [present data](Refit::data_map).
+    pub from_data: Vec<String>,
+    /// The checkpoint's tensors that the program has no use for.
+    pub ignored: Vec<String>,
+}
+
+impl Refit {
+    /// Refits `program` from `checkpoint`, whose constants are [parameters](Constant::parameter).
+    pub fn new(program: &Program, checkpoint: impl IntoIterator<Item = Constant>) -> Result<Self> {
+        let mut by_name = HashMap::new();
+        for constant in checkpoint {
+            by_name
+                .extend(constant.names().into_iter().map(|name| (name.into(), constant.clone())));
+        }
+        Ok(Self {
+            description: Description::of_swappable(program)?,
+            checkpoint: by_name,
+            data: None,
+            routes: Vec::new(),
+            sources: vec![program.name().into()],
+            progress: Progress::default(),
+        })
+    }
+
+    /// Refits `program` from a `.pt2` archive, or from a safetensors file of a `state_dict`.
+    pub fn from_file(program: &Program, checkpoint: impl AsRef<Path>) -> Result<Self> {
+        let path = checkpoint.as_ref();
+        let refit = if pt2::is_archive(&Source::map(path).open().map_err(DataError::from)?.bytes) {
+            Self::new(program, pt2::tensors(path)?)
+        } else {
+            Self::from_map(program, &*unladen_data_map::open(path)?)
+        };
+        Ok(refit?.protect(path))
+    }
+
+    /// Refits `program` from the tensors of `checkpoint`, whose keys are those of a `state_dict`.
+    pub fn from_map(program: &Program, checkpoint: &dyn NamedDataMap) -> Result<Self> {
+        let mut parameters = Vec::new();
+        for (name, entry) in checkpoint.entries() {
+            let Some(layout) = entry.layout() else { continue };
+            let (dtype, bytes) = (layout.dtype(), entry.bytes().clone());
+            let tensor = Constant::strided(dtype, layout.shape(), &layout.strides(), bytes)?;
+            parameters.push(tensor.named(name)?);
+        }
+        Ok(checkpoint.sources().into_iter().fold(Self::new(program, parameters)?, Self::protect))
+    }
+
+    /// Takes whatever the checkpoint lacks from the program's present data. An output may replace
+    /// a file of it only if that output has all of its keys.
+    pub fn data_map(mut self, data: Arc<dyn NamedDataMap>) -> Self {
+        self.sources.extend(data.sources().into_iter().map(PathBuf::from));
+        self.data = Some(data);
+        self
+    }
+
+    /// Sends weights to a data file. Those that no route takes are not written, so a glob alone
+    /// gives an overlay. A layer and the batch norm that is folded into it are written together.
+    pub fn weights(mut self, route: Route) -> Self {
+        self.routes.push(route);
+        self
+    }
+
+    /// Names a file that no output may replace.
+    pub fn protect(mut self, source: impl Into<PathBuf>) -> Self {
+        self.sources.push(source.into());
+        self
+    }
+
+    /// Has `report` told, as weights are written, how many of how many bytes are done.
+    pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.progress = Progress::new(report);
+        self
+    }
+
+    /// What [`write`](Self::write) would read. That checks no checksums, so verify these entries
+    /// first if their files may be damaged.
+    pub fn provenance(&self) -> Result<Provenance> {
+        let (mut from_checkpoint, mut from_data) = (BTreeSet::new(), BTreeSet::new());
+        for key in self.destinations(&Routes::new(self.routes.clone())?)?.into_keys() {
+            let sources = sources(&self.description.constants[key]);
+            if !sources.iter().any(|name| self.holds(name)) && self.present(key).is_some() {
+                from_data.insert(key);
+                continue;
+            }
+            for name in sources {
+                let held = self.names(name).filter(|name| self.checkpoint.contains_key(*name));
+                from_checkpoint.extend(held);
+                from_data
+                    .extend(Some(name).filter(|it| !self.holds(it) && self.present(it).is_some()));
+            }
+        }
+        let known = self.description.parameters.keys().flat_map(|name| self.names(name));
+        let known = BTreeSet::from_iter(known.chain(self.description.fixed.names()));
+        let ignored = self.checkpoint.keys().map(String::as_str).filter(|it| !known.contains(it));
+        let list = |names: BTreeSet<&str>| names.into_iter().map(String::from).collect();
+        Ok(Provenance {
+            from_checkpoint: list(from_checkpoint),
+            from_data: list(from_data),
+            ignored: list(ignored.collect()),
+        })
+    }
+
+    /// Writes the data files. A checkpoint that does not fit is refused with a list of all the
+    /// places where, and no file changes.
+    pub fn write(mut self) -> Result<Vec<WrittenFile>> {
+        let _span = tracing::debug_span!("refit").entered();
+        let routes = Routes::new(self.routes.clone())?;
+        let contents = self.gather(&routes)?;
+        contents.iter().flatten().for_each(|item| self.progress.expect(&item.constant));
+        let (mut outputs, mut sizes) = (Outputs::new(&self.sources), Vec::new());
+        for (path, items) in routes.files().iter().zip(&contents) {
+            let file = outputs.create_replacing(path, &self.superseded(items))?;
+            let written = write_file(file, path, items, &mut self.progress);
+            sizes.push(written.map_err(|error| error.writing(path))?);
+        }
+        outputs.commit()?;
+        Ok(sizes)
+    }
+
+    /// The files of the present data, if `items` have all of their keys.
+    fn superseded(&self, items: &[Item]) -> Vec<&Path> {
+        let keys = BTreeSet::from_iter(items.iter().map(|item| item.key.as_str()));
+        let data = self.data.iter().filter(|data| data.keys().iter().all(|key| keys.contains(key)));
+        data.flat_map(|data| data.sources()).map(Path::new).collect()
+    }
+}
+
+impl fmt::Debug for Refit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refit").field("routes", &self.routes).finish_non_exhaustive()
+    }
+}
+
+fn write_file(
+    file: File,
+    path: &Path,
+    items: &[Item],
+    progress: &mut Progress,
+) -> Result<WrittenFile> {
+    let bounds = items.iter().map(|item| (item.key.len(), item.layout));
+    let mut writer = PtdWriter::new(file, bounds)?;
+    let mut lengths = HashMap::new();
+    for Item { key, constant, layout, names } in items {
+        let segment = writer.append(|sink| progress.write(constant, sink))?;
+        writer.insert(key, &segment, *layout, names)?;
+        lengths.insert(segment.sha256().to_owned(), constant.byte_len() as u64);
+    }
+    let bytes = writer.finish(BTreeMap::new())?.metadata()?.len();
+    Ok(WrittenFile::new(path, bytes, lengths.into_values()))
+}
