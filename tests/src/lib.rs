@@ -4,6 +4,8 @@
 
 mod case;
 mod damage;
+#[cfg(doctest)]
+mod pages;
 mod tensors;
 
 pub use case::{Call, Case, Outcome, Run, assert_each, cases};

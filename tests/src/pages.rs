@@ -1,0 +1,17 @@
+//! Compiles the Rust that the documentation shows.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)+) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )+};
+}
+
+pages! {
+    readme: "README.md",
+    backends: "docs/backends.md",
+    export: "docs/export.md",
+    library: "docs/library.md",
+    llm: "docs/llm.md",
+    updates: "docs/weights/updates.md",
+}
