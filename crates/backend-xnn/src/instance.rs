@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use unladen_backend_api::{DelegateInstance, Error, Result, RunContext};
+use unladen_tensor::store::Stamp;
 use unladen_tensor::{Args, Layout, ScalarType, Shape};
+use unladen_threads::Threads;
 
 use crate::delegate::XnnDelegate;
 use crate::graph::{Datatype, Dims, Value};
@@ -17,6 +19,10 @@ pub(crate) struct Instance {
     plan: Plan,
     /// The thread count that `plan` is for, if it is complete and for `shapes`.
     planned_for: Option<usize>,
+    /// The arguments as they last passed the checks. Until a layout changes, calls skip those.
+    checked: Option<Stamp>,
+    /// The slots of indices that the graph computes as `i32` and the program holds as `i64`.
+    widened: Vec<usize>,
     /// Always empty. It is kept for its allocation.
     slots: Vec<Slot<'static>>,
 }
@@ -24,51 +30,78 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(delegate: Arc<XnnDelegate>) -> Self {
         let shapes = vec![Dims::default(); delegate.inputs.len()];
-        Self { delegate, shapes, plan: Plan::default(), planned_for: None, slots: Vec::new() }
+        let (plan, widened, slots) = Default::default();
+        Self { delegate, shapes, plan, planned_for: None, checked: None, widened, slots }
     }
-}
 
-impl DelegateInstance for Instance {
-    fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+    /// Checks the inputs, and plans again unless they have the shapes of the last call.
+    fn plan_for(&mut self, args: &Args<'_>, threads: &Threads) -> Result<()> {
         let delegate = &*self.delegate;
-        let place =
-            |position| move |error: Error| error.within(format_args!("argument {position}"));
-        let mut slots = recycle(std::mem::take(&mut self.slots));
-
         for (input, last) in delegate.inputs.iter().zip(&mut self.shapes) {
-            let tensor = args.tensor(input.position)?;
-            let dims = input_dims(tensor.layout(), &delegate.graph[input.value]);
-            let dims = dims.map_err(place(input.position))?;
+            let dims =
+                input_dims(&*args.borrow_layout(input.position)?, &delegate.graph[input.value]);
+            let dims = dims.map_err(in_argument(input.position))?;
             if dims != *last {
                 (*last, self.planned_for) = (dims, None);
             }
-            slots.push(Slot::Input(tensor.bytes()));
         }
-        let threads = context.threads();
         if self.planned_for != Some(threads.count()) {
             self.planned_for = None;
             self.plan.rebuild(delegate, &self.shapes, threads)?;
             self.planned_for = Some(threads.count());
         }
-        for (output, dims) in delegate.outputs.iter().zip(&self.plan.outputs) {
-            let (layout, value) = (args.layout(output.position)?, &delegate.graph[output.value]);
-            let shape = output_shape(&layout, value, dims).map_err(place(output.position))?;
-            slots.push(Slot::Output(args.output(output.position, &shape)?.into_bytes()));
+        Ok(())
+    }
+
+    /// Gives the outputs the plan's shapes, and appends their bytes to `slots`.
+    fn shape_outputs<'a>(&mut self, args: &Args<'a>, slots: &mut Vec<Slot<'a>>) -> Result<()> {
+        self.widened.clear();
+        for (output, dims) in self.delegate.outputs.iter().zip(&self.plan.outputs) {
+            let (layout, value) =
+                (args.borrow_layout(output.position)?, &self.delegate.graph[output.value]);
+            let shape = output_shape(&layout, value, dims).map_err(in_argument(output.position))?;
+            if (value.datatype, layout.dtype()) == (Datatype::Int32, ScalarType::I64) {
+                self.widened.push(slots.len());
+            }
+            drop(layout);
+            slots.push(Slot::Output(args.output_bytes(output.position, &shape)?));
+        }
+        Ok(())
+    }
+}
+
+impl DelegateInstance for Instance {
+    fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+        let mut slots = recycle(std::mem::take(&mut self.slots));
+        let threads = context.threads();
+        for input in &self.delegate.inputs {
+            slots.push(Slot::Input(args.tensor_bytes(input.position)?));
+        }
+        if self.checked == Some(args.stamp()) && self.planned_for == Some(threads.count()) {
+            for output in &self.delegate.outputs {
+                slots.push(Slot::Output(args.in_place_bytes(output.position)?));
+            }
+        } else {
+            self.checked = None;
+            self.plan_for(args, threads)?;
+            self.shape_outputs(args, &mut slots)?;
+            self.checked = Some(args.stamp());
         }
 
-        run(delegate, &self.plan, &mut slots, context)?;
+        run(&self.delegate, &self.plan, &mut slots, context)?;
 
-        for (output, slot) in delegate.outputs.iter().zip(&mut slots[delegate.inputs.len()..]) {
-            if delegate.graph[output.value].datatype == Datatype::Int32
-                && args.layout(output.position)?.dtype() == ScalarType::I64
-                && let Slot::Output(bytes) = slot
-            {
+        for &slot in &self.widened {
+            if let Slot::Output(bytes) = &mut slots[slot] {
                 widen_indices(bytes);
             }
         }
         self.slots = recycle(slots);
         Ok(())
     }
+}
+
+fn in_argument(position: usize) -> impl Fn(Error) -> Error {
+    move |error| error.within(format_args!("argument {position}"))
 }
 
 /// Empties a vector and frees it from its lifetime. Collecting in place keeps the allocation.

@@ -148,9 +148,9 @@ fn to_int(args: &Args<'_>, round: fn(f64) -> f64) -> Result<()> {
 }
 
 fn view(args: &Args<'_>) -> Result<()> {
-    let source = args.layout(0)?;
-    args.view(2, &dims::reshaped(source.shape(), args.ints(1)?)?)?;
-    let target = args.layout(2)?;
+    let shape = dims::reshaped(args.borrow_layout(0)?.shape(), args.ints(1)?)?;
+    args.view(2, &shape)?;
+    let (source, target) = (args.borrow_layout(0)?, args.borrow_layout(2)?);
     ensure!(
         source.is_row_major() && target.is_row_major() || walk(&source)? == walk(&target)?,
         "{source} cannot be viewed as {target} without moving its elements"

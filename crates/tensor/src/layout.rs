@@ -88,6 +88,7 @@ impl Layout {
     }
 
     /// The distance in elements between neighbours along each logical dimension.
+    #[inline]
     pub fn strides(&self) -> Shape {
         let (mut strides, mut stride) = (self.shape, 1);
         for dim in self.dim_order.iter().rev().map(|&dim| usize::from(dim)) {
@@ -127,6 +128,7 @@ impl Layout {
         self.dim_order.iter().filter(|&&dim| self.shape[usize::from(dim)] != 1)
     }
 
+    #[inline]
     pub(crate) fn require_len(&self, found: usize) -> Result<(), TensorError> {
         let expected = self.byte_len();
         if found != expected {

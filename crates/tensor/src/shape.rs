@@ -55,6 +55,12 @@ impl Shape {
         self.iter().fold(1, |product, &size| product.saturating_mul(size))
     }
 
+    /// Compares in line, since a call to the C library costs more than these few sizes do.
+    #[inline]
+    pub(crate) fn equals(&self, sizes: &[usize]) -> bool {
+        self.len() == sizes.len() && self.iter().zip(sizes).all(|(own, other)| own == other)
+    }
+
     /// Appends a dimension.
     #[inline]
     pub fn push(&mut self, size: usize) -> Result<(), TensorError> {
@@ -115,7 +121,7 @@ impl<const N: usize> From<[usize; N]> for Shape {
 impl PartialEq for Shape {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        **self == **other
+        self.equals(other)
     }
 }
 

@@ -3,9 +3,10 @@
 //! Tensors alias and a file can lie, so a tensor's storage is only a buffer and a byte range here.
 //! [`Args`](crate::Args) turns those into slices.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::args::Write;
 use crate::{Access, Arena, Bytes, Layout, Scalar, TensorError};
@@ -86,26 +87,33 @@ pub(crate) enum Buffer {
     Constant(usize),
 }
 
-/// The bytes that a tensor may grow to fill.
+/// Where a tensor lies. It is apart from the much larger layout, which most calls need not read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Place {
     pub(crate) buffer: Buffer,
     pub(crate) offset: usize,
+    /// The bytes of its current layout, and those that it may grow to fill.
+    pub(crate) len: usize,
     pub(crate) capacity: usize,
+    pub(crate) element_size: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TensorSlot {
-    pub(crate) layout: Layout,
-    pub(crate) place: Place,
-    pub(crate) dynamic: bool,
+/// One instruction's arguments, between two changes to any layout in their store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    store: u64,
+    changes: u64,
+    arguments: usize,
 }
 
 /// Values as they are before any call. Each `push` adds the one with the next number.
 #[derive(Debug, Default)]
 pub struct Values {
     pub(crate) slots: Vec<Slot>,
-    pub(crate) tensors: Vec<TensorSlot>,
+    /// These three have an item for each tensor.
+    pub(crate) layouts: Vec<Layout>,
+    pub(crate) places: Vec<Place>,
+    pub(crate) dynamic: Vec<bool>,
     pub(crate) constants: Vec<Bytes>,
     pub(crate) texts: Vec<Box<str>>,
     /// The value numbers in lists of ints.
@@ -119,8 +127,12 @@ pub struct Values {
 impl Values {
     /// Makes room for `values` values, of which `tensors` are tensors.
     pub fn with_capacity(values: usize, tensors: usize) -> Self {
-        let (slots, tensors) = (Vec::with_capacity(values), Vec::with_capacity(tensors));
-        Self { slots, tensors, ..Self::default() }
+        Self {
+            slots: Vec::with_capacity(values),
+            layouts: Vec::with_capacity(tensors),
+            places: Vec::with_capacity(tensors),
+            ..Self::default()
+        }
     }
 
     fn push(&mut self, slot: Slot) -> usize {
@@ -178,9 +190,11 @@ impl Values {
                 (Buffer::Constant(self.constants.len() - 1), 0)
             }
         };
-        let place = Place { buffer, offset, capacity: layout.byte_len() };
-        self.tensors.push(TensorSlot { layout, place, dynamic });
-        self.push(Slot::Tensor(self.tensors.len() - 1))
+        let (len, element_size) = (layout.byte_len(), layout.dtype().size());
+        self.places.push(Place { buffer, offset, len, capacity: len, element_size });
+        self.layouts.push(layout);
+        self.dynamic.push(dynamic);
+        self.push(Slot::Tensor(self.places.len() - 1))
     }
 }
 
@@ -188,23 +202,32 @@ impl Values {
 pub struct Store {
     pub(crate) initial: Arc<Values>,
     pub(crate) slots: Box<[Cell<Slot>]>,
-    pub(crate) tensors: Box<[Cell<TensorSlot>]>,
+    pub(crate) layouts: Box<[RefCell<Layout>]>,
+    pub(crate) places: Box<[Cell<Place>]>,
     pub(crate) arenas: Box<[Arena]>,
     /// What `int_items` stood for when an instruction last took them.
     pub(crate) ints: Box<[i64]>,
     /// The ranges that the current instruction writes, sorted.
     pub(crate) writes: Vec<Write>,
+    /// No other store has this number.
+    id: u64,
+    /// How often a value has come to have another layout.
+    changes: Cell<u64>,
 }
 
 impl Store {
     /// Starts from `initial`, with these arenas.
     pub fn new(initial: Arc<Values>, arenas: Vec<Arena>) -> Self {
+        static STORES: AtomicU64 = AtomicU64::new(0);
         Self {
             slots: initial.slots.iter().copied().map(Cell::new).collect(),
-            tensors: initial.tensors.iter().copied().map(Cell::new).collect(),
+            layouts: initial.layouts.iter().copied().map(RefCell::new).collect(),
+            places: initial.places.iter().copied().map(Cell::new).collect(),
             arenas: arenas.into(),
             ints: vec![0; initial.int_items.len()].into(),
             writes: Vec::new(),
+            id: STORES.fetch_add(1, Ordering::Relaxed),
+            changes: Cell::new(0),
             initial,
         }
     }
@@ -212,7 +235,20 @@ impl Store {
     /// Puts back every number, shape and alias. The bytes in the arenas stay.
     pub fn restore(&mut self) {
         self.slots.iter().zip(&self.initial.slots).for_each(|(slot, &first)| slot.set(first));
-        self.tensors.iter().zip(&self.initial.tensors).for_each(|(slot, &first)| slot.set(first));
+        self.places.iter().zip(&self.initial.places).for_each(|(place, &first)| place.set(first));
+        for (layout, first) in self.layouts.iter_mut().zip(&self.initial.layouts) {
+            *layout.get_mut() = *first;
+        }
+        self.note_change();
+    }
+
+    pub(crate) fn note_change(&self) {
+        self.changes.set(self.changes.get() + 1);
+    }
+
+    #[inline]
+    pub(crate) fn stamp(&self, arguments: &[Argument]) -> Stamp {
+        Stamp { store: self.id, changes: self.changes.get(), arguments: arguments.as_ptr().addr() }
     }
 
     /// Makes value `to` another name for value `from`.
@@ -222,6 +258,7 @@ impl Store {
             self.slots.get::<usize>(value).ok_or(missing)
         };
         slot(1, to)?.set(slot(0, from)?.get());
+        self.note_change();
         Ok(())
     }
 

@@ -11,8 +11,8 @@ use crate::simd::{Floats, Simd};
 /// Runs of memory that are read side by side. One alone leaves the memory system partly idle.
 const STREAMS: usize = 4;
 
-/// How far ahead of each stream to prefetch, in bytes.
-const LOOKAHEAD: usize = 3072;
+/// How far ahead of each stream to prefetch, in bytes. Further is slower, by a tenth at 3 KiB.
+const LOOKAHEAD: usize = 1280;
 
 /// One column from each stream.
 struct Columns<'a, T> {

@@ -34,7 +34,8 @@ pub(crate) fn prepare(
         _ => return None,
     };
     Some(Box::new(move |args: &Args<'_>, _: &mut RunContext<'_>| {
-        Ok(args.view(out, &shape(args, *args.layout(0)?.shape())?)?)
+        let source = *args.borrow_layout(0)?.shape();
+        Ok(args.view(out, &shape(args, source)?)?)
     }))
 }
 

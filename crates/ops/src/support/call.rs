@@ -74,7 +74,7 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn input(&self, position: usize) -> Result<View<'a>> {
-        Ok(self.tensor(position)?.into())
+        Ok(View::of(&*self.borrow_layout(position)?, self.tensor_bytes(position)?))
     }
 
     pub(crate) fn optional_input(&self, position: usize) -> Result<Option<View<'a>>> {
@@ -105,17 +105,19 @@ impl<'a> Call<'a> {
 
     /// Gives an output its shape.
     pub(crate) fn out(&self, position: usize, shape: &[usize]) -> Result<ViewMut<'a>> {
-        Ok(self.output(position, shape)?.into())
+        let bytes = self.output_bytes(position, shape)?;
+        Ok(ViewMut::of(&*self.borrow_layout(position)?, bytes))
     }
 
     /// Gives the last argument, which is the output of most operators, its shape.
+    #[inline]
     pub(crate) fn result(&self, shape: &[usize]) -> Result<ViewMut<'a>> {
         self.out(self.len().saturating_sub(1), shape)
     }
 
     /// The dtype that the program gives the last argument.
     pub(crate) fn result_dtype(&self) -> Result<ScalarType> {
-        Ok(self.layout(self.len().saturating_sub(1))?.dtype())
+        Ok(self.borrow_layout(self.len().saturating_sub(1))?.dtype())
     }
 
     /// A dimension of a tensor of `rank`, which may be counted from the end.

@@ -29,7 +29,7 @@ pub(crate) type ViewMut<'a> = Strided<&'a mut [u8]>;
 
 impl<D> Strided<D> {
     #[inline]
-    fn of(layout: &Layout, data: D) -> Self {
+    pub(super) fn of(layout: &Layout, data: D) -> Self {
         let (dtype, shape, strides) = (layout.dtype(), *layout.shape(), layout.strides());
         Self { dtype, shape, strides, offset: 0, data, is_number: false }
     }
