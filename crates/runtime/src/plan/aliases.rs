@@ -1,8 +1,8 @@
 //! Leaves out copies that keep every byte where it is.
 //!
 //! Exporters put such copies around delegates, and plan the source's slot for reuse as soon as the
-//! copy is made. So a source whose copy is left out moves to a place of its own, where it lasts
-//! for as long as either is read.
+//! copy is made. A source whose slot is then reused too soon moves to a place of its own, where it
+//! lasts for as long as either is read.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -11,10 +11,17 @@ use unladen_program::model::{Method, Slot};
 use unladen_tensor::{Access, Arena};
 
 use super::extent::{Extent, Extents, Place};
+use super::memory::UNPLANNED;
+use super::steps::View;
 use super::{Step, Steps, Target};
 
 /// The arena of activations. Another may hold state that only other methods read.
 const ACTIVATIONS: usize = 1;
+
+/// New places may take this many bytes, and this fraction of the activations' arena. A large copy
+/// costs little beside the step that made its source, and is not worth more memory.
+const SPARE_BYTES: usize = 64 << 10;
+const SPARE_SHARE: usize = 32;
 
 /// What one step writes to one slot, until the slot is reused.
 struct Buffer {
@@ -22,6 +29,8 @@ struct Buffer {
     /// The steps that write it and that last read it. Step `n` counts as `n + 1`, after the inputs.
     first: usize,
     last: usize,
+    /// The step that next writes any of its slot.
+    overwritten: Option<usize>,
     /// It is state, or changes after it is made.
     pinned: bool,
     /// The buffer that holds its bytes, which is itself unless it is a copy that was left out.
@@ -42,9 +51,9 @@ struct Buffers {
 /// The tensors that no longer lie where the program put them.
 #[derive(Default)]
 pub(super) struct Moved {
-    /// The offset of each such value in a new stretch of memory.
-    pub(super) offsets: BTreeMap<usize, usize>,
-    /// The length of that stretch.
+    /// Where each such value lies.
+    pub(super) slots: BTreeMap<usize, Slot>,
+    /// How much of the arena [`UNPLANNED`] they take.
     pub(super) len: usize,
 }
 
@@ -55,17 +64,22 @@ pub(super) fn leave_out_copies(method: &Method, steps: &mut Steps) -> Moved {
     else {
         return Moved::default();
     };
-    let mut roots = BTreeSet::new();
-    for view in views {
-        let Step::Call(call) = &mut steps.steps[view.step] else { continue };
-        let [first, .., last] = &mut steps.arguments[call.arguments.clone()] else { continue };
-        if let Some(root) = buffers.join(method, view.source, last.value) {
-            roots.insert(root);
+    let join = |view: View| {
+        let copy = steps.arguments_of(&steps.steps[view.step]).last()?.value;
+        Some((buffers.join(method, view.source, copy)?, view))
+    };
+    let joined: Vec<_> = views.into_iter().filter_map(join).collect();
+    let mut roots = joined.iter().map(|&(root, _)| root).collect();
+    let moved = buffers.place(method, &mut roots);
+    for (_, view) in joined.into_iter().filter(|(root, _)| roots.contains(root)) {
+        if let Step::Call(call) = &mut steps.steps[view.step]
+            && let [first, .., last] = &mut steps.arguments[call.arguments.clone()]
+        {
             (first.value, last.access) = (view.source, Access::View);
             call.target = Target::Kernel(view.kernel);
         }
     }
-    buffers.place(method, &roots)
+    moved
 }
 
 impl Buffers {
@@ -136,10 +150,11 @@ impl Buffers {
         };
         while let Some(earlier) = self.overlapping(extent) {
             self.current.remove(&self.all[earlier].extent.start);
+            self.all[earlier].overwritten = Some(time);
         }
         let root = self.all.len();
         let pinned = extent.start.0 != ACTIVATIONS || self.carried.overlapping(extent).is_some();
-        self.all.push(Buffer { extent, first: time, last: time, pinned, root });
+        self.all.push(Buffer { extent, first: time, last: time, overwritten: None, pinned, root });
         self.current.insert(extent.start, root);
         self.written.insert(extent);
         self.assign(value, Some(root));
@@ -174,13 +189,19 @@ impl Buffers {
         Some(root)
     }
 
-    /// Gives each of `roots` a place, which is reused once it is no longer read.
-    fn place(&self, method: &Method, roots: &BTreeSet<usize>) -> Moved {
+    /// Gives each of `roots` a place: its slot if that lasts, or else a new one, which is reused
+    /// once it is no longer read. Those for which there is no room are taken out.
+    fn place(&self, method: &Method, roots: &mut BTreeSet<usize>) -> Moved {
+        let room = SPARE_BYTES + method.arena_sizes.get(ACTIVATIONS).unwrap_or(&0) / SPARE_SHARE;
         let mut moved = Moved::default();
         let (mut free, mut taken) = (BTreeSet::new(), BinaryHeap::new());
         let mut starts = BTreeMap::new();
-        for &root in roots {
-            let Buffer { extent, first, last, .. } = self.all[root];
+        for &root in &*roots {
+            let Buffer { extent, first, last, overwritten, .. } = self.all[root];
+            if overwritten.is_none_or(|time| time > last) {
+                starts.insert(root, extent.start);
+                continue;
+            }
             while let Some(&Reverse((until, place))) = taken.peek()
                 && until < first
             {
@@ -190,21 +211,23 @@ impl Buffers {
             let needed = extent.len().next_multiple_of(Arena::ALIGN);
             let place @ (len, start) =
                 free.range((needed, 0)..).next().copied().unwrap_or((needed, moved.len));
+            if start.saturating_add(len) > room {
+                continue;
+            }
             free.remove(&place);
             moved.len = moved.len.max(start.saturating_add(len));
             taken.push(Reverse((last, place)));
-            starts.insert(root, start);
+            starts.insert(root, (UNPLANNED, start));
         }
+        roots.retain(|root| starts.contains_key(root));
         for (value, buffer) in self.of_value.iter().enumerate() {
             let slot = method.values[value].as_tensor().and_then(|tensor| tensor.slot);
             if let (Some(Slot { offset, .. }), Some(buffer)) =
                 (slot, buffer.map(|buffer| &self.all[buffer]))
-                && let Some(start) = starts.get(&buffer.root)
+                && let Some(&(arena, start)) = starts.get(&buffer.root)
             {
-                moved.offsets.insert(
-                    value,
-                    start.saturating_add(offset.saturating_sub(buffer.extent.start.1)),
-                );
+                let offset = start.saturating_add(offset.saturating_sub(buffer.extent.start.1));
+                moved.slots.insert(value, Slot { arena, offset });
             }
         }
         moved

@@ -9,7 +9,7 @@ use super::{Constants, Moved, Steps};
 
 /// The arena that programs leave unused. It holds the tensors that they did not plan, after
 /// those that were moved.
-const UNPLANNED: usize = 0;
+pub(super) const UNPLANNED: usize = 0;
 
 /// The arenas of one instance, and what is in them before any call.
 pub(crate) struct Memory {
@@ -44,8 +44,9 @@ impl Memory {
                 Value::OptionalTensors(items) => values.push_tensors(items.iter().copied()),
                 Value::Tensor(tensor) => {
                     let storage = match (tensor.slot, constants.get(number).cloned()) {
-                        _ if moved.offsets.contains_key(&number) => {
-                            Storage::Arena { arena: UNPLANNED, offset: moved.offsets[&number] }
+                        _ if moved.slots.contains_key(&number) => {
+                            let Slot { arena, offset } = moved.slots[&number];
+                            Storage::Arena { arena, offset }
                         }
                         (Some(slot), initial) => {
                             memory.initial_values.extend(initial.map(|bytes| (slot, bytes)));

@@ -2,7 +2,8 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use unladen_program::model::Method;
+use unladen_program::model::{Method, Value};
+use unladen_tensor::{Layout, ScalarType};
 
 use crate::programs::*;
 
@@ -14,6 +15,30 @@ fn a_copy_is_left_out_even_if_its_source_s_slot_is_reused() {
     let outputs = session.run("f", [&vector(&[1, 2])]).unwrap();
     assert_eq!(outputs.to_tensors().unwrap(), [[1, 2], [2, 4], [2, 4]].map(|pair| vector(&pair)));
     assert_eq!(outputs.get(1).unwrap().bytes().as_ptr(), outputs.get(2).unwrap().bytes().as_ptr());
+}
+
+#[test]
+fn a_large_copy_is_left_out_only_if_that_takes_no_more_memory() {
+    const LEN: usize = 1 << 17;
+    let layout = Layout::new(ScalarType::I64, [LEN / 8]).unwrap();
+    let arenas = |last_slot| {
+        let values = [0, 1, last_slot].map(|slot| match planned(slot * LEN) {
+            Value::Tensor(mut tensor) => {
+                tensor.layout = layout;
+                Value::Tensor(tensor)
+            }
+            other => other,
+        });
+        let instructions = vec![call(COPY, &[0, 1]), call(ADD, &[1, 1, 2])];
+        let mut method = method("f", values.into(), (&[0], &[1, 2]), instructions);
+        method.arena_sizes = vec![0, 3 * LEN];
+        let (model, ones) = (model(&[method]), vector(&[1; LEN / 8]));
+        let mut session = model.session();
+        let outputs = session.run("f", [&ones]).unwrap().to_tensors().unwrap();
+        assert_eq!(outputs, [ones, vector(&[2; LEN / 8])]);
+        model.memory_use("f").unwrap().arenas
+    };
+    assert_eq!([arenas(0), arenas(2)], [3 * LEN; 2]);
 }
 
 proptest! {

@@ -33,12 +33,14 @@ impl unladen_backend_api::Operator for Copier {
 
     fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
         Ok(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| {
-            Ok(args.output(1, &[2])?.copy_from(&args.tensor(0)?)?)
+            Ok(args.output(1, args.layout(0)?.shape())?.copy_from(&args.tensor(0)?)?)
         }))
     }
 
     fn prepare_view(&self, _: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
-        Some(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| Ok(args.view(1, &[2])?)))
+        Some(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| {
+            Ok(args.view(1, args.layout(0)?.shape())?)
+        }))
     }
 }
 
