@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use unladen_backend_api::{DelegateInstance, Error, Result, RunContext};
+use unladen_kernels::simd::Isa;
 use unladen_tensor::store::Stamp;
 use unladen_tensor::{Args, Layout, ScalarType, Shape};
 use unladen_threads::Threads;
@@ -14,6 +15,8 @@ use crate::run::{Slot, run};
 
 pub(crate) struct Instance {
     delegate: Arc<XnnDelegate>,
+    /// The delegate's, at hand before that has reached the cache.
+    isa: Isa,
     /// Of the inputs in the last call.
     shapes: Vec<Dims>,
     plan: Plan,
@@ -31,7 +34,22 @@ impl Instance {
     pub(crate) fn new(delegate: Arc<XnnDelegate>) -> Self {
         let shapes = vec![Dims::default(); delegate.inputs.len()];
         let (plan, widened, slots) = Default::default();
-        Self { delegate, shapes, plan, planned_for: None, checked: None, widened, slots }
+        let isa = delegate.options.isa;
+        Self { delegate, isa, shapes, plan, planned_for: None, checked: None, widened, slots }
+    }
+
+    /// A large model's weights push all this out of the caches between calls. Asking for it at once
+    /// overlaps misses that would otherwise come one after another.
+    fn prefetch(&self) {
+        let (delegate, plan, isa) = (&*self.delegate, &self.plan, self.isa);
+        isa.prefetch(&plan.steps);
+        isa.prefetch(&plan.buffers);
+        isa.prefetch(&plan.operands);
+        isa.prefetch(&plan.links);
+        isa.prefetch(&delegate.inputs);
+        isa.prefetch(&delegate.outputs);
+        isa.prefetch(&delegate.constants);
+        isa.prefetch(&delegate.kernels);
     }
 
     /// Checks the inputs, and plans again unless they have the shapes of the last call.
@@ -72,6 +90,7 @@ impl Instance {
 
 impl DelegateInstance for Instance {
     fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+        self.prefetch();
         let mut slots = recycle(std::mem::take(&mut self.slots));
         let threads = context.threads();
         for input in &self.delegate.inputs {

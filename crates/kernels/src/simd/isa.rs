@@ -53,6 +53,18 @@ impl Isa {
         *BEST
     }
 
+    /// Hints that `values` will soon be read from the start.
+    #[inline]
+    pub fn prefetch<T>(self, values: &[T]) {
+        const CACHE_LINE: usize = 64;
+        /// More would fill the queue of cache misses, and the CPU follows on by itself.
+        const MOST_LINES: usize = 12;
+        for line in 0..size_of_val(values).div_ceil(CACHE_LINE).min(MOST_LINES) {
+            let address = values.as_ptr().wrapping_byte_add(line * CACHE_LINE);
+            with_token!(self, |simd| simd.prefetch(address));
+        }
+    }
+
     /// The instruction set with this [`name`](Self::name), if this CPU runs it.
     pub fn by_name(name: &str) -> Option<Self> {
         Self::available().find(|isa| isa.name().eq_ignore_ascii_case(name))

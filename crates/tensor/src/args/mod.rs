@@ -8,6 +8,7 @@ mod handle;
 mod writes;
 
 use std::cell::Ref;
+use std::fmt;
 
 use handle::Handle;
 pub(crate) use writes::Write;
@@ -264,6 +265,20 @@ impl<'a> Args<'a> {
     }
 }
 
+/// Lists each tensor's layout, and what the other arguments are.
+impl fmt::Debug for Args<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut list = f.debug_list();
+        for position in 0..self.len() {
+            match self.layout(position) {
+                Ok(layout) => list.entry(&layout),
+                Err(_) => list.entry(&self.slot(position).map_or("missing", Slot::describe)),
+            };
+        }
+        list.finish()
+    }
+}
+
 /// An argument that is a list of tensors.
 #[derive(Clone, Copy)]
 pub struct TensorList<'a> {
@@ -313,5 +328,11 @@ impl<'a> TensorList<'a> {
     /// See [`Args::output`].
     pub fn output(&self, index: usize, shape: &[usize]) -> Result<TensorMut<'a>> {
         self.handle(index)?.write(shape)
+    }
+}
+
+impl fmt::Debug for TensorList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries((0..self.len()).map(|index| self.layout(index).ok())).finish()
     }
 }
