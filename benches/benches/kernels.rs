@@ -2,87 +2,32 @@
 //! Gelem/s reads as GFLOP/s.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
+use unladen_benches::{floats, linear_layer, vector_sets};
 use unladen_kernels::attention::{Attention, Sequence, Vectors, Visibility};
 use unladen_kernels::conv::{Conv, Geometry, Kind, Operands};
-use unladen_kernels::gemm::{Epilogue, Matrix, MatrixMut, Product, Values, gemm};
-use unladen_kernels::simd::{Floats, Isa, Simd, dispatch};
+use unladen_kernels::gemm::Values;
+use unladen_kernels::simd::Isa;
 use unladen_threads::Threads;
 
-/// Floats that start on a cache line, as those in files and arenas do.
-fn floats(len: usize) -> &'static mut [f32] {
-    let all =
-        (0..len + 16).map(|index| (index % 13) as f32 / 8.0 - 0.75).collect::<Vec<_>>().leak();
-    let start = all.as_ptr().align_offset(64);
-    &mut all[start..start + len]
-}
-
-fn vector_sets() -> impl Iterator<Item = Isa> {
-    Isa::available().filter(|&isa| isa != Isa::PORTABLE || isa == Isa::best())
-}
-
-/// Times `call`, and returns the most GFLOP/s that a sample reached, unless it was filtered out.
 fn time(
     criterion: &mut Criterion,
     isa: Isa,
     name: &str,
     operations: usize,
     call: &mut dyn FnMut(),
-) -> Option<f64> {
-    let mut best = None::<f64>;
+) {
     let mut group = criterion.benchmark_group(isa.name());
-    group.throughput(Throughput::Elements(operations as u64)).bench_function(name, |bencher| {
-        bencher.iter_custom(|calls| {
-            let start = Instant::now();
-            (0..calls).for_each(|_| call());
-            let elapsed = start.elapsed();
-            let rate = operations as f64 * calls as f64 / elapsed.as_nanos() as f64;
-            best = Some(best.map_or(rate, |best| best.max(rate)));
-            elapsed
-        });
-    });
-    best
+    group.throughput(Throughput::Elements(operations as u64));
+    group.bench_function(name, |bencher| bencher.iter(&mut *call));
 }
 
-/// Multiply-adds on registers, in enough independent chains to keep every unit busy.
-fn fma_limit(criterion: &mut Criterion, isa: Isa) -> Option<f64> {
-    const CHAINS: usize = 12;
-    const STEPS: usize = 10_000;
-    #[inline(always)]
-    fn spin<S: Simd>(simd: S) {
-        let (factor, addend) = (simd.splat(black_box(0.5)), simd.splat(black_box(1.0)));
-        let mut chains = black_box([simd.zero(); CHAINS]);
-        for _ in 0..STEPS {
-            for chain in &mut chains {
-                *chain = chain.mul_add(factor, addend);
-            }
-        }
-        for chain in chains {
-            black_box(chain.sum());
-        }
-    }
-    let operations = 2 * STEPS * CHAINS * isa.lanes();
-    time(criterion, isa, "product limit", operations, &mut || dispatch!(isa, |simd| spin(simd)))
-}
-
-/// Linear layers with their weights in place, packing included.
 fn products(criterion: &mut Criterion, isa: Isa) {
-    let limit = fma_limit(criterion, isa);
-    for [m, k, n] in
-        [[128, 384, 384], [128, 384, 1536], [128, 1536, 384], [32, 576, 1536], [1, 576, 1536]]
-    {
-        let product = Product {
-            a: Matrix::new(floats(m * k), m, k),
-            b: Matrix::new(Values::F32(floats(n * k)), n, k).transposed(),
-            epilogue: Epilogue::default(),
-        };
-        let (name, output) = (format!("product {m}x{k}x{n}"), floats(m * n));
-        let call = &mut || gemm(isa, &Threads::serial(), &product, MatrixMut::new(output, m, n));
-        if let Some((rate, limit)) = time(criterion, isa, &name, 2 * m * k * n, call).zip(limit) {
-            println!("{}/{name}: {:.0}% of the FMA limit\n", isa.name(), 100.0 * rate / limit);
-        }
+    for [m, k, n] in [[128, 384, 1536], [32, 576, 1536], [1, 576, 1536]] {
+        let name = format!("product {m}x{k}x{n}");
+        time(criterion, isa, &name, 2 * m * k * n, &mut linear_layer(isa, [m, k, n]));
     }
 }
 

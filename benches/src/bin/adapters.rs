@@ -3,13 +3,13 @@
 //! It reads `/proc`, and so runs only on Linux.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 use std::{fs, iter};
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use unladen::Module;
 use unladen::llm::{Adapter, LanguageModel};
+use unladen_benches::timed;
 
 const ADAPTERS: usize = 32;
 const FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
@@ -35,15 +35,15 @@ fn main() -> Result<()> {
 
     let (before, mut opening, mut switching) = (resident_mib()?, Vec::new(), Vec::new());
     let open = |folder: &tempfile::TempDir| {
-        timed(&mut opening, || Ok(foundation.with_adapter(&Adapter::open(folder)?)?))
+        record(&mut opening, || Ok(foundation.with_adapter(&Adapter::open(folder)?)?))
     };
     let models: Vec<_> = copies.iter().map(open).collect::<Result<_>>()?;
     let (mut first_call, mut second_call) = (Vec::new(), Vec::new());
     for model in &models {
-        timed(&mut switching, || Ok(session.switch(model)?))?;
+        record(&mut switching, || Ok(session.switch(model)?))?;
         for times in [&mut first_call, &mut second_call] {
             session.clear();
-            timed(times, || Ok(session.logits(&PROMPT).map(drop)?))?;
+            record(times, || Ok(session.logits(&PROMPT).map(drop)?))?;
         }
     }
     let each = (resident_mib()? - before) / ADAPTERS as f64;
@@ -75,10 +75,9 @@ fn copy(adapter: &Path) -> Result<tempfile::TempDir> {
 }
 
 /// Runs `work`, and adds its milliseconds to `times`.
-fn timed<T>(times: &mut Vec<f64>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let start = Instant::now();
-    let result = work();
-    times.push(start.elapsed().as_secs_f64() * 1e3);
+fn record<T>(times: &mut Vec<f64>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (milliseconds, result) = timed(work);
+    times.push(milliseconds);
     result
 }
 

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::median;
 use super::peers::Peers;
-use super::report::{Table, number};
-use super::timing::{Comparison, Figures};
+use super::report::{Table, number, repeated};
+use super::timing::{Comparison, UNLADEN};
 use crate::{capture, run};
 
 const CHECKPOINT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -35,6 +35,20 @@ pub(super) struct Llama {
 struct LlamaRun {
     n_gen: u32,
     samples_ns: Vec<f64>,
+}
+
+/// The milliseconds that one repeat measures.
+struct Repeat {
+    /// For each of [`FORMATS`] and [`PHASES`], ours and llama.cpp's.
+    times: [[[f64; 2]; PHASES.len()]; FORMATS.len()],
+    /// Our step with ExecuTorch's 4-bit export.
+    peer_export_step: f64,
+}
+
+impl Repeat {
+    fn our_step(&self, format: usize) -> f64 {
+        self.times[format][1][0]
+    }
 }
 
 impl Llama {
@@ -90,39 +104,70 @@ impl Llama {
     }
 
     pub(super) fn compare(&self, comparison: &Comparison<'_>) -> Result<String> {
-        let Comparison { peers, unladen, options } = *comparison;
+        let exports = tempfile::tempdir_in(&self.folder)?;
+        for (flags, format) in FORMATS {
+            let folder = exports.path().join(format);
+            fs::create_dir(&folder)?;
+            let mut export = comparison.benchmark(UNLADEN);
+            export.arg("export").arg(&self.checkpoint).args(flags).args(["--context", "512"]);
+            export.arg("--output").arg(folder.join("model.pte"));
+            run(export.arg("--weights").arg(folder.join("model.ptd")))?;
+        }
         let mut table = Table::new([
             "Export, and llama.cpp's format",
             "Threads",
+            "Speed of a prefill",
+            "Speed of a step",
             "Prefill, ms: unladen / llama.cpp",
-            "Decode, ms: unladen / llama.cpp",
-            "Decode, GB/s of weights",
+            "Step, ms: unladen / llama.cpp",
         ]);
-        let folder = tempfile::tempdir_in(&self.folder)?;
-        let [program, data] = ["model.pte", "model.ptd"].map(|name| folder.path().join(name));
-        for (flags, format) in FORMATS {
-            let mut export = Command::new(unladen);
-            export.arg("export").arg(&self.checkpoint).args(flags).args(["--context", "512"]);
-            run(export.arg("--output").arg(&program).arg("--weights").arg(&data))?;
-            for &threads in &options.threads {
-                let mut times = Vec::new();
-                for (input, phase) in PHASES {
-                    let input = peers.path("models/smollm2").join(input);
-                    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-                    for _ in 0..options.repeats {
-                        ours.push(time_unladen(unladen, [&program, &data, &input], threads)?);
-                        theirs.push(self.time(format, phase, threads)?);
-                    }
-                    times.push([median(ours), median(theirs)]);
-                }
-                let bandwidth = fs::metadata(&data)?.len() as f64 / times[1][0] / 1e6;
-                let pairs = times.iter().map(|pair| pair.map(number).join(" / "));
-                let cells =
-                    [threads.to_string()].into_iter().chain(pairs).chain([number(bandwidth)]);
+        let mut steps = Table::new([
+            "Threads",
+            "Speed of a step: our `bf16` export over our `f32` one",
+            "Our `8da4w` export over ExecuTorch's, both on unladen",
+        ]);
+        for &threads in &comparison.options.threads {
+            let repeats =
+                comparison.repeat(|| self.measure(comparison, exports.path(), threads))?;
+            for (at, (flags, format)) in FORMATS.into_iter().enumerate() {
+                let pairs = |phase: usize| repeats.iter().map(move |each| each.times[at][phase]);
+                let speed = |phase| repeated(pairs(phase).map(|[ours, theirs]| theirs / ours));
+                let times = |phase| {
+                    [0, 1]
+                        .map(|side| number(median(pairs(phase).map(|pair| pair[side]))))
+                        .join(" / ")
+                };
+                let cells = [threads.to_string(), speed(0), speed(1), times(0), times(1)];
                 table.row(format!("`{}`, {format}", flags.join(" ")), cells);
             }
+            let halved = repeats.iter().map(|each| each.our_step(0) / each.our_step(1));
+            let quantized = repeats.iter().map(|each| each.peer_export_step / each.our_step(2));
+            steps.row(threads, [repeated(halved), repeated(quantized)]);
         }
-        Ok(table.to_string())
+        Ok(format!("{table}\n{steps}"))
+    }
+
+    fn measure(
+        &self,
+        comparison: &Comparison<'_>,
+        exports: &Path,
+        threads: usize,
+    ) -> Result<Repeat> {
+        let models = comparison.peers.path("models");
+        let ours = |folder: &Path, input: &str| {
+            let input = models.join("smollm2").join(input);
+            let rounds =
+                (0..comparison.options.rounds).map(|_| comparison.time(folder, &input, threads));
+            rounds.collect::<Result<Vec<_>>>().map(median)
+        };
+        let mut times = [[[0.0; 2]; PHASES.len()]; FORMATS.len()];
+        for (phase, (input, flags)) in PHASES.into_iter().enumerate() {
+            for (times, (_, format)) in times.iter_mut().zip(FORMATS) {
+                times[phase] =
+                    [ours(&exports.join(format), input)?, self.time(format, flags, threads)?];
+            }
+        }
+        Ok(Repeat { times, peer_export_step: ours(&models.join("smollm2-8da4w"), PHASES[1].0)? })
     }
 
     /// The milliseconds of one call.
@@ -134,11 +179,4 @@ impl Llama {
         let run = runs.into_iter().next().context("llama-bench ran no test")?;
         Ok(median(run.samples_ns) / 1e6 / f64::from(run.n_gen.max(1)))
     }
-}
-
-fn time_unladen(unladen: &Path, [program, data, input]: [&Path; 3], threads: usize) -> Result<f64> {
-    let mut bench = Command::new(unladen);
-    bench.arg("bench").arg(program).arg("--data").arg(data).arg("--input").arg(input);
-    bench.args(["--json", "--runs", "15", "--threads", &threads.to_string()]);
-    Ok(serde_json::from_str::<Figures>(&capture(&mut bench)?)?.median_ms)
 }

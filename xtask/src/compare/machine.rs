@@ -1,29 +1,96 @@
-//! The limits of arithmetic and of memory, from `limits.c`.
+//! The limits of arithmetic and of memory, from `limits.c`, and how near we come to them.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use super::median;
 use super::peers::Peers;
-use super::report::Table;
+use super::report::{Table, number, repeated};
+use super::timing::Comparison;
 use crate::{capture, root, run};
 
-pub(super) fn measure(peers: &Peers) -> Result<String> {
-    let limits = |flags: &[&str]| {
-        let binary = peers.path("limits");
-        let mut compile = Command::new("cc");
-        compile.args(["-O2", "-march=native", "-fopenmp"]).args(flags);
-        run(compile.arg(root().join("benches/scripts/limits.c")).arg("-o").arg(&binary))?;
-        parse(&capture(Command::new(binary).arg(peers.path("models/smollm2/model.ptd")))?)
-    };
-    let mut table =
-        Table::new(["Threads", "FMA, GFLOP/s", "FMA with AVX2 only", "Reading weights, GB/s"]);
-    for ((widest, narrow), threads) in limits(&[])?.iter().zip(limits(&["-mno-avx512f"])?).zip(1..)
-    {
-        let figures = [widest.gflops, narrow.gflops, widest.bandwidth.max(narrow.bandwidth)];
-        table.row(threads, figures.map(|figure| format!("{figure:.0}")));
+/// What one repeat measures, close together in time.
+struct Repeat {
+    /// By thread count, with the widest vectors and with those of AVX2.
+    widest: Vec<Limits>,
+    narrow: Vec<Limits>,
+    /// The weights of SmolLM2 over the time of a step, in GB/s, by thread count.
+    decoding: Vec<f64>,
+    /// GFLOP/s by instruction set and shape.
+    products: BTreeMap<String, BTreeMap<String, f64>>,
+}
+
+pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
+    let peers = comparison.peers;
+    let programs =
+        [compile(peers, "limits", &[])?, compile(peers, "limits-avx2", &["-mno-avx512f"])?];
+    let repeats = comparison.repeat(|| Repeat::measure(comparison, &programs))?;
+    Ok(format!("{}\n{}", limits_table(&repeats), products_table(&repeats)))
+}
+
+fn compile(peers: &Peers, name: &str, flags: &[&str]) -> Result<PathBuf> {
+    let mut compile = Command::new("cc");
+    compile.args(["-O2", "-march=native", "-fopenmp"]).args(flags);
+    run(compile.arg(root().join("benches/scripts/limits.c")).arg("-o").arg(peers.path(name)))?;
+    Ok(peers.path(name))
+}
+
+impl Repeat {
+    fn measure(comparison: &Comparison<'_>, [widest, narrow]: &[PathBuf; 2]) -> Result<Self> {
+        let model = comparison.peers.path("models/smollm2");
+        let (weights, step) = (model.join("model.ptd"), model.join("in1.safetensors"));
+        let limits = |program: &Path| parse(&capture(Command::new(program).arg(&weights))?);
+        let (widest, megabytes) = (limits(widest)?, fs::metadata(&weights)?.len() as f64 / 1e6);
+        let decode = |threads| Ok(megabytes / comparison.time(&model, &step, threads)?);
+        Ok(Self {
+            decoding: (1..=widest.len()).map(decode).collect::<Result<_>>()?,
+            widest,
+            narrow: limits(narrow)?,
+            products: serde_json::from_str(&capture(&mut comparison.benchmark("products"))?)?,
+        })
     }
-    Ok(table.to_string())
+}
+
+fn limits_table(repeats: &[Repeat]) -> Table {
+    let mut table = Table::new([
+        "Threads",
+        "FMA, GFLOP/s",
+        "FMA with AVX2 only",
+        "Reading weights, GB/s",
+        "A SmolLM2 step, % of that",
+    ]);
+    for at in 0..repeats[0].widest.len() {
+        let limit = |pick: &dyn Fn(&Repeat) -> f64| number(median(repeats.iter().map(pick)));
+        let share = |repeat: &Repeat| 100.0 * repeat.decoding[at] / repeat.widest[at].bandwidth;
+        let cells = [
+            limit(&|repeat| repeat.widest[at].gflops),
+            limit(&|repeat| repeat.narrow[at].gflops),
+            limit(&|repeat| repeat.widest[at].bandwidth),
+            repeated(repeats.iter().map(share)),
+        ];
+        table.row(at + 1, cells);
+    }
+    table
+}
+
+fn products_table(repeats: &[Repeat]) -> Table {
+    let sets = &repeats[0].products;
+    let shapes = sets.values().take(1).flat_map(BTreeMap::keys).cloned();
+    let heading = "A product of M × K × N on one thread, % of the FMA limit".to_owned();
+    let mut table = Table::new([heading].into_iter().chain(shapes));
+    for (set, rates) in sets {
+        let share = |repeat: &Repeat, shape: &str| {
+            let limits = if set == "avx2" { &repeat.narrow } else { &repeat.widest };
+            100.0 * repeat.products[set][shape] / limits[0].gflops
+        };
+        let cell = |shape: &String| repeated(repeats.iter().map(|repeat| share(repeat, shape)));
+        table.row(format!("`{set}`"), rates.keys().map(cell));
+    }
+    table
 }
 
 #[derive(Debug, PartialEq)]

@@ -5,6 +5,7 @@ mod llm;
 mod machine;
 mod peers;
 mod report;
+mod serving;
 mod timing;
 
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use crate::{cargo, root, run};
 #[command(bin_name = "cargo xtask compare")]
 pub(crate) struct Options {
     /// What to measure. The other parts of the page keep their figures.
-    #[arg(default_values = ["machine", "models", "zoo", "llm"])]
+    #[arg(default_values = ["machine", "models", "zoo", "llm", "serving"])]
     parts: Vec<Part>,
     /// Where the peers and the models are kept between runs: about 12 GB.
     #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir().join("unladen-peers"))]
@@ -37,9 +38,6 @@ pub(crate) struct Options {
     /// ExecuTorch, so its cached load needs three or more.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Times this binary, instead of a release build of the checkout.
-    #[arg(long, value_name = "FILE")]
-    unladen: Option<PathBuf>,
     /// Installs the peers and writes the models, but measures nothing.
     #[arg(long)]
     install_only: bool,
@@ -47,7 +45,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// The limits of arithmetic and of memory.
+    /// The limits of arithmetic and of memory, and how near we come to them.
     Machine,
     /// Eleven workloads of eight real models, beside every peer that runs them.
     Models,
@@ -55,24 +53,26 @@ enum Part {
     Zoo,
     /// Our own exports of SmolLM2, beside llama.cpp.
     Llm,
+    /// Changing lengths, two callers of one method, and a model at rest.
+    Serving,
 }
 
 pub(crate) fn compare(options: &Options) -> Result<()> {
     let peers = Peers::install(&options.peers)?;
     let wants = |part| options.parts.contains(&part);
-    let needs_models = options.parts.iter().any(|&part| part != Part::Zoo);
+    let needs_models = options.parts.iter().any(|part| !matches!(part, Part::Zoo | Part::Serving));
     let models = if needs_models { peers.models()? } else { Vec::new() };
     let zoo = if wants(Part::Zoo) { peers.zoo()? } else { Vec::new() };
     let llama = wants(Part::Llm).then(|| llm::Llama::install(&peers)).transpose()?;
+    let lengths = wants(Part::Serving).then(|| peers.varying_lengths()).transpose()?;
     if options.install_only {
         return Ok(());
     }
 
-    let unladen = options.unladen.clone().map_or_else(build, Ok)?;
-    let comparison = Comparison { peers: &peers, unladen: &unladen, options };
+    let comparison = Comparison { peers: &peers, binaries: &build()?, options };
     let page = Page::new(options)?;
     if wants(Part::Machine) {
-        page.replace("machine", &machine::measure(&peers)?)?;
+        page.replace("machine", &machine::measure(&comparison)?)?;
     }
     if wants(Part::Models) {
         let results = comparison.run(&models, &["--all-peers", "--variant=--derived-mib 0"])?;
@@ -85,13 +85,19 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
     if let Some(llama) = llama {
         page.replace("llm", &llama.compare(&comparison)?)?;
     }
+    if let Some(model) = lengths {
+        page.replace("serving", &serving::measure(&comparison, &model)?)?;
+    }
     Ok(())
 }
 
+/// Builds the command and the benchmarks, and gives their folder.
 fn build() -> Result<PathBuf> {
     let target = root().join("target");
-    run(cargo("build --release -p unladen --target-dir").arg(&target))?;
-    Ok(target.join("release/unladen"))
+    let build =
+        "build --release -p unladen -p unladen-benches --bin unladen --bin products --bin serving";
+    run(cargo(build).arg("--target-dir").arg(&target))?;
+    Ok(target.join("release"))
 }
 
 /// The middle value, or the mean of the middle two.

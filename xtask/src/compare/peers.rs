@@ -53,6 +53,15 @@ impl Peers {
         cases(&self.path("models"))
     }
 
+    /// The folder of MiniLM for any length up to 128.
+    pub(super) fn varying_lengths(&self) -> Result<PathBuf> {
+        let folder = self.path("varying-lengths");
+        if !folder.join("model.ptd").exists() {
+            run(self.python("benches/scripts/export_lengths.py")?.arg(&folder))?;
+        }
+        Ok(folder)
+    }
+
     /// The folders of the architectures that ExecuTorch can lower.
     pub(super) fn zoo(&self) -> Result<Vec<PathBuf>> {
         let done = self.path("zoo/done");

@@ -5,10 +5,10 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use super::Options;
 use super::timing::{
     CACHED, EXECUTORCH, Figures, NO_COPIES, ONNX_RUNTIME, Results, UNLADEN, Workload,
 };
+use super::{Options, median};
 use crate::root;
 
 pub(super) struct Page {
@@ -88,11 +88,16 @@ fn figures(workload: &Workload, runtimes: &[&str], pick: fn(&Figures) -> f64) ->
     found.map(number).collect::<Vec<_>>().join(" / ")
 }
 
-/// The median speed, and each repeat's.
-fn speed(workload: &Workload) -> String {
-    let each: Vec<_> = workload.speeds(UNLADEN).into_iter().map(number).collect();
+/// The median of one figure from each repeat, and those figures.
+pub(super) fn repeated(figures: impl IntoIterator<Item = f64>) -> String {
+    let figures: Vec<_> = figures.into_iter().collect();
+    let each: Vec<_> = figures.iter().copied().map(number).collect();
     let each = if each.len() > 1 { format!(" ({})", each.join(", ")) } else { String::new() };
-    format!("**{}**{each}", number(workload.speed(UNLADEN)))
+    format!("**{}**{each}", number(median(figures)))
+}
+
+fn speed(workload: &Workload) -> String {
+    repeated(workload.speeds(UNLADEN))
 }
 
 pub(super) fn models(all: &[Results]) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -71,11 +72,38 @@ impl Results {
 
 pub(super) struct Comparison<'a> {
     pub(super) peers: &'a Peers,
-    pub(super) unladen: &'a Path,
+    /// Holds the command and the benchmarks.
+    pub(super) binaries: &'a Path,
     pub(super) options: &'a Options,
 }
 
 impl Comparison<'_> {
+    /// One result of `measure` for each repeat.
+    pub(super) fn repeat<T>(&self, mut measure: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.options.repeats).map(|_| measure()).collect()
+    }
+
+    /// One of the programs in `benches/src/bin`.
+    pub(super) fn benchmark(&self, name: &str) -> Command {
+        Command::new(self.binaries.join(name))
+    }
+
+    /// The milliseconds of our call on `input`, for the `model.pte` and `model.ptd` in `folder`.
+    pub(super) fn time(&self, folder: &Path, input: &Path, threads: usize) -> Result<f64> {
+        let mut bench = Command::new(self.binaries.join(UNLADEN));
+        bench
+            .arg("bench")
+            .arg(folder.join("model.pte"))
+            .arg("--data")
+            .arg(folder.join("model.ptd"));
+        bench.arg("--input").arg(input).args([
+            "--json",
+            "--runs=15",
+            &format!("--threads={threads}"),
+        ]);
+        Ok(serde_json::from_str::<Figures>(&capture(&mut bench)?)?.median_ms)
+    }
+
     pub(super) fn run(&self, cases: &[PathBuf], flags: &[&str]) -> Result<Vec<Results>> {
         let Options { threads, repeats, rounds, .. } = self.options;
         let on = |&threads: &usize| {
@@ -86,7 +114,8 @@ impl Comparison<'_> {
                     cases.len()
                 );
                 let mut command = self.peers.python("benches/scripts/compare.py")?;
-                command.arg("--json").arg("--unladen").arg(self.unladen).args(flags).args(cases);
+                command.arg("--json").arg("--unladen").arg(self.binaries.join(UNLADEN));
+                command.args(flags).args(cases);
                 command.args([format!("--threads={threads}"), format!("--rounds={rounds}")]);
                 let measured: BTreeMap<String, ByRuntime> =
                     serde_json::from_str(&capture(&mut command)?)?;
