@@ -115,7 +115,10 @@ fn damaged_files_never_cause_a_panic() {
         for (program, data) in case.damaged_copies() {
             let builder = data.into_iter().fold(Module::builder(program), ModuleBuilder::data);
             // Damage to a weight goes unnoticed, so the call may succeed.
-            let _ = first_call(case, builder.threads(1).limits(limits));
+            match first_call(case, builder.threads(1).limits(limits)) {
+                Err(error) if error.kind() == ErrorKind::Panic => return Err(error.into()),
+                _ => {}
+            }
         }
         Ok(())
     });

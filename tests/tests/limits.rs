@@ -39,8 +39,8 @@ fn nested_programs_share_the_limits_of_their_method() {
     assert_eq!(prepare(2, 2, 7 << 10).unwrap().arenas, 7 << 10);
     for (error, words) in [
         (prepare(2, 2, 6 << 10), "7168 bytes of planned memory"),
-        (prepare(9, 1, 1 << 30), "nested more than 8 deep"),
-        (prepare(8, 20, 1 << 30), "more than 10000 nested programs"),
+        (prepare(9, 1, 1 << 30), "`nesting` allows (8)"),
+        (prepare(8, 20, 1 << 30), "`nested_programs` allows (10000)"),
     ] {
         let error = error.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Limit);

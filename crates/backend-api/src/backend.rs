@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use unladen_tensor::{Args, Bytes};
 
-use crate::{Contents, InitContext, Requirements, Result, RunContext};
+use crate::{Contents, InitContext, Limits, Requirements, Result, RunContext};
 
 /// What the exporter left for a backend.
 #[derive(Clone, Copy, Debug)]
@@ -48,8 +48,19 @@ pub trait Backend: Send + Sync {
     ) -> Result<()>;
 
     /// Opens `blob` for tools such as `inspect` and `split`. Running a program never calls this.
-    fn contents(&self, _blob: Blob<'_>) -> Result<Contents> {
+    fn contents(&self, _blob: Blob<'_>, _limits: &Limits) -> Result<Contents> {
         Ok(Contents::Opaque)
+    }
+
+    /// How many of the blob's bytes the methods above read, which is all but its weights. Where
+    /// calls share a blob, these count against [`Limits::repeated_bytes`].
+    fn parsed_len(&self, blob: Blob<'_>) -> usize {
+        blob.bytes().len()
+    }
+
+    /// The keys of the options that it reads. A caller who sets another gets an error.
+    fn option_keys(&self) -> &[&str] {
+        &[]
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use unladen_data_map::DataError;
-use unladen_tensor::{SourceError, TensorError};
+use unladen_tensor::{Limit, LimitError, SourceError, TensorError};
 
 use crate::Missing;
 
@@ -34,8 +34,13 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The file is sound, but asks for something that is not implemented.
     Unsupported,
-    /// One of the [`Limits`](crate::Limits) was reached, or memory ran out.
+    /// One of the [`Limits`](crate::Limits) was reached, which [`Error::limit`] names, or memory
+    /// ran out.
     Limit,
+    /// The call's [`CancelToken`](crate::CancelToken) was cancelled.
+    Cancelled,
+    /// An operator or a backend panicked. Other sessions and later calls are not affected.
+    Panic,
 }
 
 /// A failure, with the place where it happened: the file, the method, the instruction.
@@ -95,6 +100,11 @@ impl Error {
     pub fn missing(&self) -> Option<&Missing> {
         self.downcast_ref()
     }
+
+    /// The limit that was passed, if one was.
+    pub fn limit(&self) -> Option<Limit> {
+        self.downcast_ref().map(LimitError::limit)
+    }
 }
 
 impl fmt::Display for Error {
@@ -122,7 +132,7 @@ impl From<TensorError> for Error {
     fn from(error: TensorError) -> Self {
         let kind = match error {
             TensorError::OutOfMemory { .. } => ErrorKind::Limit,
-            TensorError::Inaccessible { .. } => ErrorKind::Malformed,
+            TensorError::Inaccessible { .. } | TensorError::Overlapping => ErrorKind::Malformed,
             _ => ErrorKind::InvalidArgument,
         };
         Self::new(kind, error)
@@ -138,6 +148,7 @@ impl From<SourceError> for Error {
 impl From<DataError> for Error {
     fn from(error: DataError) -> Self {
         let kind = match error {
+            DataError::Limit { file, cause, .. } => return Self::from(cause).within(file),
             DataError::Open(_) => ErrorKind::Io,
             DataError::Unsupported { .. } => ErrorKind::Unsupported,
             DataError::MissingKey { .. } => ErrorKind::Missing,
@@ -149,6 +160,13 @@ impl From<DataError> for Error {
             _ => ErrorKind::Malformed,
         };
         Self::new(kind, error)
+    }
+}
+
+impl From<LimitError> for Error {
+    #[cold]
+    fn from(error: LimitError) -> Self {
+        Self::new(ErrorKind::Limit, error)
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_tensor::{Bytes, Derived};
 
-use crate::{Error, ErrorKind, OptionValue, Result, Settings};
+use crate::{Backend, Blob, Limit, Limits, OptionValue, Result, Settings};
 
 /// What one method has claimed, together with the programs nested in it.
 #[doc(hidden)]
@@ -14,6 +14,21 @@ use crate::{Error, ErrorKind, OptionValue, Result, Settings};
 pub struct Budget(RefCell<Claims>);
 
 impl Budget {
+    /// The budget of a method whose program has `file_len` bytes.
+    pub fn new(file_len: usize) -> Self {
+        Self(RefCell::new(Claims { file_len, ..Claims::default() }))
+    }
+
+    /// Counts a blob that `backend` is about to parse. Blobs that are each parsed once fit in the
+    /// file, so only what goes beyond its length is a repetition.
+    pub fn count_blob(&self, backend: &dyn Backend, blob: Blob<'_>, limits: &Limits) -> Result<()> {
+        let len = backend.parsed_len(blob);
+        let mut claims = self.0.borrow_mut();
+        claims.parsed_bytes = claims.parsed_bytes.saturating_add(len);
+        let repeated = claims.parsed_bytes.saturating_sub(claims.file_len);
+        Ok(limits.check(Limit::RepeatedBytes, repeated, "bytes of repeated blobs")?)
+    }
+
     /// The length of all derived copies.
     pub fn derived_bytes(&self) -> usize {
         self.0.borrow().derived_bytes
@@ -30,6 +45,9 @@ struct Claims {
     derived_bytes: usize,
     arena_bytes: usize,
     nested_programs: usize,
+    file_len: usize,
+    parsed_bytes: usize,
+    operands: usize,
     /// The source's address and length, and the form.
     copies: HashSet<(usize, usize, String)>,
 }
@@ -95,18 +113,9 @@ impl<'a> InitContext<'a> {
 
     /// The context for a program inside the current blob, unless they nest too deep or are too many.
     pub fn nested(&self) -> Result<Self> {
-        let limit = self.settings.limits.nesting;
-        if self.depth >= limit {
-            let message = format!("programs are nested more than {limit} deep, which is the limit");
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
-        let (mut claims, limit) =
-            (self.budget.0.borrow_mut(), self.settings.limits.nested_programs);
-        if claims.nested_programs >= limit {
-            let message =
-                format!("there are more than {limit} nested programs, which is the limit");
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
+        let (mut claims, limits) = (self.budget.0.borrow_mut(), &self.settings.limits);
+        limits.check(Limit::Nesting, self.depth + 1, "levels of nested programs")?;
+        limits.check(Limit::NestedPrograms, claims.nested_programs + 1, "nested programs")?;
         claims.nested_programs += 1;
         Ok(Self { depth: self.depth + 1, ..*self })
     }
@@ -116,7 +125,23 @@ impl<'a> InitContext<'a> {
     pub fn reserve_arenas(&self, len: usize) -> Result<()> {
         let mut claims = self.budget.0.borrow_mut();
         claims.arena_bytes = claims.arena_bytes.saturating_add(len);
-        self.settings.limits.allow_arena("planned memory", claims.arena_bytes)
+        let limits = &self.settings.limits;
+        Ok(limits.check(Limit::ArenaBytes, claims.arena_bytes, "bytes of planned memory")?)
+    }
+
+    /// Counts what one instruction names, the items of its lists included, against the limit for
+    /// the whole method.
+    #[doc(hidden)]
+    pub fn count_operands(&self, count: usize) -> Result<()> {
+        let mut claims = self.budget.0.borrow_mut();
+        claims.operands = claims.operands.saturating_add(count);
+        Ok(self.settings.limits.check(Limit::Tables, claims.operands, "operands")?)
+    }
+
+    /// See [`Budget::count_blob`].
+    #[doc(hidden)]
+    pub fn count_blob(&self, backend: &dyn Backend, blob: Blob<'_>) -> Result<()> {
+        self.budget.count_blob(backend, blob, &self.settings.limits)
     }
 
     /// Reserves a copy of `len` bytes to be computed from `source`, if the budget has room.

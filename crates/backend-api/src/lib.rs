@@ -22,11 +22,12 @@
 //! ```
 
 mod backend;
+mod cancel;
 mod contents;
 mod error;
 mod init_context;
-mod limits;
 mod operator;
+mod panics;
 mod profile;
 mod registry;
 mod requirements;
@@ -34,11 +35,12 @@ mod run_context;
 mod settings;
 
 pub use backend::{Backend, Blob, Delegate, DelegateInstance};
+pub use cancel::CancelToken;
 pub use contents::{BlobConstant, BlobGraph, ConstantPlace, Contents};
 pub use error::{Error, ErrorKind, Result};
 pub use init_context::{Budget, InitContext};
-pub use limits::Limits;
 pub use operator::{FnOperator, Kernel, Operator, OperatorCall, Parameters};
+pub use panics::contain_panic;
 pub use profile::{Profile, ProfileEvent, Work};
 pub use registry::Registry;
 pub use requirements::{Missing, RequiredKey, Requirements};
@@ -46,7 +48,7 @@ pub use run_context::{RunContext, Scratch};
 pub use settings::{OptionValue, Settings};
 pub use unladen_data_map::{DataError, Entry, NamedDataMap};
 pub use unladen_tensor::{
-    Access, Args, Bytes, Derived, Element, Layout, Scalar, ScalarType, Shape, Tensor, TensorError,
-    TensorList, TensorMut, TensorView,
+    Access, Args, Bytes, Derived, Element, Layout, Limit, LimitError, Limits, Scalar, ScalarType,
+    Shape, Tensor, TensorError, TensorList, TensorMut, TensorView,
 };
 pub use unladen_threads::{Chunks, Parts, Threads};

@@ -3,7 +3,7 @@
 use unladen_tensor::Arena;
 use unladen_threads::Threads;
 
-use crate::{Error, ErrorKind, Limits, Profile, Result};
+use crate::{CancelToken, Error, Limit, Limits, Profile, Result, cancel};
 
 /// One instance's working memory, which is lent to each kernel and delegate in turn.
 #[doc(hidden)]
@@ -21,18 +21,30 @@ pub struct RunContext<'a> {
     scratch: &'a mut Scratch,
     limits: &'a Limits,
     profile: Option<&'a Profile>,
+    cancel: &'a CancelToken,
     instructions: u64,
 }
 
 impl<'a> RunContext<'a> {
     #[doc(hidden)]
     pub fn new(threads: &'a Threads, scratch: &'a mut Scratch, limits: &'a Limits) -> Self {
-        Self { threads, scratch, limits, profile: None, instructions: 0 }
+        Self { threads, scratch, limits, profile: None, cancel: &cancel::NEVER, instructions: 0 }
     }
 
     #[doc(hidden)]
     pub fn with_profile(self, profile: Option<&'a Profile>) -> Self {
         Self { profile, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_cancel_token(self, token: Option<&'a CancelToken>) -> Self {
+        Self { cancel: token.unwrap_or(&cancel::NEVER), ..self }
+    }
+
+    /// What tells a long step that the caller has given up.
+    #[inline]
+    pub fn cancel_token(&self) -> &'a CancelToken {
+        self.cancel
     }
 
     /// The threads that the caller allows.
@@ -87,7 +99,7 @@ impl<'a> RunContext<'a> {
 
     #[cold]
     fn grow_scratch(&mut self, len: usize) -> Result<()> {
-        self.limits.allow_arena("scratch memory", len)?;
+        self.limits.check(Limit::ArenaBytes, len, "bytes of scratch memory")?;
         if len > self.scratch.arena.len() {
             *self.scratch = Scratch::default();
             // Room to spare keeps the pages that were touched when a later step asks for more.
@@ -99,17 +111,17 @@ impl<'a> RunContext<'a> {
         Ok(())
     }
 
-    /// Counts one instruction against the limit for the call.
+    /// Counts one instruction against the limit for the call, unless the call is cancelled.
     #[doc(hidden)]
     #[inline]
     pub fn count_instruction(&mut self) -> Result<()> {
         self.instructions += 1;
-        let limit = self.limits.instructions;
-        if self.instructions > limit {
-            let message =
-                format!("the call ran more than {limit} instructions, which is the limit");
-            return Err(Error::new(ErrorKind::Limit, message));
+        if self.instructions > self.limits.instructions {
+            return Err(self
+                .limits
+                .exceeded(Limit::Instructions, "instructions in the call")
+                .into());
         }
-        Ok(())
+        self.cancel.check()
     }
 }

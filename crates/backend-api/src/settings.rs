@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Limits, Registry};
+use crate::{Error, Limits, Registry, Result};
 
 /// The value of a backend's option.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,8 @@ impl Settings {
         Self { registry, ..Self::default() }
     }
 
-    /// Sets an option for the backend with this id. Backends ignore options that they do not know.
+    /// Sets an option for the backend with this id. Preparing a method fails if there is no such
+    /// backend, or if the key is not among its [`option_keys`](crate::Backend::option_keys).
     pub fn set_option(&mut self, backend: &str, key: &str, value: impl Into<OptionValue>) {
         self.options.entry(backend.into()).or_default().insert(key.into(), value.into());
     }
@@ -65,5 +66,28 @@ impl Settings {
     /// An option of the backend with this id.
     pub fn option(&self, backend: &str, key: &str) -> Option<&OptionValue> {
         self.options.get(backend)?.get(key)
+    }
+
+    /// Refuses an option that nothing would read. `own` has the id and the keys of the runtime's.
+    #[doc(hidden)]
+    pub fn check_options(&self, own: (&str, &[&str])) -> Result<()> {
+        for (id, options) in &self.options {
+            let known = match self.registry.backend(id) {
+                Some(backend) => backend.option_keys(),
+                None if id == own.0 => own.1,
+                None => {
+                    let ids = [self.registry.backend_ids(), vec![own.0]].concat();
+                    let problem =
+                        format!("there is an option for {id:?}, which is none of {ids:?}");
+                    return Err(Error::unsupported(problem));
+                }
+            };
+            if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
+                return Err(Error::unsupported(format!(
+                    "{id} has no option {key:?}, only {known:?}"
+                )));
+            }
+        }
+        Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use unladen_backend_api::{
-    Args, Backend, Blob, Contents, Delegate, DelegateInstance, Error, InitContext, Requirements,
-    Result, RunContext,
+    Args, Backend, Blob, Contents, Delegate, DelegateInstance, Error, InitContext, Limits,
+    Requirements, Result, RunContext,
 };
 use unladen_program::Program;
 use unladen_program::model::Method;
@@ -26,7 +26,7 @@ impl ExecutorBackend {
 
 impl Backend for ExecutorBackend {
     fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
-        let program = open(blob)?;
+        let program = open(blob, context)?;
         Ok(Arc::new(Nested(Arc::new(Plan::nested(&program, entry_point(&program)?, context)?))))
     }
 
@@ -36,17 +36,22 @@ impl Backend for ExecutorBackend {
         context: &InitContext<'_>,
         requirements: &mut Requirements,
     ) -> Result<()> {
-        let program = open(blob)?;
+        let program = open(blob, context)?;
         add_requirements(&program, entry_point(&program)?, &context.nested()?, requirements)
     }
 
-    fn contents(&self, _: Blob<'_>) -> Result<Contents> {
+    fn contents(&self, _: Blob<'_>, _: &Limits) -> Result<Contents> {
         Ok(Contents::Program)
+    }
+
+    fn parsed_len(&self, blob: Blob<'_>) -> usize {
+        Program::tables_len(blob.bytes())
     }
 }
 
-fn open(blob: Blob<'_>) -> Result<Program> {
-    open_program(Source::from(blob.bytes().clone()).named("the nested program"))
+fn open(blob: Blob<'_>, context: &InitContext<'_>) -> Result<Program> {
+    let source = Source::from(blob.bytes().clone()).named("the nested program");
+    open_program(source.limits(context.settings().limits))
 }
 
 fn entry_point(program: &Program) -> Result<&Method> {

@@ -1,7 +1,7 @@
 //! What tools see of a blob.
 
 use unladen_backend_api::{BlobConstant, BlobGraph, ConstantPlace, Error, Result};
-use unladen_tensor::{Bytes, Layout, ScalarType};
+use unladen_tensor::{Bytes, Layout, Limits, ScalarType};
 
 use crate::blob;
 use crate::graph::{Constant, Graph, Node, Quantization, Role, Scales, Value};
@@ -9,11 +9,12 @@ use crate::graph::{Constant, Graph, Node, Quantization, Role, Scales, Value};
 pub(crate) struct OpenBlob {
     bytes: Bytes,
     graph: Graph,
+    limits: Limits,
 }
 
 impl OpenBlob {
-    pub(crate) fn new(bytes: &Bytes) -> Result<Self> {
-        Ok(Self { bytes: bytes.clone(), graph: blob::read(bytes)? })
+    pub(crate) fn new(bytes: &Bytes, limits: &Limits) -> Result<Self> {
+        Ok(Self { bytes: bytes.clone(), graph: blob::read(bytes, limits)?, limits: *limits })
     }
 
     /// For each constant, what the first value that names it takes it for.
@@ -92,7 +93,7 @@ impl BlobGraph for OpenBlob {
             }
         }
         let rewritten = blob::rekey(&self.bytes, &constants)?.into();
-        match Self::new(&rewritten) {
+        match Self::new(&rewritten, &self.limits) {
             Ok(reread) if reread.structure() == self.structure() => Ok(rewritten),
             _ => {
                 Err(Error::unsupported("its tables lie in an order that no known exporter writes"))

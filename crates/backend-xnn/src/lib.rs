@@ -36,7 +36,9 @@ mod weights;
 
 use std::sync::Arc;
 
-use unladen_backend_api::{Backend, Blob, Contents, Delegate, InitContext, Requirements, Result};
+use unladen_backend_api::{
+    Backend, Blob, Contents, Delegate, InitContext, Limits, Requirements, Result,
+};
 
 use crate::contents::OpenBlob;
 use crate::delegate::XnnDelegate;
@@ -61,16 +63,19 @@ impl XnnBackend {
 
 impl Backend for XnnBackend {
     fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
-        Ok(Arc::new(XnnDelegate::new(blob::read(blob.bytes())?, context)?))
+        Ok(Arc::new(XnnDelegate::new(
+            blob::read(blob.bytes(), &context.settings().limits)?,
+            context,
+        )?))
     }
 
     fn requirements(
         &self,
         blob: Blob<'_>,
-        _: &InitContext<'_>,
+        context: &InitContext<'_>,
         requirements: &mut Requirements,
     ) -> Result<()> {
-        for constant in blob::read(blob.bytes())?.constants {
+        for constant in blob::read(blob.bytes(), &context.settings().limits)?.constants {
             if let Constant::Named { key, len } = constant {
                 requirements.add_key(&key, len);
             }
@@ -78,7 +83,15 @@ impl Backend for XnnBackend {
         Ok(())
     }
 
-    fn contents(&self, blob: Blob<'_>) -> Result<Contents> {
-        Ok(Contents::Graph(Box::new(OpenBlob::new(blob.bytes())?)))
+    fn contents(&self, blob: Blob<'_>, limits: &Limits) -> Result<Contents> {
+        Ok(Contents::Graph(Box::new(OpenBlob::new(blob.bytes(), limits)?)))
+    }
+
+    fn parsed_len(&self, blob: Blob<'_>) -> usize {
+        blob::tables_len(blob.bytes())
+    }
+
+    fn option_keys(&self) -> &[&str] {
+        &["isa", "fusion"]
     }
 }

@@ -29,9 +29,10 @@ pub(crate) fn run(
     slots: &mut [Slot<'_>],
     context: &mut RunContext<'_>,
 ) -> Result<()> {
-    let (threads, profile) = (context.threads(), context.profile());
+    let (threads, profile, token) = (context.threads(), context.profile(), context.cancel_token());
     let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
     for step in plan.steps.iter().filter(|step| !step.absorbed) {
+        token.check()?;
         let start = profile.map(|_| Instant::now());
         let View { buffer, offset, len, .. } = step.output;
         match plan.buffers[buffer.0].home {

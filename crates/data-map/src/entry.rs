@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use unladen_tensor::{Bytes, Layout};
+use unladen_tensor::{Bytes, Layout, TensorError};
 
 use crate::DataError;
 
@@ -77,9 +77,12 @@ impl Entry {
             });
         }
         let bytes = self.require_len(key, expected.byte_len())?;
-        bytes
-            .aligned(expected.dtype().size())
-            .map_err(|_| DataError::OutOfMemory { key: key.into(), len: bytes.len() })
+        bytes.aligned(expected.dtype().size()).map_err(|error| match error {
+            TensorError::OutOfMemory { bytes: len, .. } => {
+                DataError::OutOfMemory { key: key.into(), len }
+            }
+            other => DataError::damaged(self.source(), other),
+        })
     }
 }
 

@@ -1,5 +1,5 @@
 use unladen_schema::FormatError;
-use unladen_tensor::{Layout, SourceError};
+use unladen_tensor::{Layout, LimitError, SourceError};
 
 /// Why weights could not be opened, found or used.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +48,15 @@ pub enum DataError {
         file: String,
         /// What it uses.
         reason: String,
+    },
+    /// The file asks for more than a limit allows.
+    #[error("{file}: {cause}")]
+    #[non_exhaustive]
+    Limit {
+        /// The file's name.
+        file: String,
+        /// The limit, and what passed it.
+        cause: LimitError,
     },
     /// No map has the key.
     #[error("the key `{key}` is missing; {}", searched_in(searched))]
@@ -133,6 +142,10 @@ impl DataError {
             FormatError::Damaged(reason) => Self::Damaged { file, reason },
             other => Self::WrongKind { file, reason: other.to_string() },
         }
+    }
+
+    pub(crate) fn limit(file: &str) -> impl FnOnce(LimitError) -> Self {
+        move |cause| Self::Limit { file: file.into(), cause }
     }
 
     #[doc(hidden)]

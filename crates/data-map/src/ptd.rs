@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry as Slot;
-use unladen_schema::{DataHeader, FORMAT_VERSION, data, legacy_data, verify};
-use unladen_tensor::{Bytes, DimOrder, Layout, ScalarType, Shape, Source, TensorError};
+use unladen_schema::{DataHeader, FORMAT_VERSION, FormatError, data, legacy_data, verify};
+use unladen_tensor::{
+    Bytes, DimOrder, Layout, Limit, Limits, ScalarType, Shape, Source, TensorError,
+};
 
 use crate::{DataError, Entry, Manifest, NamedDataMap};
 
@@ -24,16 +26,24 @@ impl PtdMap {
     pub fn open(source: impl Into<Source>) -> Result<Self, DataError> {
         let file = source.into().open()?;
         let _span = tracing::debug_span!("open_ptd", file = file.name).entered();
-        let format_error = |error| DataError::format(&file.name, error);
+        let limits = &file.limits;
+        let format_error = |error| match error {
+            FormatError::TooManyTables => {
+                DataError::limit(&file.name)(limits.exceeded(Limit::Tables, "tables"))
+            }
+            error => DataError::format(&file.name, error),
+        };
         let header = DataHeader::parse(&file.bytes).map_err(format_error)?;
         let tables = &file.bytes[..header.flatbuffer_end];
         let name = file.name.as_str().into();
         let map = Self { name, entries: IndexMap::new(), manifests: Vec::new() };
-        let mut reader = Reader { map, file: &file.bytes, header, segments: Vec::new() };
+        let mut reader = Reader { map, file: &file.bytes, limits, header, segments: Vec::new() };
         // The layouts share an identifier and a version. Only the old one has a fourth field.
-        match verify::<legacy_data::DataFile>(tables) {
+        match verify::<legacy_data::DataFile>(tables, limits.tables) {
             Ok(root) if root.segments().is_some() => reader.read_legacy(root)?,
-            _ => reader.read(verify::<data::DataFile>(tables).map_err(format_error)?)?,
+            Err(error @ FormatError::TooManyTables) => return Err(format_error(error)),
+            _ => reader
+                .read(verify::<data::DataFile>(tables, limits.tables).map_err(format_error)?)?,
         }
         Ok(reader.map)
     }
@@ -71,6 +81,7 @@ impl NamedDataMap for PtdMap {
 struct Reader<'a> {
     map: PtdMap,
     file: &'a Bytes,
+    limits: &'a Limits,
     header: DataHeader,
     segments: Vec<Bytes>,
 }
@@ -89,7 +100,7 @@ impl Reader<'_> {
             let key = self.key(entry.key())?;
             let layout = entry.layout().map(|layout| {
                 let (sizes, dim_order) = (layout.sizes(), layout.dim_order().map(|v| v.bytes()));
-                self.layout(key, layout.scalar_type(), sizes.into_iter().flatten(), dim_order)
+                self.layout(key, layout.scalar_type(), sizes.unwrap_or_default().iter(), dim_order)
             });
             self.add_entry(key, entry.segment(), 0, layout.transpose()?)?;
         }
@@ -104,7 +115,7 @@ impl Reader<'_> {
         for tensor in root.tensors().into_iter().flatten() {
             let key = self.key(tensor.key())?;
             let (sizes, dim_order) = (tensor.sizes(), tensor.dim_order().map(|v| v.bytes()));
-            let sizes = sizes.into_iter().flatten();
+            let sizes = sizes.unwrap_or_default().iter();
             let layout = self.layout(key, tensor.scalar_type(), sizes, dim_order)?;
             self.add_entry(key, tensor.segment(), tensor.offset(), Some(layout))?;
         }
@@ -149,9 +160,11 @@ impl Reader<'_> {
         &self,
         key: &str,
         code: i8,
-        sizes: impl Iterator<Item = i32>,
+        sizes: impl ExactSizeIterator<Item = i32>,
         dim_order: Option<&[u8]>,
     ) -> Result<Layout, DataError> {
+        let rank = self.limits.check(Limit::Rank, sizes.len(), "dimensions");
+        rank.map_err(DataError::limit(&self.map.name))?;
         let dtype = ScalarType::from_code(code.into()).ok_or_else(|| {
             let reason = format!("`{key}` has the unknown scalar type {code}");
             DataError::unsupported(&self.map.name, reason)
@@ -188,6 +201,7 @@ impl Reader<'_> {
                 ))
             })?,
         };
+        self.limits.check_entry(key, bytes.len()).map_err(DataError::limit(&self.map.name))?;
         let entry = Entry::new(Arc::clone(&self.map.name), bytes, layout);
         if key.starts_with(Manifest::KEY_PREFIX) {
             self.map.manifests.push((key.into(), entry));

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use unladen_schema::FileKind;
-use unladen_tensor::{Layout, ScalarType, Source};
+use unladen_tensor::{Layout, Limit, Limits, ScalarType, Source};
 
 use crate::{DataError, Entry, NamedDataMap};
 
@@ -54,7 +54,7 @@ impl SafetensorsMap {
         let file = source.into().open()?;
         let _span = tracing::debug_span!("open_safetensors", file = file.name).entered();
         let name = Arc::<str>::from(file.name);
-        let (header, start) = read_header(&name, &file.bytes)?;
+        let (header, start) = read_header(&name, &file.bytes, &file.limits)?;
         let metadata = BTreeMap::from_iter(header.metadata().clone().into_iter().flatten());
         let untyped = metadata.get(Self::UNTYPED_KEY).map_or("[]", String::as_str);
         let untyped: HashSet<String> = serde_json::from_str(untyped).map_err(|error| {
@@ -62,6 +62,10 @@ impl SafetensorsMap {
         })?;
 
         let mut tensors = Vec::from_iter(header.tensors());
+        let check = |limit, needed, what| {
+            file.limits.check(limit, needed, what).map_err(DataError::limit(&name))
+        };
+        check(Limit::Tables, tensors.len(), "tensors")?;
         // Empty tensors share their offsets, so the name has to break ties.
         tensors.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
         let mut entries = IndexMap::with_capacity(tensors.len());
@@ -70,11 +74,13 @@ impl SafetensorsMap {
                 let reason = format!("`{key}` has the unsupported type {}", info.dtype);
                 return Err(DataError::unsupported(&name, reason));
             };
+            check(Limit::Rank, info.shape.len(), "dimensions")?;
             let layout = Layout::new(dtype, &info.shape)
                 .map_err(|error| DataError::unsupported(&name, format!("`{key}`: {error}")))?;
             let bytes = file.bytes.slice(start + info.data_offsets.0, layout.byte_len());
             let bytes = bytes
                 .ok_or_else(|| DataError::damaged(&name, format!("`{key}` is outside the file")))?;
+            file.limits.check_entry(&key, bytes.len()).map_err(DataError::limit(&name))?;
             let layout = Some(layout).filter(|_| !untyped.contains(&key));
             entries.insert(key, Entry::new(Arc::clone(&name), bytes, layout));
         }
@@ -89,7 +95,7 @@ impl SafetensorsMap {
 
 /// The header, and the offset of the tensors behind it. The crate's own `read_metadata` does not
 /// tell a truncated file from a damaged one.
-fn read_header(name: &str, file: &[u8]) -> Result<(Metadata, usize), DataError> {
+fn read_header(name: &str, file: &[u8], limits: &Limits) -> Result<(Metadata, usize), DataError> {
     FileKind::Safetensors.require(file).map_err(|error| DataError::format(name, error))?;
     let available = file.len() as u64;
     let require_len = |needed: u64| match needed <= available {
@@ -98,6 +104,7 @@ fn read_header(name: &str, file: &[u8]) -> Result<(Metadata, usize), DataError> 
     };
     let json_len = file.first_chunk().map_or(u64::MAX, |len| u64::from_le_bytes(*len));
     let start = require_len(json_len.saturating_add(8))?;
+    limits.check(Limit::JsonBytes, start - 8, "bytes of header").map_err(DataError::limit(name))?;
     let header: Metadata = serde_json::from_slice(&file[8..start])
         .map_err(|error| DataError::damaged(name, format!("its header is invalid: {error}")))?;
     let end = require_len((start as u64).saturating_add(header.data_len() as u64))?;

@@ -1,5 +1,5 @@
 use unladen_schema::{FORMAT_VERSION, FormatError};
-use unladen_tensor::{SourceError, TensorError};
+use unladen_tensor::{LimitError, SourceError, TensorError};
 
 /// Why a program could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +51,9 @@ pub enum Fault {
     /// It is sound, but uses something that is not implemented.
     #[error("not supported: {0}")]
     Unsupported(String),
+    /// It asks for more than a limit allows.
+    #[error(transparent)]
+    Limit(#[from] LimitError),
 }
 
 impl Fault {

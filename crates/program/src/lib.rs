@@ -48,6 +48,12 @@ impl Program {
         read::program(&source).map_err(|fault| ProgramError::Refused { file: source.name, fault })
     }
 
+    /// How many bytes of `file` opening it would parse.
+    #[doc(hidden)]
+    pub fn tables_len(file: &[u8]) -> usize {
+        unladen_schema::ProgramHeader::parse(file).map_or(0, |header| header.flatbuffer_end)
+    }
+
     /// What errors call it.
     pub fn name(&self) -> &str {
         &self.name

@@ -160,7 +160,8 @@ fn an_external_constant_does_not_look_unplanned_to_executorch() {
     let method = Method { values: vec![Value::Tensor(Box::new(tensor))], ..Method::default() };
     let mut file = Vec::new();
     write(&[method], &BTreeMap::new(), &mut file).unwrap();
-    let root = unladen_schema::verify::<unladen_schema::program::Program>(&file).unwrap();
+    let root =
+        unladen_schema::verify::<unladen_schema::program::Program>(&file, usize::MAX).unwrap();
     let value = root.methods().unwrap().get(0).values().unwrap().get(0);
     assert_ne!(value.kind_as_tensor().unwrap().data_index(), 0);
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use unladen_backend_api::{Args, DelegateInstance, Error, ErrorKind, Result, RunContext, Work};
+use unladen_backend_api::{
+    Args, Delegate, DelegateInstance, Error, ErrorKind, Result, RunContext, Work, contain_panic,
+};
 use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Arena, Scalar, ScalarType, TensorView};
 
@@ -20,6 +22,8 @@ pub struct Instance {
     numbers: Vec<Number>,
     /// A call that failed or panicked leaves loop counters and shapes part-way.
     interrupted: bool,
+    /// A delegate that panicked, and so has to be replaced before it runs again.
+    broken: Option<usize>,
 }
 
 impl Instance {
@@ -31,12 +35,13 @@ impl Instance {
     }
 
     pub(crate) fn with_arenas(plan: Arc<Plan>, arenas: Vec<Arena>) -> Result<Self> {
-        let delegates = plan.delegates.iter().map(|delegate| Arc::clone(delegate).instantiate());
+        let delegates = plan.delegates.iter().map(instantiate);
         Ok(Self {
             store: Store::new(Arc::clone(&plan.values), arenas),
             delegates: delegates.collect::<Result<_>>()?,
             numbers: vec![Scalar::Int(0).into(); plan.outputs.len()],
             interrupted: false,
+            broken: None,
             plan,
         })
     }
@@ -54,10 +59,10 @@ impl Instance {
         if std::mem::replace(&mut self.interrupted, true) {
             self.store.restore();
         }
-        let outcome = self.bind(inputs).and_then(|suspect| {
-            self.interpret(context).map_err(|error| match suspect {
-                Some(suspect) => suspect.blame(&self.plan.signature, &error),
-                None => error,
+        let outcome = self.mend().and_then(|()| self.bind(inputs)).and_then(|suspect| {
+            self.interpret(context).map_err(|error| match (suspect, error.kind()) {
+                (None, _) | (_, ErrorKind::Cancelled | ErrorKind::Panic) => error,
+                (Some(suspect), _) => suspect.blame(&self.plan.signature, &error),
             })
         });
         let plan = &*self.plan;
@@ -66,6 +71,19 @@ impl Instance {
             Outputs::new(&plan.signature, self.store.args(&plan.outputs)?, &mut self.numbers)
         });
         outputs.map_err(|error| error.within(&plan.label))
+    }
+
+    fn mend(&mut self) -> Result<()> {
+        if let Some(broken) = self.broken {
+            let fresh = instantiate(&self.plan.delegates[broken])?;
+            self.broken = None;
+            let old = std::mem::replace(&mut self.delegates[broken], fresh);
+            contain_panic(move || {
+                drop(old);
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     fn bind(
@@ -99,7 +117,13 @@ impl Instance {
             let jump = context.count_instruction().and_then(|()| match step {
                 Step::Call(call) => {
                     let args = self.store.args(&plan.arguments[call.arguments.clone()])?;
-                    run_call(plan, call, &args, &mut self.delegates, context).map(|()| None)
+                    let outcome = contain_panic(|| {
+                        Ok(run_call(plan, call, &args, &mut self.delegates, context))
+                    });
+                    if let (Err(_), &Target::Delegate(instance)) = (&outcome, &call.target) {
+                        self.broken = Some(instance);
+                    }
+                    outcome?.map(|()| None)
                 }
                 &Step::Move { source, target } => {
                     Ok(self.store.alias(source, target).map(|()| None)?)
@@ -113,6 +137,10 @@ impl Instance {
         }
         Ok(())
     }
+}
+
+fn instantiate(delegate: &Arc<dyn Delegate>) -> Result<Box<dyn DelegateInstance>> {
+    contain_panic(|| Arc::clone(delegate).instantiate())
 }
 
 fn run_call(

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use unladen_backend_api::{Budget, Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads};
+use unladen_backend_api::{
+    Budget, CancelToken, Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads,
+};
 use unladen_tensor::{Tensor, TensorView};
 
 use crate::{Instance, Plan, Signature};
@@ -74,6 +76,24 @@ impl Method {
         &self,
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
     ) -> Result<Vec<Tensor>> {
+        self.call(&mut inputs.into_iter().map(Into::into), None)
+    }
+
+    /// Like [`run`](Self::run), and fails with [`ErrorKind::Cancelled`] before its next step once
+    /// another thread cancels `token`.
+    pub fn run_cancellable<'i>(
+        &self,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+        token: &CancelToken,
+    ) -> Result<Vec<Tensor>> {
+        self.call(&mut inputs.into_iter().map(Into::into), Some(token))
+    }
+
+    fn call(
+        &self,
+        inputs: &mut dyn Iterator<Item = TensorView<'_>>,
+        token: Option<&CancelToken>,
+    ) -> Result<Vec<Tensor>> {
         let Prepared { plan, limits, threads, .. } = &*self.0;
         if plan.keeps_state() {
             let problem = "it keeps state between calls, so run it in a session";
@@ -84,8 +104,8 @@ impl Method {
             Some(idle) => idle,
             None => (Instance::new(Arc::clone(plan))?, Scratch::default()),
         };
-        let mut context = RunContext::new(threads, &mut scratch, limits);
-        let outputs = instance.run(&mut inputs.into_iter().map(Into::into), &mut context);
+        let mut context = RunContext::new(threads, &mut scratch, limits).with_cancel_token(token);
+        let outputs = instance.run(inputs, &mut context);
         let outputs = outputs.and_then(|outputs| outputs.to_tensors());
         self.idle().push((instance, scratch));
         outputs

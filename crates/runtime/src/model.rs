@@ -5,20 +5,23 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use unladen_backend_api::{
-    Budget, Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads,
+    Budget, Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads, contain_panic,
 };
 use unladen_data_map::{LayeredMap, NamedDataMap};
 use unladen_program::{Fault, Program, ProgramError, model};
 use unladen_tensor::Source;
 
 use crate::names::Names;
-use crate::plan::{Plan, method_label};
+use crate::plan::{OPTIONS, Plan, method_label};
 use crate::{MemoryUse, Method, Session, Signature, add_requirements, overlay, requirements};
 
 /// Opens and verifies a program, with the runtime's error type.
 pub fn open_program(source: impl Into<Source>) -> Result<Program> {
     Program::open(source).map_err(|error| {
         let kind = match &error {
+            ProgramError::Refused { file, fault: Fault::Limit(cause), .. } => {
+                return Error::from(*cause).within(file);
+            }
             ProgramError::Source(_) => ErrorKind::Io,
             ProgramError::Refused {
                 fault: Fault::NewerVersion { .. } | Fault::Unsupported(_),
@@ -179,11 +182,17 @@ impl Model {
         if let Some(method) = self.methods[position].get() {
             return Ok(method);
         }
-        let (method, budget) = (self.definition(position), Budget::default());
+        self.settings().check_options(OPTIONS)?;
+        let (method, budget) = (self.definition(position), Budget::new(self.program().file_len()));
         let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
         let names = self.common.names.methods.get(&method.name);
-        let plan = Plan::new(self.program(), method, names, &context)
-            .map_err(|error| self.all_missing(method, &context).unwrap_or(error))?;
+        let plan =
+            Plan::new(self.program(), method, names, &context).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Limit => error,
+                    _ => self.all_missing(method, &context).unwrap_or(error),
+                }
+            })?;
         let prepared =
             Method::new(plan, &budget, self.settings().limits, self.common.threads.clone());
         Ok(self.methods[position].get_or_init(|| prepared))
@@ -191,7 +200,8 @@ impl Model {
 
     /// Preparing stops at its first problem. This looks at every blob again, so it waits for one.
     fn all_missing(&self, method: &model::Method, context: &InitContext<'_>) -> Option<Error> {
-        let missing = requirements::missing(self.requirements_of([method]).ok()?, context);
+        let required = self.requirements_of([method]).ok()?;
+        let missing = requirements::missing(required, context);
         (!missing.is_empty())
             .then(|| Error::from(missing).within(method_label(self.program(), method)))
     }
@@ -200,10 +210,11 @@ impl Model {
         &self,
         methods: impl IntoIterator<Item = &'a model::Method>,
     ) -> Result<Requirements> {
-        let (mut requirements, budget) = (Requirements::default(), Budget::default());
+        let (mut requirements, budget) =
+            (Requirements::default(), Budget::new(self.program().file_len()));
         for method in methods {
             let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
-            add_requirements(self.program(), method, &context, &mut requirements)
+            contain_panic(|| add_requirements(self.program(), method, &context, &mut requirements))
                 .map_err(|error| error.within(method_label(self.program(), method)))?;
         }
         Ok(requirements)

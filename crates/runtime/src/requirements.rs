@@ -17,6 +17,7 @@ pub fn add_requirements(
         requirements.backends.insert(delegate.backend.clone());
         if let Some(backend) = context.settings().registry.backend(&delegate.backend) {
             let blob = Blob::new(&delegate.blob, &delegate.compile_specs);
+            context.count_blob(backend, blob)?;
             backend.requirements(blob, context, &mut of_blobs)?;
         }
     }

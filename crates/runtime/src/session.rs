@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use unladen_backend_api::{Error, ErrorKind, Profile, Result, RunContext, Scratch};
+use unladen_backend_api::{
+    CancelToken, Error, ErrorKind, Limit, Profile, Result, RunContext, Scratch,
+};
 use unladen_tensor::{Arena, TensorView};
 
 use crate::{Instance, Model, Outputs};
@@ -15,7 +17,8 @@ const STATE_ARENA: usize = 2;
 /// A series of calls by one caller. It owns their state, such as a KV cache.
 ///
 /// Outputs are borrowed, so a call with the same shapes as the one before allocates nothing. After
-/// a call that fails, the next one works, on whatever state the failed one had already written.
+/// a call that fails, is cancelled or panics, the next one works, on whatever state the failed one
+/// had already written. Only a delegate that panicked starts afresh.
 pub struct Session {
     model: Model,
     /// One for each of the program's methods, made on its first call.
@@ -59,7 +62,18 @@ impl Session {
         method: &str,
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
     ) -> Result<Outputs<'_>> {
-        self.call(method, &mut inputs.into_iter().map(Into::into), None)
+        self.call(method, &mut inputs.into_iter().map(Into::into), None, None)
+    }
+
+    /// Like [`run`](Self::run), and fails with [`ErrorKind::Cancelled`] before its next step once
+    /// another thread cancels `token`. [`reset`](Self::reset) discards the state that it leaves.
+    pub fn run_cancellable<'i>(
+        &mut self,
+        method: &str,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+        token: &CancelToken,
+    ) -> Result<Outputs<'_>> {
+        self.call(method, &mut inputs.into_iter().map(Into::into), None, Some(token))
     }
 
     /// Like [`run`](Self::run), and records the time of each step in `profile`.
@@ -69,7 +83,7 @@ impl Session {
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
         profile: &Profile,
     ) -> Result<Outputs<'_>> {
-        self.call(method, &mut inputs.into_iter().map(Into::into), Some(profile))
+        self.call(method, &mut inputs.into_iter().map(Into::into), Some(profile), None)
     }
 
     /// Puts all state back to what it was before the first call, and frees its memory.
@@ -109,6 +123,7 @@ impl Session {
         method: &str,
         inputs: &mut dyn Iterator<Item = TensorView<'i>>,
         profile: Option<&Profile>,
+        token: Option<&CancelToken>,
     ) -> Result<Outputs<'_>> {
         let common = self.model.common();
         if common.program.methods().get(self.last).is_none_or(|last| last.name != method) {
@@ -128,7 +143,7 @@ impl Session {
         };
         let common = model.common();
         let context = RunContext::new(&common.threads, &mut self.scratch, &common.settings.limits);
-        instance.run(inputs, &mut context.with_profile(profile))
+        instance.run(inputs, &mut context.with_profile(profile).with_cancel_token(token))
     }
 }
 
@@ -150,7 +165,7 @@ impl SharedState {
         } else if self.spare.is_empty() {
             let len =
                 (0..instances.len()).map(|method| state_len(model, method)).fold(0, usize::max);
-            model.settings().limits.allow_arena("shared state", len)?;
+            model.settings().limits.check(Limit::ArenaBytes, len, "bytes of shared state")?;
             self.spare = Arena::new(len)?;
         }
         let instance = match &mut instances[position] {

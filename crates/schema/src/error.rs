@@ -23,4 +23,7 @@ pub enum FormatError {
     /// The header or the flatbuffer contradicts itself.
     #[error("damaged: {0}")]
     Damaged(String),
+    /// The flatbuffer has more tables than the caller allows.
+    #[error("it has too many tables")]
+    TooManyTables,
 }

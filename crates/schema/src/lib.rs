@@ -14,7 +14,7 @@
 //!
 //! assert_eq!(FileKind::of(&file), FileKind::Program);
 //! let header = ProgramHeader::parse(&file)?;
-//! let root = unladen_schema::verify::<program::Program>(&file[..header.flatbuffer_end])?;
+//! let root = unladen_schema::verify::<program::Program>(&file[..header.flatbuffer_end], 100)?;
 //! assert_eq!(root.version(), 0);
 //! # Ok::<(), unladen_schema::FormatError>(())
 //! ```

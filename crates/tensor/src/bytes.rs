@@ -3,9 +3,14 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::{Arena, TensorError};
+
+/// How many times over a file's bytes may be copied for alignment. Tensors that do not overlap need
+/// one, but a small file can hold any number of large ones that each start a byte further on.
+const MAX_REALIGNMENT: usize = 4;
 
 /// A cheap, owned handle to a range of a mapped file or of other bytes, which it keeps alive.
 #[derive(Clone)]
@@ -19,6 +24,8 @@ struct Owner {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     /// Found by range and never by key, since one key can name other bytes in another file.
     copies: Mutex<HashMap<CopyId, Arc<OnceLock<Bytes>>>>,
+    /// The length of all aligned copies.
+    realigned: AtomicUsize,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -33,8 +40,12 @@ impl Bytes {
     /// Takes over anything that holds bytes, without copying them.
     pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         let len = owner.as_ref().len();
-        let owner = Arc::new(Owner { bytes: Box::new(owner), copies: Mutex::default() });
-        Self { owner, offset: 0, len }
+        let (copies, realigned) = Default::default();
+        Self {
+            owner: Arc::new(Owner { bytes: Box::new(owner), copies, realigned }),
+            offset: 0,
+            len,
+        }
     }
 
     /// Takes over a vector of numbers, without copying them.
@@ -83,7 +94,19 @@ impl Bytes {
             return Ok(self.clone());
         }
         let copy = self.derive("aligned", self.len);
-        copy.get_or_build(|source, copy| copy.copy_from_slice(source)).cloned()
+        if let Some(copy) = copy.copy.get() {
+            return Ok(copy.clone());
+        }
+        let room = (*self.owner.bytes).as_ref().len().saturating_mul(MAX_REALIGNMENT);
+        if self.owner.realigned.load(Ordering::Relaxed).saturating_add(self.len) > room {
+            return Err(TensorError::Overlapping);
+        }
+        let built = Self::build(self.len, |copy| copy.copy_from_slice(self))?;
+        let keep = || {
+            self.owner.realigned.fetch_add(self.len, Ordering::Relaxed);
+            built
+        };
+        Ok(copy.copy.get_or_init(keep).clone())
     }
 
     /// Names a copy of `len` bytes computed from these. `form` must tell it from every other

@@ -88,6 +88,9 @@ pub enum TensorError {
         /// The tensor's type.
         dtype: ScalarType,
     },
+    /// Aligned copies of a file's tensors would take several times the file's length.
+    #[error("its misaligned tensors overlap many times over")]
+    Overlapping,
     /// The system refused an allocation.
     #[error("cannot allocate {bytes} bytes")]
     #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::Bytes;
+use crate::{Bytes, Limits};
 
 /// A program or data file that is yet to be opened. Paths convert into one.
 ///
@@ -15,6 +15,7 @@ use crate::Bytes;
 pub struct Source {
     name: String,
     kind: Kind,
+    limits: Limits,
 }
 
 #[derive(Debug)]
@@ -33,6 +34,8 @@ pub struct OpenSource {
     pub name: String,
     /// The whole file, at any alignment.
     pub bytes: Bytes,
+    /// What its reader must hold it to.
+    pub limits: Limits,
 }
 
 /// A [`Source`] could not be opened.
@@ -47,22 +50,26 @@ pub struct SourceError {
 }
 
 impl Source {
+    fn new(name: String, kind: Kind) -> Self {
+        Self { name, kind, limits: Limits::default() }
+    }
+
     /// Maps the file at `path`.
     pub fn map(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { name: path.display().to_string(), kind: Kind::Map(path) }
+        Self::new(path.display().to_string(), Kind::Map(path))
     }
 
     /// Reads the file at `path` into private memory, so that later changes to it do no harm.
     pub fn read(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { name: path.display().to_string(), kind: Kind::Read(path) }
+        Self::new(path.display().to_string(), Kind::Read(path))
     }
 
     /// Maps a part of an open file, such as an asset in an APK.
     pub fn file_range(file: File, offset: u64, len: u64) -> Self {
         let name = format!("the file range at offset {offset}");
-        Self { name, kind: Kind::Range { file, offset, len } }
+        Self::new(name, Kind::Range { file, offset, len })
     }
 
     /// Uses bytes in memory: a vector, the result of `include_bytes!`, or any other owner.
@@ -75,6 +82,12 @@ impl Source {
         Self { name: name.into(), ..self }
     }
 
+    /// Replaces the default limits for reading this file. A module reads all of its files under its
+    /// own limits instead.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
     /// The file's path, if it has one.
     pub fn path(&self) -> Option<&Path> {
         match &self.kind {
@@ -85,7 +98,7 @@ impl Source {
 
     /// Maps or reads the bytes.
     pub fn open(self) -> Result<OpenSource, SourceError> {
-        let Self { name, kind } = self;
+        let Self { name, kind, limits } = self;
         let bytes = match kind {
             Kind::Map(path) => open_file(&path).and_then(|(file, len)| map(&file, 0, len)),
             Kind::Read(path) => open_file(&path).and_then(|(file, len)| read(file, len)),
@@ -93,7 +106,7 @@ impl Source {
             Kind::Memory(bytes) => Ok(bytes),
         };
         match bytes {
-            Ok(bytes) => Ok(OpenSource { name, bytes }),
+            Ok(bytes) => Ok(OpenSource { name, bytes, limits }),
             Err(cause) => Err(SourceError { name, cause }),
         }
     }
@@ -138,13 +151,13 @@ fn map(file: &File, offset: u64, len: u64) -> io::Result<Bytes> {
 
 impl From<Bytes> for Source {
     fn from(bytes: Bytes) -> Self {
-        Self { name: "the bytes in memory".into(), kind: Kind::Memory(bytes) }
+        Self::new("the bytes in memory".into(), Kind::Memory(bytes))
     }
 }
 
 impl From<OpenSource> for Source {
     fn from(source: OpenSource) -> Self {
-        Self::from(source.bytes).named(source.name)
+        Self::from(source.bytes).named(source.name).limits(source.limits)
     }
 }
 

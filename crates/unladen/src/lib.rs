@@ -35,7 +35,8 @@ pub use module::{Module, ModuleBuilder, stock_registry};
 /// The traits that add an operator or a backend.
 pub use unladen_backend_api as backend;
 pub use unladen_backend_api::{
-    Error, ErrorKind, Limits, Missing, Registry, Result, Settings, Threads,
+    CancelToken, Error, ErrorKind, Limit, LimitError, Limits, Missing, Registry, Result, Settings,
+    Threads,
 };
 /// Named weights from files and from memory.
 pub use unladen_data_map as data;

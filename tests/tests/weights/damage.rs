@@ -18,7 +18,11 @@ fn every_tool_takes_or_refuses_damaged_files() {
             else {
                 continue;
             };
-            let Ok(damaged) = Package::open(program, data, settings.clone()) else { continue };
+            let damaged = match Package::open(program, data, settings.clone()) {
+                Ok(damaged) => damaged,
+                Err(error) if error.kind() == unladen::ErrorKind::Panic => return Err(error.into()),
+                Err(_) => continue,
+            };
             let routes = || [Route::rest(folder.path("model.ptd"))];
             // Each may succeed, since damage can leave a file that is merely another.
             let _ = (

@@ -8,7 +8,7 @@ mod write;
 
 use unladen_schema::xnn as wire;
 
-pub(crate) use read::read;
+pub(crate) use read::{read, tables_len};
 pub(crate) use rekey::rekey;
 #[cfg(any(test, feature = "export"))]
 pub(crate) use write::write;

@@ -3,8 +3,8 @@
 use flatbuffers::Vector;
 use unladen_backend_api::{Error, Result};
 use unladen_kernels::elementwise::Clamp;
-use unladen_schema::XnnHeader;
-use unladen_tensor::Bytes;
+use unladen_schema::{FormatError, XnnHeader};
+use unladen_tensor::{Bytes, Limit, Limits};
 
 use super::read_node::NodeReader;
 use super::{DATATYPES, flag, wire};
@@ -14,10 +14,14 @@ use crate::graph::{
 };
 
 /// Returns a verified graph. Inline constants stay in `blob`, unread.
-pub(crate) fn read(blob: &Bytes) -> Result<Graph> {
+pub(crate) fn read(blob: &Bytes, limits: &Limits) -> Result<Graph> {
     let header = XnnHeader::parse(blob).map_err(Error::malformed)?;
     let flatbuffer = &blob[header.flatbuffer.clone()];
-    let root = unladen_schema::verify::<wire::Graph>(flatbuffer).map_err(Error::malformed)?;
+    let root = unladen_schema::verify::<wire::Graph>(flatbuffer, limits.tables);
+    let root = root.map_err(|error| match error {
+        FormatError::TooManyTables => limits.exceeded(Limit::Tables, "tables").into(),
+        error => Error::malformed(error),
+    })?;
     let (values, nodes) = (root.values().unwrap_or_default(), root.nodes().unwrap_or_default());
     let mut graph = Graph {
         values: Vec::with_capacity(values.len()),
@@ -45,6 +49,11 @@ pub(crate) fn read(blob: &Bytes) -> Result<Graph> {
     }
     graph.check()?;
     Ok(graph)
+}
+
+/// The length of a blob's tables. A blob with a damaged header is refused before they are read.
+pub(crate) fn tables_len(blob: &Bytes) -> usize {
+    XnnHeader::parse(blob).map_or(0, |header| header.flatbuffer.len())
 }
 
 /// Entry 0 of either table is a dummy.

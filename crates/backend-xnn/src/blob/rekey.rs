@@ -17,7 +17,7 @@ const TABLE_ALIGNMENT: usize = 16;
 /// `blob`, with `constants` in place of its own.
 pub(crate) fn rekey(blob: &[u8], constants: &[Constant]) -> Result<Vec<u8>> {
     let old = &blob[XnnHeader::parse(blob).map_err(Error::malformed)?.flatbuffer];
-    let root = unladen_schema::verify::<wire::Graph>(old).map_err(Error::malformed)?;
+    let root = unladen_schema::verify::<wire::Graph>(old, usize::MAX).map_err(Error::malformed)?;
     // A vector starts with its length, four bytes before its items.
     let start_of = |items: &[u8]| items.as_ptr().addr() - old.as_ptr().addr() - 4;
     let nodes = root.nodes().map(|nodes| start_of(nodes.bytes()));

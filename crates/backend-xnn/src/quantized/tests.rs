@@ -95,7 +95,7 @@ fn the_corpus_runs_every_node_with_every_datatype() {
     for case in corpus.read_dir().unwrap() {
         let program = Program::open(case.unwrap().path().join("model.pte")).unwrap();
         for delegate in program.methods().iter().flat_map(|method| &method.delegates) {
-            let graph = blob::read(&delegate.blob).unwrap();
+            let graph = blob::read(&delegate.blob, &Limits::default()).unwrap();
             for node in graph.nodes.iter().filter(|node| graph.is_quantized(node)) {
                 match node.op.moves() {
                     true => moves.push(node.op.name()),

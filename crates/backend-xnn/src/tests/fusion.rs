@@ -129,7 +129,7 @@ proptest! {
         let results = graph.nodes.iter().map(|node| node.output);
         let outputs: Vec<_> = results.filter(|id| uses[id.0] == 0 || rng.u8(..8) == 0).collect();
         outputs.iter().for_each(|&id| graph.output(id));
-        prop_assert_eq!(&read(&write(&graph).unwrap().into()).unwrap(), &graph);
+        prop_assert_eq!(&read(&write(&graph).unwrap().into(), &Default::default()).unwrap(), &graph);
 
         let scale = contents.iter().flatten().fold(1.0_f32, |most, value| most.max(value.abs()));
         for fusion in [true, false] {

@@ -3,14 +3,12 @@
 use std::io::{Cursor, Read};
 
 use serde::de::DeserializeOwned;
-use unladen_tensor::Bytes;
+use unladen_tensor::{Bytes, Limit, Limits};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::Problem;
-use super::schema::{PayloadConfig, Program, Versioned};
+use super::schema::{Graph, Node, PayloadConfig, Program, Versioned};
 
-/// The most bytes in one JSON entry. The graph of a model of 100 layers takes about 30 MiB.
-const MAX_JSON_BYTES: u64 = 1 << 30;
 const SCHEMA_MAJOR: u32 = 8;
 
 /// Whether a file that begins with `bytes` is a zip archive, as a `.pt2` is.
@@ -22,6 +20,7 @@ pub fn is_archive(bytes: &[u8]) -> bool {
 pub(super) struct Archive {
     bytes: Bytes,
     zip: ZipArchive<Cursor<Bytes>>,
+    limits: Limits,
     /// The folder that holds everything, with its slash. PyTorch names it after the file.
     root: String,
     /// The name under which the program was saved.
@@ -29,15 +28,17 @@ pub(super) struct Archive {
 }
 
 impl Archive {
-    pub(super) fn open(bytes: Bytes) -> Result<Self, Problem> {
+    pub(super) fn open(bytes: Bytes, limits: Limits) -> Result<Self, Problem> {
         if !is_archive(&bytes) {
             return Err(Problem::WrongKind(describe(&bytes)));
         }
+        limits.check(Limit::ArchiveBytes, bytes.len(), "bytes")?;
         let zip = ZipArchive::new(Cursor::new(bytes.clone()))
             .map_err(|error| Problem::damaged(format!("{error}; is it truncated?")))?;
+        limits.check(Limit::Tables, zip.len(), "entries")?;
         let names: Vec<String> = zip.file_names().flatten().map(Into::into).collect();
         let (root, model) = find_program(&names)?;
-        let mut archive = Self { bytes, zip, root, model };
+        let mut archive = Self { bytes, zip, limits, root, model };
         if archive.has("byteorder") && archive.read("byteorder")? != b"little" {
             return Err(Problem::Version("it was saved on a big-endian machine".into()));
         }
@@ -57,7 +58,16 @@ impl Archive {
             let text = format!("its graph has schema version {major}, not {SCHEMA_MAJOR}");
             return Err(Problem::Version(text));
         }
-        program
+        let program = program?;
+        self.check_counts(&program.graph_module.graph)?;
+        Ok(program)
+    }
+
+    fn check_counts(&self, graph: &Graph) -> Result<(), Problem> {
+        self.limits.check(Limit::Tables, graph.nodes.len(), "nodes")?;
+        let rank = graph.tensor_values.values().map(|tensor| tensor.sizes.len()).max();
+        self.limits.check(Limit::Rank, rank.unwrap_or(0), "dimensions")?;
+        graph.nodes.iter().flat_map(Node::subgraphs).try_for_each(|it| self.check_counts(it))
     }
 
     /// The table of the folder `weights` or `constants`.
@@ -87,13 +97,11 @@ impl Archive {
     /// A small entry, checked against its checksum.
     fn read(&mut self, path: &str) -> Result<Vec<u8>, Problem> {
         let len = self.mapped(path)?.len();
-        if len as u64 > MAX_JSON_BYTES {
-            return Err(unreadable(path, format!("it has {len} bytes, over {MAX_JSON_BYTES}")));
-        }
+        self.limits.check(Limit::JsonBytes, len, "bytes of JSON")?;
         let index = self.index(path)?;
         let entry = self.zip.by_index(index).map_err(|error| unreadable(path, error))?;
         let mut bytes = Vec::with_capacity(len);
-        entry.take(MAX_JSON_BYTES).read_to_end(&mut bytes).map_err(|e| unreadable(path, e))?;
+        entry.take(len as u64 + 1).read_to_end(&mut bytes).map_err(|e| unreadable(path, e))?;
         Ok(bytes)
     }
 

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use unladen_tensor::LimitError;
+
 const RECIPE: &str = "Make one with:\n    \
     program = torch.export.export(model.eval(), example_inputs)\n    \
     torch.export.save(program, \"model.pt2\")";
@@ -33,6 +35,9 @@ pub enum Problem {
     /// The archive is truncated or contradicts itself.
     #[error("the archive is damaged: {0}")]
     Damaged(String),
+    /// The archive asks for more than a limit allows.
+    #[error(transparent)]
+    Limit(#[from] LimitError),
     /// The weight or constant of this name is a Python object.
     #[error(
         "{0:?} is stored as a pickle, which is never loaded. Turn tensor subclasses into plain \

@@ -94,7 +94,7 @@ fn with_archive<T>(
     let source = source
         .open()
         .map_err(|error| ImportError { file: error.name, problem: Problem::Open(error.cause) })?;
-    Archive::open(source.bytes)
+    Archive::open(source.bytes, source.limits)
         .and_then(|mut archive| read(&mut archive))
         .map_err(|problem| ImportError { file: source.name, problem })
 }

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
-use unladen_tensor::{Bytes, Element, Layout, ScalarType, Tensor};
+use unladen_tensor::{Bytes, Element, Layout, Limit, ScalarType, Tensor};
 
 use super::{Adapter, Projections};
 use crate::model::carried;
@@ -96,7 +96,8 @@ pub(super) fn fill(adapter: &Adapter, model: &Model) -> Result<MemoryMap> {
     }
     let widest = slots.projections.values().flatten().copied().fold(1, usize::max);
     let zeros_len = Layout::new(ScalarType::F32, [slots.rank, widest])?.byte_len();
-    model.settings().limits.allow_arena("an adapter's slot", zeros_len)?;
+    let allowed = model.settings().limits.check(Limit::ArenaBytes, zeros_len, "bytes in a slot");
+    allowed.map_err(unladen_backend_api::Error::from)?;
     let zeros = Bytes::build(zeros_len, |_| {})?;
     let mut overlay = MemoryMap::new(adapter.name());
     let slotted = slots.projections.iter().filter(|(name, _)| slots.layers.contains(*name));

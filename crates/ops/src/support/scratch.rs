@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use unladen_backend_api::{Limits, Result};
+use unladen_backend_api::{Limit, Limits, Result};
 use unladen_tensor::Arena;
 
 /// A chain of the pieces that did not fit.
@@ -65,7 +65,7 @@ impl<'a> Pieces<'a> {
 
     #[cold]
     fn allocate(&self, len: usize) -> Result<&'a mut [u8]> {
-        self.limits.allow_arena("scratch memory", self.total.get())?;
+        self.limits.check(Limit::ArenaBytes, self.total.get(), "bytes of scratch memory")?;
         let link = Box::new((Arena::new(len)?, Overflow::default()));
         let Some(end) = self.overflow.take() else { unreachable!("the end is always put back") };
         let (arena, next) = &mut **end.0.insert(link);

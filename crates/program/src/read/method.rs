@@ -1,13 +1,18 @@
 //! Reads one method.
 
 use unladen_schema::program as wire;
+use unladen_tensor::Limits;
 
 use super::value::Scope;
 use super::{Result, Storage, index, try_map};
 use crate::Fault;
 use crate::model::{Delegate, Instruction, Method, Operator};
 
-pub(super) fn read(table: wire::Method<'_>, storage: &Storage<'_>) -> Result<Method> {
+pub(super) fn read(
+    table: wire::Method<'_>,
+    storage: &Storage<'_>,
+    limits: &Limits,
+) -> Result<Method> {
     let arena_sizes = try_map(table.arena_sizes(), |arena, size| match arena {
         0 => Ok(0),
         _ => usize::try_from(size)
@@ -17,7 +22,7 @@ pub(super) fn read(table: wire::Method<'_>, storage: &Storage<'_>) -> Result<Met
         return Err(Fault::Unsupported("an arena is not on the CPU".into()));
     }
     let value_count = table.values().unwrap_or_default().len();
-    let scope = Scope { storage, arena_sizes: &arena_sizes, value_count };
+    let scope = Scope { storage, limits, arena_sizes: &arena_sizes, value_count };
 
     let mut method = Method {
         name: text(table.name()),

@@ -7,8 +7,8 @@ mod value;
 use std::collections::{BTreeMap, HashSet};
 
 use flatbuffers::{Follow, Vector};
-use unladen_schema::{FORMAT_VERSION, ProgramHeader, program as wire};
-use unladen_tensor::OpenSource;
+use unladen_schema::{FORMAT_VERSION, FormatError, ProgramHeader, program as wire};
+use unladen_tensor::{Limit, OpenSource};
 
 use crate::{Fault, Program};
 use storage::Storage;
@@ -16,17 +16,18 @@ use storage::Storage;
 type Result<T> = std::result::Result<T, Fault>;
 
 pub(crate) fn program(source: &OpenSource) -> Result<Program> {
-    let file = &source.bytes;
+    let (file, limits) = (&source.bytes, &source.limits);
     let header = ProgramHeader::parse(file).map_err(Fault::of_format)?;
-    let root = unladen_schema::verify::<wire::Program>(&file[..header.flatbuffer_end]).map_err(
-        |error| match (Fault::of_format(error), header.segment_base) {
-            // Without a header nothing records the length, so a cut looks like any other damage.
-            (Fault::Damaged(fault), None) => {
-                Fault::Damaged(format!("{fault} It has {} bytes; is it truncated?", file.len()))
-            }
-            (fault, _) => fault,
-        },
-    )?;
+    let root =
+        unladen_schema::verify::<wire::Program>(&file[..header.flatbuffer_end], limits.tables);
+    let root = root.map_err(|error| match (error, header.segment_base) {
+        (FormatError::TooManyTables, _) => limits.exceeded(Limit::Tables, "tables").into(),
+        // Without a header nothing records the length, so a cut looks like any other damage.
+        (FormatError::Damaged(fault), None) => {
+            Fault::Damaged(format!("{fault} It has {} bytes; is it truncated?", file.len()))
+        }
+        (error, _) => Fault::of_format(error),
+    })?;
     if root.version() > FORMAT_VERSION {
         return Err(Fault::NewerVersion { version: root.version() });
     }
@@ -38,14 +39,17 @@ pub(crate) fn program(source: &OpenSource) -> Result<Program> {
         if !names.insert(name) {
             return Err(Fault::Damaged(format!("two methods are named {name:?}")));
         }
-        method::read(table, &storage).map_err(|fault| fault.within(format_args!("method {name:?}")))
+        method::read(table, &storage, limits)
+            .map_err(|fault| fault.within(format_args!("method {name:?}")))
     })?;
 
     let mut named_data = BTreeMap::new();
     for entry in root.named_data().iter().flatten() {
         // The first of equal keys counts, as in ExecuTorch.
         let key = entry.key().unwrap_or_default().to_owned();
-        named_data.entry(key).or_insert(storage.segment(entry.segment())?.clone());
+        let bytes = storage.segment(entry.segment())?;
+        limits.check_entry(&key, bytes.len())?;
+        named_data.entry(key).or_insert(bytes.clone());
     }
     Ok(Program { name: source.name.clone(), file_len: file.len(), methods, named_data })
 }

@@ -1,7 +1,7 @@
 //! Reads one of a method's values.
 
 use unladen_schema::program as wire;
-use unladen_tensor::{DimOrder, Layout, Scalar, ScalarType, Shape};
+use unladen_tensor::{DimOrder, Layout, Limit, Limits, Scalar, ScalarType, Shape};
 
 use super::{Result, Storage, index, try_map};
 use crate::Fault;
@@ -10,6 +10,7 @@ use crate::model::{Data, Slot, Tensor, Value};
 /// What the parts of one method are checked against.
 pub(super) struct Scope<'a> {
     pub(super) storage: &'a Storage<'a>,
+    pub(super) limits: &'a Limits,
     pub(super) arena_sizes: &'a [usize],
     pub(super) value_count: usize,
 }
@@ -53,6 +54,7 @@ impl Scope<'_> {
     }
 
     fn tensor(&self, tensor: wire::Tensor<'_>) -> Result<Tensor> {
+        self.limits.check(Limit::Rank, tensor.sizes().unwrap_or_default().len(), "dimensions")?;
         let layout = layout(tensor)?;
         let dynamic = match tensor.dynamism() {
             wire::Dynamism::Static => false,

@@ -1,6 +1,6 @@
 //! Gives each tensor its storage, and makes the arenas of an instance.
 
-use unladen_backend_api::{InitContext, Result};
+use unladen_backend_api::{InitContext, Limit, Result};
 use unladen_program::model::{Method, Slot, Value};
 use unladen_tensor::store::{Storage, Values};
 use unladen_tensor::{Arena, Bytes};
@@ -61,6 +61,10 @@ impl Memory {
             };
         }
         context.reserve_arenas(memory.total_len())?;
+        // Any number of tensors may start in the same place, and each is copied there.
+        let initial = memory.initial_values.iter().map(|(_, bytes)| bytes.len());
+        let initial = initial.fold(0, usize::saturating_add);
+        context.settings().limits.check(Limit::ArenaBytes, initial, "bytes of initial values")?;
         Ok((memory, values))
     }
 

@@ -10,7 +10,9 @@ mod steps;
 use std::ops::Range;
 use std::sync::Arc;
 
-use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
+use unladen_backend_api::{
+    Delegate, Error, InitContext, Kernel, OptionValue, Result, contain_panic,
+};
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::model::Method;
@@ -26,6 +28,9 @@ use steps::Steps;
 
 /// What stands for a backend's id in the interpreter's own options.
 pub const INTERPRETER: &str = "Interpreter";
+
+/// That id, with the keys of those options.
+pub(crate) const OPTIONS: (&str, &[&str]) = (INTERPRETER, &["fusion"]);
 
 /// A prepared method, which all of its instances share.
 pub struct Plan {
@@ -113,7 +118,7 @@ impl Plan {
                 names: steps.names,
             })
         };
-        prepare().map_err(|error: Error| error.within(&label))
+        contain_panic(prepare).map_err(|error| error.within(&label))
     }
 
     /// What the method takes and gives.

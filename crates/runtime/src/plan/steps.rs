@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use unladen_backend_api::{
     Blob, Delegate, Error, ErrorKind, InitContext, Kernel, Operator, OperatorCall, Result,
+    contain_panic,
 };
 use unladen_program::model::{self, Instruction, Method, Value};
 use unladen_tensor::store::Argument;
@@ -121,11 +122,14 @@ impl Builder<'_> {
     fn step(&mut self, number: usize, instruction: &Instruction) -> Result<Step> {
         let start = self.built.arguments.len();
         let (name, target) = match *instruction {
-            Instruction::Kernel { operator, ref args } => (operator, self.kernel(operator, args)),
-            // Its planned scratch goes unused, since the run context lends scratch to every delegate.
-            Instruction::Delegate { delegate, ref args, .. } => {
-                (self.operators.len() + delegate, self.delegate(delegate, args))
+            Instruction::Kernel { operator, ref args } => {
+                (operator, self.call(args, |this| this.kernel(operator, args)))
             }
+            // Its planned scratch goes unused, since the run context lends scratch to every delegate.
+            Instruction::Delegate { delegate, ref args, .. } => (
+                self.operators.len() + delegate,
+                self.call(args, |this| this.delegate(delegate, args)),
+            ),
             Instruction::Move { source, target } => return Ok(Step::Move { source, target }),
             Instruction::JumpIfFalse { condition, target } => {
                 return Ok(Step::JumpUnless { condition, target });
@@ -135,6 +139,18 @@ impl Builder<'_> {
         let target =
             target.map_err(|error| error.within(call_label(number, &self.built.names[name])))?;
         Ok(Step::Call(Call { target, arguments: start..self.built.arguments.len(), name }))
+    }
+
+    fn call(
+        &mut self,
+        args: &[usize],
+        prepare: impl FnOnce(&mut Self) -> Result<Target>,
+    ) -> Result<Target> {
+        // Later passes visit each item of a list at each use, so one long list can cost a lot.
+        for &arg in args {
+            self.context.count_operands(1 + self.method.values[arg].items().count())?;
+        }
+        contain_panic(|| prepare(self))
     }
 
     fn kernel(&mut self, operator: usize, args: &[usize]) -> Result<Target> {
@@ -209,7 +225,9 @@ fn init(delegate: &model::Delegate, context: &InitContext<'_>) -> Result<Arc<dyn
     let _span = tracing::trace_span!("init", backend = delegate.backend).entered();
     let backend =
         context.settings().registry.backend(&delegate.backend).ok_or_else(not_registered)?;
-    backend.init(Blob::new(&delegate.blob, &delegate.compile_specs), context)
+    let blob = Blob::new(&delegate.blob, &delegate.compile_specs);
+    context.count_blob(backend, blob)?;
+    backend.init(blob, context)
 }
 
 fn not_registered() -> Error {

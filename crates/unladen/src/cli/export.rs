@@ -118,7 +118,9 @@ impl Export {
             return self.checkpoint.to_export(path, format, &self.weights);
         }
         let options = pt2::Options::default().max_dim(self.max_dim);
-        let import = |source: &Source| pt2::import(&source.path, &source.method, &options);
+        let import = |source: &Source| {
+            pt2::import(crate::limits::source(&source.path), &source.method, &options)
+        };
         let model: Model = sources.iter().map(import).collect::<Result<_, _>>()?;
         if self.checkpoint.are_given() {
             crate::wrong_usage(

@@ -45,7 +45,7 @@ pub(crate) fn with_advice(error: Error, programs: &[&Path], flag: &str) -> anyho
 
 fn advice(missing: &[String], programs: &[&Path], flag: &str) -> String {
     let advice = |file: PathBuf| {
-        let map = unladen::data::open(&file).ok()?;
+        let map = unladen::data::open(crate::limits::source(&file)).ok()?;
         let found = missing.iter().filter(|key| map.get(key).is_some()).count();
         let file = file.display();
         (found > 0).then(|| format!("\n  {file} has {found} of these keys: add {flag}{file}"))

@@ -11,7 +11,7 @@ use crate::npy;
 /// The inputs in the order in which the method takes them.
 pub(crate) fn read(path: &Path, signature: &Signature) -> Result<Vec<Tensor>> {
     // Read and not mapped, since a script may well write the next input over this one.
-    let file = Source::read(path).open()?;
+    let file = Source::read(path).limits(crate::limits::chosen()).open()?;
     let name = file.name.clone();
     if file.bytes.starts_with(npy::MAGIC) {
         return from_npy(&file.bytes, signature).context(name);

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use serde_json::Value;
-use unladen::backend::Settings;
-use unladen::stock_registry;
 use unladen::weights::{
     DataFile, DataSummary, MethodSummary, Package, ProgramSummary, Region, WeightSummary,
 };
 
+use crate::limits;
 use crate::text::{counted, key_with_names, printable};
 use crate::weights::is_program;
 
@@ -40,8 +39,9 @@ pub(crate) struct Inspect {
 
 impl Inspect {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let open_data =
-            |path: &PathBuf| Ok((!is_program(path)?).then(|| DataFile::open(path)).transpose()?);
+        let open_data = |path: &PathBuf| {
+            Ok((!is_program(path)?).then(|| DataFile::open(limits::source(path))).transpose()?)
+        };
         let data = self.files.iter().map(open_data).collect::<Result<Vec<_>>>()?;
         ensure!(!self.dot || data.iter().any(Option::is_none), "--dot draws a program; name one");
 
@@ -74,7 +74,7 @@ impl Inspect {
 
 /// The files need not belong together, so where two have a key the first is taken to feed it.
 fn open_program<'a>(path: &Path, data: impl Iterator<Item = &'a DataFile>) -> Result<Package> {
-    Ok(Package::survey(path, data.cloned(), Settings::new(stock_registry()))?)
+    Ok(Package::survey(path, data.cloned(), limits::settings())?)
 }
 
 fn tagged(kind: &str, mut object: Value) -> Value {

@@ -9,6 +9,7 @@ mod files;
 mod generate;
 mod inputs;
 mod inspect;
+mod limits;
 mod model;
 mod npy;
 mod profile;
@@ -36,6 +37,8 @@ use tracing_subscriber::prelude::*;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    limits: limits::LimitArgs,
 }
 
 #[derive(Subcommand)]
@@ -55,7 +58,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { command, limits } = Cli::parse();
+    limits.choose();
     start_logging();
     let out = &mut io::BufWriter::new(io::stdout());
     let outcome = match command {

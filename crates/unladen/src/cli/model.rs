@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use anyhow::Result;
 use unladen::backend::OptionValue;
-use unladen::{Limits, Method, Module};
+use unladen::{Method, Module};
 
 use crate::files::FileArgs;
 
@@ -16,9 +16,9 @@ pub(crate) struct ModelArgs {
     /// How many threads to run on [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// Memory that a method may spend on faster forms of its weights
-    #[arg(long, value_name = "N", default_value_t = Limits::default().derived_bytes >> 20)]
-    derived_mib: usize,
+    /// Memory that a method may spend on faster forms of its weights [default: 32]
+    #[arg(long, value_name = "N")]
+    derived_mib: Option<usize>,
     /// A backend's option, such as XnnpackBackend.fusion=false
     #[arg(long, value_name = "BACKEND.KEY=VALUE", value_parser = parse_option)]
     option: Vec<(String, String, OptionValue)>,
@@ -26,8 +26,10 @@ pub(crate) struct ModelArgs {
 
 impl ModelArgs {
     pub(crate) fn open(&self) -> Result<Module> {
-        let mut limits = Limits::default();
-        limits.derived_bytes = self.derived_mib.saturating_mul(1 << 20);
+        let mut limits = crate::limits::chosen();
+        if let Some(mib) = self.derived_mib {
+            limits.derived_bytes = mib.saturating_mul(1 << 20);
+        }
         let mut builder = Module::builder(&self.program).limits(limits);
         for file in &self.data {
             builder = builder.data(file);

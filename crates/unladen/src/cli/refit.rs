@@ -12,6 +12,7 @@ use unladen::{Program, Source};
 
 use crate::checkpoint::is_adapter;
 use crate::files::with_advice;
+use crate::limits;
 use crate::progress::Progress;
 use crate::text::printable;
 use crate::weights::{self, Checking};
@@ -58,8 +59,13 @@ impl Refit {
             let report = report.map_err(|error| with_advice(error, &[&self.from], "--data "))?;
             return weights::print_report(&report, out);
         }
-        let program = Program::open(&self.program)?;
-        let data = self.data.iter().map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
+        let program = Program::open(limits::source(&self.program))?;
+        let data = self
+            .data
+            .iter()
+            .map(limits::source)
+            .map(DataFile::open)
+            .collect::<Result<Vec<_>, _>>()?;
         let (refit, checkpoint) = open_source(&program, &self.from)?;
         let refit = refit.data_map(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
         let refit = self.data.iter().chain([&self.program]).fold(refit, export::Refit::protect);

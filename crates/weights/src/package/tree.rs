@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 
 use unladen_backend_api::{
-    Blob, BlobGraph, Contents, Error, ErrorKind, Registry, Result, Settings,
+    Blob, BlobGraph, Budget, Contents, ErrorKind, Limit, Registry, Result, Settings, contain_panic,
 };
 use unladen_program::Program;
 use unladen_program::model::{Delegate, Instruction, Method, Operator};
 use unladen_runtime::open_program;
 use unladen_tensor::Source;
-
-/// Far above any real program. A small file can list one nested program a billion times over.
-const MAX_BLOBS: usize = 1 << 16;
 
 pub(crate) struct Tree {
     pub(crate) program: Program,
@@ -28,7 +25,9 @@ pub(crate) enum Opened {
 impl Tree {
     pub(crate) fn open(program: Program, settings: &Settings) -> Result<Self> {
         let name = program.name().to_owned();
-        Opener { settings, blob_count: 0 }.tree(program, 0).map_err(|error| error.within(name))
+        let mut opener =
+            Opener { settings, budget: Budget::new(program.file_len()), blob_count: 0 };
+        opener.tree(program, 0).map_err(|error| error.within(name))
     }
 
     /// Each method, with a blob for each of its delegates.
@@ -124,6 +123,7 @@ pub(crate) fn delegate_site(site: &str, index: usize) -> String {
 
 struct Opener<'a> {
     settings: &'a Settings,
+    budget: Budget,
     blob_count: usize,
 }
 
@@ -141,22 +141,23 @@ impl Opener<'_> {
     }
 
     fn blob(&mut self, delegate: &Delegate, depth: usize) -> Result<Opened> {
-        let limit = |problem| Err(Error::new(ErrorKind::Limit, problem));
+        let limits = &self.settings.limits;
         self.blob_count += 1;
-        if self.blob_count > MAX_BLOBS {
-            return limit(format!("there are more than {MAX_BLOBS} blobs"));
-        }
+        limits.check(Limit::Tables, self.blob_count, "blobs")?;
         let Some(backend) = self.settings.registry.backend(&delegate.backend) else {
             return Ok(Opened::Opaque);
         };
-        match backend.contents(Blob::new(&delegate.blob, &delegate.compile_specs)) {
+        let blob = Blob::new(&delegate.blob, &delegate.compile_specs);
+        let contents = contain_panic(|| {
+            self.budget.count_blob(backend, blob, limits)?;
+            backend.contents(blob, limits)
+        });
+        match contents {
             Ok(Contents::Graph(graph)) => Ok(Opened::Graph(graph)),
-            Ok(Contents::Program) if depth >= self.settings.limits.nesting => {
-                limit(format!("programs are nested more than {depth} deep, which is the limit"))
-            }
             Ok(Contents::Program) => {
+                limits.check(Limit::Nesting, depth + 1, "levels of nested programs")?;
                 let source = Source::from(delegate.blob.clone()).named("the nested program");
-                Ok(Opened::Nested(self.tree(open_program(source)?, depth + 1)?))
+                Ok(Opened::Nested(self.tree(open_program(source.limits(*limits))?, depth + 1)?))
             }
             // A blob from a newer exporter cannot run here, but it can be carried over.
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),

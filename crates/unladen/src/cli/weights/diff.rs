@@ -9,6 +9,7 @@ use serde_json::json;
 use unladen::weights::{Change, DataDiff, DataFile, Difference};
 
 use super::{Checking, is_program, open_package, print_report};
+use crate::limits::source;
 use crate::text::{counted, key_with_names, printable};
 
 /// How many differences between programs are printed, where JSON has them all.
@@ -60,7 +61,7 @@ impl Diff {
                 (differences.is_empty(), self.print_programs(&differences, out))
             }
             (false, false) => {
-                let (a, b) = (DataFile::open(&self.a)?, DataFile::open(&self.b)?);
+                let (a, b) = (DataFile::open(source(&self.a))?, DataFile::open(source(&self.b))?);
                 let program =
                     self.program.as_ref().map(|path| open_package(path, &[])).transpose()?;
                 let diff = a.diff(&b, program.as_ref())?;

@@ -14,11 +14,11 @@ pub(crate) use convert::Convert;
 pub(crate) use diff::{Diff, Different};
 use indicatif::HumanBytes;
 pub(crate) use relocate::{Merge, Share, Split};
-use unladen::backend::Settings;
+use unladen::Source;
 use unladen::weights::{DataFile, Options, Package, Report};
-use unladen::{Source, stock_registry};
 
 use crate::files::FileArgs;
+use crate::limits;
 use crate::progress::Progress;
 use crate::text::printable;
 
@@ -47,13 +47,15 @@ pub(crate) fn is_program(path: &Path) -> Result<bool> {
 }
 
 pub(crate) fn open_package(program: &Path, data: &[PathBuf]) -> Result<Package> {
-    let data = data.iter().map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
-    Ok(Package::open(program, data, Settings::new(stock_registry()))?)
+    let data =
+        data.iter().map(limits::source).map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
+    Ok(Package::open(program, data, limits::settings())?)
 }
 
 fn open_files(files: &FileArgs) -> Result<Package> {
     let package = open_package(&files.program, &files.data)?;
-    let overlay = |package: Package, file| package.with_overlay(DataFile::open(file)?);
+    let overlay =
+        |package: Package, file| package.with_overlay(DataFile::open(limits::source(file))?);
     Ok(files.overlay.iter().try_fold(package, overlay)?)
 }
 
