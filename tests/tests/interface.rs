@@ -15,8 +15,8 @@ use unladen::export::graph::{Builder, Graph, Node, Op};
 use unladen::export::lowering::{Constants, Declined, Lowered, Lowering, Partition, Partitioner};
 use unladen::export::{self, Constant, Export, Route, XnnPartitioner, pt2};
 use unladen::{
-    Bytes, DimOrder, ErrorKind, Layout, Method, Module, Result, ScalarType, Tensor, TensorView,
-    llm, weights,
+    Bytes, CancelToken, DimOrder, ErrorKind, Layout, Limit, Limits, Method, Module, Result,
+    ScalarType, Source, Tensor, TensorView, llm, weights,
 };
 
 fn digits(name: &str) -> String {
@@ -37,11 +37,12 @@ const _: () = {
     const fn error<T: std::error::Error + Send + Sync + 'static>() {}
 
     shared::<(Module, Method, unladen::Model, unladen::Program, unladen::Signature)>();
-    shared::<(unladen::Limits, unladen::Registry, unladen::Settings, unladen::Threads)>();
-    shared::<(Bytes, Tensor, TensorView<'static>, Entry, PtdMap, Arc<dyn NamedDataMap>)>();
+    shared::<(Limits, unladen::Registry, unladen::Settings, unladen::Threads)>();
+    shared::<(Bytes, Tensor, TensorView<'static>, CancelToken, Entry, PtdMap, Arc<dyn NamedDataMap>)>(
+    );
     shared::<(Constant, Graph, Route, weights::DataFile)>();
     shared::<(llm::LanguageModel, llm::Adapter, llm::Tokenizer, llm::Options)>();
-    sent::<(unladen::Session, unladen::ModuleBuilder, unladen::Source, llm::Session)>();
+    sent::<(unladen::Session, unladen::ModuleBuilder, Source, llm::Session)>();
     sent::<(Builder, Export, export::Refit, weights::Package, llm::Checkpoint)>();
     error::<unladen::Error>();
     error::<unladen::ProgramError>();
@@ -97,6 +98,31 @@ fn threads_serve_a_model_and_its_update() {
     }
     let error = old.session().run("forward", [] as [TensorView; 0]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn a_file_keeps_limits_of_its_own() {
+    let mut strict = Limits::default();
+    strict.tables = 1;
+    let limited = |name| Source::map(digits(name)).limits(strict);
+    let builder = || Module::builder(digits("digits.pte"));
+    for refused in [
+        Module::open(limited("digits.pte")),
+        Module::builder(limited("digits.pte")).open_checked(),
+        builder().data(limited("digits.ptd")).open(),
+        builder().open().unwrap().with_overlay(limited("digits.ptd")),
+    ] {
+        assert_eq!(refused.unwrap_err().limit(), Some(Limit::Tables));
+    }
+}
+
+#[test]
+fn a_call_is_cancelled() {
+    let module = Module::builder(digits("digits.pte")).data(digits("digits.ptd")).open().unwrap();
+    let (method, token) = (module.method("forward").unwrap(), CancelToken::new());
+    token.clone().cancel();
+    let image = TensorView::new(&[0.0_f32; 64], [1, 1, 8, 8]).unwrap();
+    assert_eq!(method.run_cancellable([image], &token).unwrap_err().kind(), ErrorKind::Cancelled);
 }
 
 #[test]

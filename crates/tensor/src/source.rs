@@ -15,7 +15,7 @@ use crate::{Bytes, Limits};
 pub struct Source {
     name: String,
     kind: Kind,
-    limits: Limits,
+    limits: Option<Limits>,
 }
 
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub struct SourceError {
 
 impl Source {
     fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, limits: Limits::default() }
+        Self { name, kind, limits: None }
     }
 
     /// Maps the file at `path`.
@@ -82,10 +82,16 @@ impl Source {
         Self { name: name.into(), ..self }
     }
 
-    /// Replaces the default limits for reading this file. A module reads all of its files under its
-    /// own limits instead.
+    /// Sets the limits for reading this file, in place of the default ones or its module's. What a
+    /// program may do once it is read is still up to the module's.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self { limits: Some(limits), ..self }
+    }
+
+    /// Sets the limits, unless the caller has.
+    #[doc(hidden)]
+    pub fn or_limits(self, limits: Limits) -> Self {
+        Self { limits: self.limits.or(Some(limits)), ..self }
     }
 
     /// The file's path, if it has one.
@@ -106,7 +112,7 @@ impl Source {
             Kind::Memory(bytes) => Ok(bytes),
         };
         match bytes {
-            Ok(bytes) => Ok(OpenSource { name, bytes, limits }),
+            Ok(bytes) => Ok(OpenSource { name, bytes, limits: limits.unwrap_or_default() }),
             Err(cause) => Err(SourceError { name, cause }),
         }
     }

@@ -47,7 +47,7 @@ impl Module {
     /// A module whose weights are those of a `.ptd` or safetensors file where that has them, and
     /// these elsewhere. See [`Model::with_overlay_map`].
     pub fn with_overlay(&self, overlay: impl Into<Source>) -> Result<Self> {
-        let overlay = overlay.into().limits(self.settings().limits);
+        let overlay = overlay.into().or_limits(self.settings().limits);
         self.with_overlay_map(unladen_data_map::open(overlay)?)
     }
 
@@ -134,11 +134,17 @@ impl ModuleBuilder {
     }
 
     /// Opens and verifies the files. No weight is read.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io), [`Malformed`](crate::ErrorKind::Malformed),
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) or [`Limit`](crate::ErrorKind::Limit) for a
+    /// file that cannot be used, and [`DataMismatch`](crate::ErrorKind::DataMismatch) if two
+    /// disagree. Missing weights are found only when a [method](Model::method) is prepared.
     pub fn open(mut self) -> Result<Module> {
         let limits = self.settings.limits;
-        let program = open_program(self.program.limits(limits))?;
+        let program = open_program(self.program.or_limits(limits))?;
         for file in self.files {
-            self.maps.push(unladen_data_map::open(file.limits(limits))?);
+            self.maps.push(unladen_data_map::open(file.or_limits(limits))?);
         }
         let data = Arc::new(MergedMap::new(self.maps)?);
         Ok(Module(Model::new(program, data, self.settings, self.threads.unwrap_or_default())))
@@ -150,7 +156,7 @@ impl ModuleBuilder {
     pub fn open_checked(self) -> Result<Module> {
         use unladen_weights::{DataFile, Options, Package};
 
-        let open = |file: Source| DataFile::open(file.limits(self.settings.limits));
+        let open = |file: Source| DataFile::open(file.or_limits(self.settings.limits));
         let mut files = self.files.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         files.extend(self.maps.into_iter().map(DataFile::from));
         let package = Package::open(self.program, files, self.settings)?;

@@ -93,7 +93,7 @@ impl Package {
         settings: Settings,
     ) -> Result<Self> {
         let path = program.path().map(Path::to_path_buf);
-        let tree = Tree::open(open_program(program.limits(settings.limits))?, &settings)?;
+        let tree = Tree::open(open_program(program.or_limits(settings.limits))?, &settings)?;
         let model = Model::new(tree.program.clone(), data, settings, Threads::serial());
         Ok(Self { path, uses: uses::list(&tree), tree, files, model })
     }
