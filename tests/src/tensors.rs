@@ -8,10 +8,7 @@ use unladen::{ScalarType, Tensor, bf16, f16};
 /// The tensors that a safetensors file has under `0`, `1` and so on.
 pub fn read_tensors(path: impl AsRef<Path>) -> Vec<Tensor> {
     let map = SafetensorsMap::open(path.as_ref()).unwrap();
-    let tensor = |position: usize| {
-        let entry = map.require(&position.to_string()).unwrap();
-        Tensor::from_bytes(*entry.layout().unwrap(), entry.bytes().clone()).unwrap()
-    };
+    let tensor = |position: usize| map.tensor(&position.to_string()).unwrap();
     (0..map.keys().len()).map(tensor).collect()
 }
 

@@ -38,13 +38,12 @@ pub use backend::{Backend, Blob, Delegate, DelegateInstance};
 pub use cancel::CancelToken;
 pub use contents::{BlobConstant, BlobGraph, ConstantPlace, Contents};
 pub use error::{Error, ErrorKind, Result};
-pub use init_context::{Budget, InitContext};
+pub use init_context::InitContext;
 pub use operator::{FnOperator, Kernel, Operator, OperatorCall, Parameters};
-pub use panics::contain_panic;
 pub use profile::{Profile, ProfileEvent, Work};
 pub use registry::Registry;
 pub use requirements::{Missing, RequiredKey, Requirements};
-pub use run_context::{RunContext, Scratch};
+pub use run_context::RunContext;
 pub use settings::{OptionValue, Settings};
 pub use unladen_data_map::{DataError, Entry, NamedDataMap};
 pub use unladen_tensor::{
@@ -52,3 +51,11 @@ pub use unladen_tensor::{
     Shape, Tensor, TensorError, TensorList, TensorMut, TensorView,
 };
 pub use unladen_threads::{Chunks, Parts, Threads};
+
+/// What unladen's other crates share. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::init_context::Budget;
+    pub use crate::panics::contain_panic;
+    pub use crate::run_context::Scratch;
+}

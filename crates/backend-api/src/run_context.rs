@@ -1,6 +1,6 @@
 //! What a kernel or a delegate is given while it runs.
 
-use unladen_tensor::Arena;
+use unladen_tensor::store::Arena;
 use unladen_threads::Threads;
 
 use crate::{CancelToken, Error, Limit, Limits, Profile, Result, cancel};
@@ -67,6 +67,10 @@ impl<'a> RunContext<'a> {
 
     /// Lends `len` elements of working memory, aligned to 64 bytes, with arbitrary contents.
     /// Only a request larger than all before it allocates.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Limit`](crate::ErrorKind::Limit) past [`Limits::arena_bytes`], or if memory
+    /// runs out.
     #[inline]
     pub fn scratch<T: bytemuck::Pod>(&mut self, len: usize) -> Result<&mut [T]> {
         let [bytes] = self.scratch_parts([len.saturating_mul(size_of::<T>())])?;

@@ -8,7 +8,8 @@ use unladen_backend_api::{
 };
 use unladen_program::Program;
 use unladen_program::model::Method;
-use unladen_runtime::{Instance, Number, Plan, add_requirements, open_program};
+use unladen_runtime::internal::{Instance, Number, Plan, add_requirements};
+use unladen_runtime::open_program;
 use unladen_tensor::{Source, TensorView};
 
 /// The one method of a nested program that is called.

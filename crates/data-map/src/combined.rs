@@ -15,6 +15,9 @@ impl MergedMap {
     /// Merges `maps`. A key may be in several if its layout and bytes are the same in each.
     ///
     /// Only the bytes of such keys are read.
+    ///
+    /// # Errors
+    /// [`DataError::Conflict`] if two maps disagree about a key.
     pub fn new(maps: impl IntoIterator<Item = Arc<dyn NamedDataMap>>) -> Result<Self, DataError> {
         let mut merged = Self::default();
         for map in maps {

@@ -40,8 +40,8 @@ pub use memory::MemoryMap;
 pub use open::open;
 pub use ptd::PtdMap;
 pub use unladen_tensor::{
-    Bytes, DimOrder, Element, Layout, ScalarType, Shape, Source, SourceError, Tensor, TensorError,
-    TensorView, bf16, f16,
+    Bytes, DimOrder, Element, Layout, Limit, LimitError, Limits, ScalarType, Shape, Source,
+    SourceError, Tensor, TensorError, TensorView, bf16, f16,
 };
 
 /// What unladen's other crates share. It may change in any release.

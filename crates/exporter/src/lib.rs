@@ -38,4 +38,4 @@ pub use export::{
 pub use passes::WeightFormat;
 pub use unladen_data_map::write::{Route, WriteError};
 pub use unladen_program::Program;
-pub use unladen_tensor::{Bytes, Layout, Scalar, ScalarType, Source, Tensor};
+pub use unladen_tensor::{Bytes, Layout, Limits, Scalar, ScalarType, Source, Tensor};

@@ -56,6 +56,11 @@ impl Session {
     }
 
     /// Continues `prompt`.
+    ///
+    /// # Errors
+    /// [`Error::PromptTooLong`], [`Error::NoChatTemplate`] for messages, or
+    /// [`Error::InvalidArgument`] for options out of range. A reply that fills the context is no
+    /// error: see [`Completion::stop`].
     pub fn generate<'a>(
         &mut self,
         prompt: impl Into<Prompt<'a>>,

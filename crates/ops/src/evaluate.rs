@@ -3,9 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 
-use unladen_backend_api::{Access, Error, Limits, Missing, Result, RunContext, Scratch};
-use unladen_tensor::store::{Argument, Storage, Store, Values};
-use unladen_tensor::{Arena, Bytes, Layout, Scalar, Tensor};
+use unladen_backend_api::internal::Scratch;
+use unladen_backend_api::{Access, Error, Limits, Missing, Result, RunContext};
+use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
+use unladen_tensor::{Bytes, Layout, Scalar, Tensor};
 use unladen_threads::Threads;
 
 use crate::support::ensure;

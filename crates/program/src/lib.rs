@@ -42,6 +42,10 @@ pub struct Program {
 
 impl Program {
     /// Opens and verifies a program. No constant or blob is read.
+    ///
+    /// # Errors
+    /// [`ProgramError::Source`] if the file cannot be read, and [`ProgramError::Refused`] if it is
+    /// no sound program.
     pub fn open(source: impl Into<Source>) -> Result<Self, ProgramError> {
         let source = source.into().open()?;
         let _span = tracing::debug_span!("open", program = source.name).entered();

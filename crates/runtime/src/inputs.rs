@@ -7,7 +7,7 @@ use unladen_backend_api::{Error, ErrorKind, Result};
 use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Layout, Scalar, ScalarType, Tensor, TensorView};
 
-use crate::Number;
+use crate::number::Number;
 use crate::{PortKind, Signature};
 
 pub(crate) fn bind(

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{
-    Args, Delegate, DelegateInstance, Error, ErrorKind, Result, RunContext, Work, contain_panic,
+    Args, Delegate, DelegateInstance, Error, ErrorKind, Result, RunContext, Work,
 };
-use unladen_tensor::store::{Argument, Store};
-use unladen_tensor::{Access, Arena, Scalar, ScalarType, TensorView};
+use unladen_tensor::store::{Arena, Argument, Store};
+use unladen_tensor::{Access, Scalar, ScalarType, TensorView};
 
-use crate::Number;
 use crate::inputs::PastBound;
+use crate::number::Number;
 use crate::plan::{Call, Plan, Step, Target};
 use crate::{Outputs, inputs};
 

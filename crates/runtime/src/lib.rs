@@ -34,16 +34,17 @@ mod requirements;
 mod session;
 mod signature;
 
-#[doc(hidden)]
-pub use instance::Instance;
 pub use method::{MemoryUse, Method};
 pub use model::{Model, open_program};
-#[doc(hidden)]
-pub use number::Number;
 pub use outputs::Outputs;
-#[doc(hidden)]
-pub use plan::{INTERPRETER, Plan};
-#[doc(hidden)]
-pub use requirements::add_requirements;
 pub use session::Session;
 pub use signature::{Port, PortKind, Signature};
+
+/// What unladen's other crates share. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::instance::Instance;
+    pub use crate::number::Number;
+    pub use crate::plan::{INTERPRETER, Plan};
+    pub use crate::requirements::add_requirements;
+}

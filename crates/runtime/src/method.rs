@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use unladen_backend_api::{
-    Budget, CancelToken, Error, ErrorKind, Limits, Result, RunContext, Scratch, Threads,
-};
+use unladen_backend_api::internal::{Budget, Scratch};
+use unladen_backend_api::{CancelToken, Error, ErrorKind, Limits, Result, RunContext, Threads};
 use unladen_tensor::{Tensor, TensorView};
 
-use crate::{Instance, Plan, Signature};
+use crate::Signature;
+use crate::instance::Instance;
+use crate::plan::Plan;
 
 /// A prepared method. Clones share it, and it keeps its weights alive by itself.
 #[derive(Clone)]
@@ -72,6 +73,12 @@ impl Method {
 
     /// Calls the method, and gives its outputs in row-major order. Any number of threads may do so
     /// at once. For inputs by name, see [`Signature::arrange`].
+    ///
+    /// # Errors
+    /// [`ErrorKind::NeedsSession`] if it [keeps state](Self::keeps_state),
+    /// [`ErrorKind::InvalidInput`] if the inputs do not fit its signature, and
+    /// [`ErrorKind::InvalidArgument`] if an operator refuses their values. A failed call does no
+    /// harm to later ones.
     pub fn run<'i>(
         &self,
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,

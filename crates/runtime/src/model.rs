@@ -4,16 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use unladen_backend_api::{
-    Budget, Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads, contain_panic,
-};
+use unladen_backend_api::internal::{Budget, contain_panic};
+use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
 use unladen_data_map::{LayeredMap, NamedDataMap};
 use unladen_program::{Fault, Program, ProgramError, model};
 use unladen_tensor::Source;
 
 use crate::names::Names;
 use crate::plan::{OPTIONS, Plan, method_label};
-use crate::{MemoryUse, Method, Session, Signature, add_requirements, overlay, requirements};
+use crate::requirements::add_requirements;
+use crate::{MemoryUse, Method, Session, Signature, overlay, requirements};
 
 /// Opens and verifies a program, with the runtime's error type.
 pub fn open_program(source: impl Into<Source>) -> Result<Program> {
@@ -110,7 +110,10 @@ impl Model {
 
     /// The method with this name, which is prepared the first time that it is asked for.
     ///
-    /// If anything is missing, one error lists every key, operator and backend that is.
+    /// # Errors
+    /// [`ErrorKind::NoSuchMethod`]; [`ErrorKind::Missing`], which lists every key, operator and
+    /// backend that is; [`ErrorKind::DataMismatch`] if a weight does not fit; or whatever an
+    /// operator, a backend or a limit refuses.
     pub fn method(&self, name: &str) -> Result<Method> {
         self.method_at(self.position(name)?).cloned()
     }
@@ -146,6 +149,9 @@ impl Model {
     /// The overlay is refused whole unless each of its entries replaces one of the same layout, or
     /// is one that the program needs. The two models share the program, the threads, all other
     /// weights and the copies derived from them, and calls on this one are not disturbed.
+    ///
+    /// # Errors
+    /// [`ErrorKind::DataMismatch`] if the overlay is refused.
     pub fn with_overlay_map(&self, overlay: Arc<dyn NamedDataMap>) -> Result<Self> {
         let required = match self.common.requirements.get() {
             Some(required) => required,

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use unladen_program::Program;
-
-/// The entry of a program's named data that describes it.
-const KEY: &str = "unladen.program";
+use unladen_program::model::DESCRIPTION_KEY;
 
 #[derive(Default, Deserialize)]
 pub(crate) struct Names {
@@ -24,9 +22,9 @@ pub(crate) struct MethodNames {
 impl Names {
     /// A program runs without its names, so an entry that cannot be read is only logged.
     pub(crate) fn read(program: &Program) -> Self {
-        let Some(entry) = program.named_data().get(KEY) else { return Self::default() };
+        let Some(entry) = program.named_data().get(DESCRIPTION_KEY) else { return Self::default() };
         serde_json::from_slice(entry).unwrap_or_else(|error| {
-            tracing::warn!(program = program.name(), %error, "ignoring the entry {KEY}");
+            tracing::warn!(program = program.name(), %error, "ignoring the entry {DESCRIPTION_KEY}");
             Self::default()
         })
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use unladen_backend_api::{Args, Error, Result};
 use unladen_tensor::{Tensor, TensorView};
 
-use crate::Number;
+use crate::number::Number;
 use crate::{PortKind, Signature};
 
 /// The results of a call in a [`Session`](crate::Session), valid until its next call.

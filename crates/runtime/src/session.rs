@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use unladen_backend_api::{
-    CancelToken, Error, ErrorKind, Limit, Profile, Result, RunContext, Scratch,
-};
-use unladen_tensor::{Arena, TensorView};
+use unladen_backend_api::internal::Scratch;
+use unladen_backend_api::{CancelToken, Error, ErrorKind, Limit, Profile, Result, RunContext};
+use unladen_tensor::TensorView;
+use unladen_tensor::store::Arena;
 
-use crate::{Instance, Model, Outputs};
+use crate::instance::Instance;
+use crate::{Model, Outputs};
 
 /// Where exporters put the buffers that methods share, at the same offset in each.
 const STATE_ARENA: usize = 2;
@@ -57,6 +58,10 @@ impl Session {
     }
 
     /// Calls a method. For inputs by name, see [`Signature::arrange`](crate::Signature::arrange).
+    ///
+    /// # Errors
+    /// Those of [`Model::method`], [`ErrorKind::InvalidInput`] if the inputs do not fit the
+    /// signature, and [`ErrorKind::InvalidArgument`] if an operator refuses their values.
     pub fn run<'i>(
         &mut self,
         method: &str,

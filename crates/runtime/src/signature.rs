@@ -6,8 +6,8 @@ use unladen_backend_api::{Error, ErrorKind, Result};
 use unladen_program::model::{Instruction, Method, Value};
 use unladen_tensor::{Layout, ScalarType, Tensor};
 
-use crate::Number;
 use crate::names::MethodNames;
+use crate::number::Number;
 
 /// The inputs and outputs of a method.
 ///
@@ -73,6 +73,9 @@ impl Signature {
 
     /// Puts inputs that are given by name in the order in which a call takes them. An input's
     /// position, such as `"0"`, serves as a name too.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`] if a name is unknown, given twice or left out.
     pub fn arrange<'a, T>(&self, named: impl IntoIterator<Item = (&'a str, T)>) -> Result<Vec<T>> {
         let refuse = |problem: String| {
             Error::new(ErrorKind::InvalidInput, format!("{problem}; the method is {self}"))

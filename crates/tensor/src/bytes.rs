@@ -6,7 +6,8 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::{Arena, TensorError};
+use crate::TensorError;
+use crate::arena::Arena;
 
 /// How many times over a file's bytes may be copied for alignment. Tensors that do not overlap need
 /// one, but a small file can hold any number of large ones that each start a byte further on.

@@ -17,6 +17,9 @@ pub struct Layout {
 
 impl Layout {
     /// A row-major layout.
+    ///
+    /// # Errors
+    /// The rank is above [`MAX_RANK`](crate::MAX_RANK), or the length in bytes overflows.
     #[inline]
     pub fn new(dtype: ScalarType, shape: impl AsRef<[usize]>) -> Result<Self, TensorError> {
         Self::row_major(dtype, shape.as_ref())

@@ -30,8 +30,6 @@ mod source;
 pub mod store;
 mod tensor;
 
-#[doc(hidden)]
-pub use arena::Arena;
 pub use args::{Access, Args, TensorList};
 pub use bytes::{Bytes, Derived};
 pub use error::TensorError;

@@ -70,14 +70,20 @@ impl Shape {
         Ok(())
     }
 
-    /// Adds a dimension before `dim`. Like [`Vec::insert`], this panics if `dim` is above the rank.
+    /// Adds a dimension before `dim`.
+    ///
+    /// # Panics
+    /// If `dim` is above the rank.
     pub fn insert(&mut self, dim: usize, size: usize) -> Result<(), TensorError> {
         self.push(size)?;
         self[dim..].rotate_right(1);
         Ok(())
     }
 
-    /// Takes out a dimension. Like [`Vec::remove`], this panics if there is no such dimension.
+    /// Takes out a dimension.
+    ///
+    /// # Panics
+    /// If there is no such dimension.
     pub fn remove(&mut self, dim: usize) -> usize {
         let size = self[dim];
         self[dim..].rotate_left(1);

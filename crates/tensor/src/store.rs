@@ -8,8 +8,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use crate::arena::Arena;
 use crate::args::Write;
-use crate::{Access, Arena, Bytes, Layout, Scalar, TensorError};
+use crate::{Access, Bytes, Layout, Scalar, TensorError};
 
 /// One argument of an instruction.
 #[derive(Clone, Copy, Debug)]

@@ -64,6 +64,9 @@ describe!(Tensor, TensorView<'_>, TensorMut<'_>);
 
 impl Tensor {
     /// Takes over row-major `values`.
+    ///
+    /// # Errors
+    /// [`TensorError::WrongLength`] unless `shape` has as many elements as there are values.
     pub fn new<T: Element>(
         values: Vec<T>,
         shape: impl AsRef<[usize]>,
@@ -95,6 +98,9 @@ impl Tensor {
 
 impl<'a> TensorView<'a> {
     /// Borrows row-major `values`.
+    ///
+    /// # Errors
+    /// [`TensorError::WrongLength`] unless `shape` has as many elements as there are values.
     pub fn new<T: Element>(
         values: &'a [T],
         shape: impl AsRef<[usize]>,
@@ -124,7 +130,12 @@ impl<'a> TensorView<'a> {
         self.bytes
     }
 
-    /// The elements in logical order. Fails unless the tensor is row-major and of type `T`.
+    /// The elements in logical order.
+    ///
+    /// # Errors
+    /// [`TensorError::WrongType`] unless the tensor is of type `T`. [`TensorError::NotRowMajor`] or
+    /// [`TensorError::Misaligned`] if it cannot be borrowed so; [`to_tensor`](Self::to_tensor)
+    /// mends both.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T], TensorError> {
         require_row_major(&self.layout)?;

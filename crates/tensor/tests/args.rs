@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use proptest::prelude::*;
-use unladen_tensor::store::{Argument, Storage, Store, Values};
-use unladen_tensor::{Access, Arena, Bytes, Layout, Scalar, ScalarType, TensorError};
+use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
+use unladen_tensor::{Access, Bytes, Layout, Scalar, ScalarType, TensorError};
 
 fn floats(values: &mut Values, offset: usize, shape: &[usize], dynamic: bool) -> usize {
     let layout = Layout::new(ScalarType::F32, shape).expect("a small layout");

@@ -1,11 +1,7 @@
 //! What can be told from a key, and the keys that tools give.
 
+pub(crate) use unladen_program::model::{DESCRIPTION_KEY, RESERVED_PREFIX};
 use unladen_tensor::Layout;
-
-/// The entries of a program that are no weights, such as `unladen.program`, start with this.
-pub(crate) const RESERVED_PREFIX: &str = "unladen.";
-/// The entry in which a program from our exporter describes itself.
-pub(crate) const DESCRIPTION: &str = "unladen.program";
 
 /// The hash in a key of the form `HASH`, `NAME_HASH` or `HASH.DTYPE.SHAPE`.
 pub(crate) fn hash_in(key: &str) -> Option<&str> {

@@ -4,7 +4,9 @@
 //! knows nothing of what is in a blob: it asks the backends of the registry that it is given, and
 //! carries the blobs of all others over untouched.
 //!
-//! Every job streams from mapped files, and its outputs appear together or not at all.
+//! Every job streams from mapped files, and its outputs appear together or not at all. A job
+//! fails with an [`Error`] if a file cannot be read or written, if a weight is missing, or if one
+//! that it would copy contradicts its checksum.
 //!
 //! ```
 //! use unladen_backend_api::Settings;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use unladen_backend_api::internal::{Budget, Scratch};
 use unladen_backend_api::{
-    Access, Budget, InitContext, Kernel, Limits, OperatorCall, Result, RunContext, Scratch,
-    Settings, Threads,
+    Access, InitContext, Kernel, Limits, OperatorCall, Result, RunContext, Settings, Threads,
 };
 use unladen_data_map::MemoryMap;
 use unladen_program::model::{Method, Value};
-use unladen_tensor::store::{Argument, Storage, Store, Values};
-use unladen_tensor::{Arena, Layout, Scalar, TensorError};
+use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
+use unladen_tensor::{Layout, Scalar, TensorError};
 
 /// The most elements in a tensor that is made up.
 pub(crate) const MAX_ELEMENTS: usize = 4096;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use unladen_backend_api::internal::{Budget, Scratch};
 use unladen_backend_api::{
-    Backend, Blob, Budget, DelegateInstance, InitContext, Limits, Profile, Registry, Result,
-    RunContext, Scratch, Settings,
+    Backend, Blob, DelegateInstance, InitContext, Limits, Profile, Registry, Result, RunContext,
+    Settings,
 };
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_kernels::elementwise::Clamp;
-use unladen_tensor::store::{Argument, Storage, Store, Values};
-use unladen_tensor::{Access, Arena, Bytes, Element, Layout, Tensor};
+use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
+use unladen_tensor::{Access, Bytes, Element, Layout, Tensor};
 use unladen_threads::Threads;
 
 use crate::XnnBackend;

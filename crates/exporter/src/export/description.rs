@@ -70,7 +70,7 @@ impl LayoutRecord {
 }
 
 impl Description {
-    pub(super) const KEY: &str = "unladen.program";
+    pub(super) const KEY: &str = unladen_program::model::DESCRIPTION_KEY;
     const VERSION: u32 = 1;
 
     pub(super) fn new(model: &Model) -> Result<Self> {

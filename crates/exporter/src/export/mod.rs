@@ -173,7 +173,11 @@ impl Export {
         self
     }
 
-    /// Writes the data files and then the program. After an error, no file has changed.
+    /// Writes the data files and then the program.
+    ///
+    /// # Errors
+    /// The model is invalid, a glob matches nothing, a backend cannot lower its part, or a file
+    /// cannot be written. No file has changed then.
     pub fn write(mut self, program: impl AsRef<Path>) -> Result<Report> {
         let path = program.as_ref();
         let _span = tracing::debug_span!("export", program = %path.display()).entered();

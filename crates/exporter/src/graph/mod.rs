@@ -78,6 +78,7 @@ pub enum Origin {
 
 /// The computation of one method.
 ///
+/// # Panics
 /// The accessors that take a [`Value`] panic if it belongs to another graph, as indexing does;
 /// [`validate`](Self::validate) shows that none in the graph itself does.
 #[derive(Clone, Debug, Default)]

@@ -51,6 +51,9 @@ impl Options {
 }
 
 /// Reads the graph and the weights of an archive as the method `name`.
+///
+/// # Errors
+/// The archive cannot be read, or holds what a program cannot express. [`Problem`] says which.
 pub fn import(
     source: impl Into<Source>,
     name: &str,

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use unladen_backend_api::{Limit, Limits, Result};
-use unladen_tensor::Arena;
+use unladen_tensor::store::Arena;
 
 /// A chain of the pieces that did not fit.
 #[derive(Default)]

@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use unladen_program::model::{Method, Slot};
-use unladen_tensor::{Access, Arena};
+use unladen_tensor::Access;
+use unladen_tensor::store::Arena;
 
 use super::extent::{Extent, Extents, Place};
 use super::memory::UNPLANNED;

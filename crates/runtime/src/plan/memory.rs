@@ -2,8 +2,8 @@
 
 use unladen_backend_api::{InitContext, Limit, Result};
 use unladen_program::model::{Method, Slot, Value};
-use unladen_tensor::store::{Storage, Values};
-use unladen_tensor::{Arena, Bytes};
+use unladen_tensor::Bytes;
+use unladen_tensor::store::{Arena, Storage, Values};
 
 use super::{Constants, Moved, Steps};
 

@@ -10,9 +10,8 @@ mod steps;
 use std::ops::Range;
 use std::sync::Arc;
 
-use unladen_backend_api::{
-    Delegate, Error, InitContext, Kernel, OptionValue, Result, contain_panic,
-};
+use unladen_backend_api::internal::contain_panic;
+use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::model::Method;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{
     Blob, Delegate, Error, ErrorKind, InitContext, Kernel, Operator, OperatorCall, Result,
-    contain_panic,
 };
 use unladen_program::model::{self, Instruction, Method, Value};
 use unladen_tensor::store::Argument;

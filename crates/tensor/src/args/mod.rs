@@ -53,6 +53,10 @@ fn wrong(position: usize, expected: &'static str, found: Slot) -> TensorError {
 ///
 /// Every tensor is aligned for its type. Results live as long as the call, so inputs and outputs
 /// can be held together.
+///
+/// # Errors
+/// A file chooses the arguments, so each accessor fails if there is none at that position, or if it
+/// is another kind of value.
 pub struct Args<'a> {
     store: &'a Store,
     arguments: &'a [Argument],

@@ -62,7 +62,7 @@ fn parse_option(text: &str) -> Result<(String, String, OptionValue), String> {
         text.split_once('=').and_then(|(name, value)| Some((name.rsplit_once('.')?, value)));
     let ((backend, key), value) = parts.ok_or("expected BACKEND.KEY=VALUE")?;
     let registry = unladen::stock_registry();
-    let known = [registry.backend_ids(), vec![unladen_runtime::INTERPRETER]].concat();
+    let known = [registry.backend_ids(), vec![unladen_runtime::internal::INTERPRETER]].concat();
     if !known.contains(&backend) {
         return Err(format!("BACKEND must be one of {}", known.join(", ")));
     }

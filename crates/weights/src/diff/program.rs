@@ -96,7 +96,7 @@ fn fingerprint(bytes: &[u8]) -> String {
 fn attachments(package: &Package) -> BTreeMap<&str, String> {
     let used = package.used_keys();
     let all = package.tree.program.named_data().iter().map(|(key, bytes)| (key.as_str(), bytes));
-    let others = all.filter(|(key, _)| !used.contains(key) && *key != crate::keys::DESCRIPTION);
+    let others = all.filter(|(key, _)| !used.contains(key) && *key != crate::keys::DESCRIPTION_KEY);
     others.map(|(key, bytes)| (key, fingerprint(bytes))).collect()
 }
 

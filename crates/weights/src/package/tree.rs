@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{
-    Blob, BlobGraph, Budget, Contents, ErrorKind, Limit, Registry, Result, Settings, contain_panic,
+    Blob, BlobGraph, Contents, ErrorKind, Limit, Registry, Result, Settings,
 };
 use unladen_program::Program;
 use unladen_program::model::{Delegate, Instruction, Method, Operator};

@@ -62,7 +62,7 @@ impl Inventory<'_> {
                 None => Target::Unchanged,
             });
         let targets = Vec::from_iter(targets);
-        if let Some(description) = named_data.get_mut(keys::DESCRIPTION) {
+        if let Some(description) = named_data.get_mut(keys::DESCRIPTION_KEY) {
             *description = description::update(description, &self.weights, homes);
         }
 

@@ -48,6 +48,10 @@ pub struct Provenance {
 
 impl Refit {
     /// Refits `program` from `checkpoint`, whose constants are [parameters](Constant::parameter).
+    ///
+    /// # Errors
+    /// [`Error::NotSwappable`](crate::Error::NotSwappable) unless the program was exported for
+    /// this.
     pub fn new(program: &Program, checkpoint: impl IntoIterator<Item = Constant>) -> Result<Self> {
         let mut by_name = HashMap::new();
         for constant in checkpoint {
@@ -142,8 +146,11 @@ impl Refit {
         })
     }
 
-    /// Writes the data files. A checkpoint that does not fit is refused with a list of all the
-    /// places where, and no file changes.
+    /// Writes the data files.
+    ///
+    /// # Errors
+    /// [`Error::Misfit`](crate::Error::Misfit) lists each place where the checkpoint does not fit.
+    /// After any error, no file has changed.
     pub fn write(mut self) -> Result<Vec<WrittenFile>> {
         let _span = tracing::debug_span!("refit").entered();
         let routes = Routes::new(self.routes.clone())?;

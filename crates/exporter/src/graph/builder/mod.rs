@@ -30,6 +30,10 @@ const MAX_VALUES: usize = 1 << 21;
 /// Every method takes `&self`, so calls nest: `b.add(b.mul(x, y)?, 1.0)?`. The named helpers follow
 /// PyTorch: they promote types, accept numbers as operands and count negative dimensions from the
 /// end. [`call`](Self::call) adds exactly the node that it is given.
+///
+/// # Errors
+/// Each method checks the node that it adds, and fails with a [`GraphError`] if the arguments do not
+/// fit the operator.
 #[derive(Debug, Default)]
 pub struct Builder {
     graph: RefCell<Graph>,
