@@ -29,8 +29,9 @@ impl LanguageModel {
     /// A model that carries its own tokenizer, as those exported from a checkpoint do.
     ///
     /// # Errors
-    /// [`Error::NotALanguageModel`], [`Error::NoTokenizer`], or [`Error::Runtime`] if its method
-    /// cannot be prepared.
+    /// [`Error::NotALanguageModel`](crate::Error::NotALanguageModel),
+    /// [`Error::NoTokenizer`](crate::Error::NoTokenizer), or
+    /// [`Error::Runtime`](crate::Error::Runtime) if its method cannot be prepared.
     pub fn new(model: &Model) -> Result<Self> {
         let convention = Convention::of(model)?;
         let files = TextFiles::in_data(&carried(model))?;
@@ -60,8 +61,8 @@ impl LanguageModel {
     /// stop tokens replace the foundation's.
     ///
     /// # Errors
-    /// [`Error::AdapterMismatch`] if it is for another model, and [`Error::SlotsTooSmall`] if the
-    /// export left no room for it.
+    /// [`Error::AdapterMismatch`](crate::Error::AdapterMismatch) if it is for another model, and
+    /// [`Error::SlotsTooSmall`](crate::Error::SlotsTooSmall) if the export left no room for it.
     pub fn with_adapter(&self, adapter: &Adapter) -> Result<Self> {
         let foundation = Arc::clone(&self.foundation);
         let weights = adapter.weights_for(&foundation.weights)?;

@@ -153,7 +153,7 @@ impl<'a> Partition<'a> {
     }
 }
 
-type Serialize = Box<dyn FnOnce(&Keys) -> Result<Vec<u8>>>;
+type Serialize = Box<dyn FnOnce(&Keys) -> Result<Vec<u8>> + Send>;
 
 /// A lowered partition that waits for the keys of its constants.
 pub struct Lowered {
@@ -164,7 +164,7 @@ pub struct Lowered {
 
 impl Lowered {
     /// `serialize` gives the blob. It is called once, after the data files are written.
-    pub fn new(serialize: impl FnOnce(&Keys) -> Result<Vec<u8>> + 'static) -> Self {
+    pub fn new(serialize: impl FnOnce(&Keys) -> Result<Vec<u8>> + Send + 'static) -> Self {
         Self {
             serialize: Box::new(serialize),
             compile_specs: Vec::new(),
