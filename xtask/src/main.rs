@@ -1,9 +1,13 @@
 //! Repository tasks, run as `cargo xtask TASK`.
 
 mod arm;
+mod builds;
 mod codegen;
 mod compare;
+mod install;
 mod layering;
+mod package;
+mod workspace;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -20,7 +24,13 @@ usage: cargo xtask TASK
   e2e              run the end-to-end separation tests
   arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
   compare          time unladen beside its peers, and update docs/performance.md (see --help)
-  ci               rustfmt, clippy, rustdoc, cargo-deny, codegen --check and layering";
+  features         lint each crate alone: with no features, with each, and with all
+  msrv             type-check on the minimum version of Rust (see --help)
+  targets          type-check for Arm, Windows, macOS, iOS and Android (see --help)
+  package          package the published crates, and build each from its package
+  package --check  only check their metadata and their lists of files
+  install          install from Git and from the packages, and try each binary (see --help)
+  ci               rustfmt, clippy, rustdoc, cargo-deny, layering and both --check tasks";
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -31,6 +41,12 @@ fn main() -> ExitCode {
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
         ["arm", ref filters @ ..] => arm::test(filters),
         ["compare", ..] => compare::compare(&compare::Options::parse_from(&args)),
+        ["features"] => builds::features(),
+        ["msrv", ..] => builds::Msrv::parse_from(&args).check(),
+        ["targets", ..] => builds::Targets::parse_from(&args).check(),
+        ["package"] => package::check().and_then(|()| package::verify()),
+        ["package", "--check"] => package::check(),
+        ["install", ..] => install::Install::parse_from(&args).check(),
         ["ci"] => ci(),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
@@ -53,6 +69,7 @@ fn ci() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     codegen::check()?;
     layering::check()?;
+    package::check()?;
     // `advisories` is left out: it needs a network, and its verdict changes without a commit.
     run(&mut cargo("deny --workspace check licenses bans sources"))?;
     run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
