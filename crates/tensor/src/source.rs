@@ -122,7 +122,8 @@ fn open_file(path: &Path) -> io::Result<(File, u64)> {
     // Looks before opening, because opening a named pipe waits for a writer.
     let metadata = path.metadata()?;
     if metadata.is_dir() {
-        return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder, not a file"));
+        let problem = "it is a folder; name a file in it";
+        return Err(io::Error::new(io::ErrorKind::IsADirectory, problem));
     }
     if !metadata.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));

@@ -3,6 +3,7 @@
 use std::io::{Cursor, Read};
 
 use serde::de::DeserializeOwned;
+use unladen_schema::FileKind;
 use unladen_tensor::{Bytes, Limit, Limits};
 use zip::{CompressionMethod, ZipArchive};
 
@@ -30,7 +31,7 @@ pub(super) struct Archive {
 impl Archive {
     pub(super) fn open(bytes: Bytes, limits: Limits) -> Result<Self, Problem> {
         if !is_archive(&bytes) {
-            return Err(Problem::WrongKind(describe(&bytes)));
+            return Err(other_kind(FileKind::of(&bytes)));
         }
         limits.check(Limit::ArchiveBytes, bytes.len(), "bytes")?;
         let zip = ZipArchive::new(Cursor::new(bytes.clone()))
@@ -138,11 +139,11 @@ fn find_program(names: &[String]) -> Result<(String, String), Problem> {
         return Err(if has("serialized_exported_program.json") {
             pickled_weights()
         } else if has("constants.pkl") {
-            Problem::WrongKind("a TorchScript file")
+            Problem::wrong_kind("a TorchScript file", "")
         } else if has("data.pkl") {
-            Problem::WrongKind("a torch.save file")
+            other_kind(FileKind::Pickle)
         } else {
-            Problem::WrongKind("a zip file of something else")
+            Problem::wrong_kind("a zip file of something else", "")
         });
     };
     let model = |name: &String| {
@@ -153,7 +154,7 @@ fn find_program(names: &[String]) -> Result<(String, String), Problem> {
         models.retain(|model| model == "model");
     }
     match &models[..] {
-        [] => Err(Problem::WrongKind("a package without a graph, such as AOTInductor's")),
+        [] => Err(Problem::wrong_kind("a package without a graph, such as AOTInductor's", "")),
         [model] => Ok((root.into(), model.clone())),
         _ => Err(Problem::Signature(format!(
             "it holds several programs ({}); save each with torch.export.save, and pass them as \
@@ -163,16 +164,17 @@ fn find_program(names: &[String]) -> Result<(String, String), Problem> {
     }
 }
 
-/// What a file that is no zip archive seems to be.
-fn describe(bytes: &[u8]) -> &'static str {
-    match bytes {
-        [] => "an empty file",
-        [_, _, _, _, b'E', b'T', b'1', b'2', ..] => "an exported .pte program",
-        [_, _, _, _, b'F', b'T', b'0', b'1', ..] => "a .ptd data file",
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors checkpoint without a graph",
-        [0x80, 2..=5, ..] => "a torch.save file or another pickle",
-        [0x1f, 0x8b, ..] => "a gzip file",
-        _ if bytes.starts_with(b"version https://git-lfs") => "a Git LFS pointer",
-        _ => "a file of an unknown kind",
-    }
+/// The refusal of a file that is no zip archive.
+fn other_kind(kind: FileKind) -> Problem {
+    let advice = match kind {
+        FileKind::Program => "it is exported already, so give it to `unladen run`",
+        FileKind::Safetensors | FileKind::Data => {
+            "it has no graph: name a language model's whole folder, or give new weights for a \
+             program to `unladen refit`"
+        }
+        // The recipe for an archive, which follows, says it all.
+        FileKind::Pickle | FileKind::Onnx | FileKind::TfLite => "",
+        _ => kind.advice().trim_start_matches("; "),
+    };
+    Problem::wrong_kind(kind, advice)
 }

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use unladen_tensor::LimitError;
 
-const RECIPE: &str = "Make one with:\n    \
+const RECIPE: &str = "Make a .pt2 with:\n    \
     program = torch.export.export(model.eval(), example_inputs)\n    \
     torch.export.save(program, \"model.pt2\")";
 
@@ -27,8 +27,8 @@ pub enum Problem {
     #[error("{0}")]
     Open(io::Error),
     /// The file is of another kind, which the text describes.
-    #[error("it is {0}, not a .pt2 archive. {RECIPE}")]
-    WrongKind(&'static str),
+    #[error("{0}. {RECIPE}")]
+    WrongKind(String),
     /// The archive is of a version or a flavour that is not read.
     #[error("{0}; export and save it again with a recent PyTorch, such as 2.15")]
     Version(String),
@@ -81,6 +81,11 @@ pub enum Problem {
 }
 
 impl Problem {
+    pub(super) fn wrong_kind(found: impl fmt::Display, advice: &str) -> Self {
+        let joint = if advice.is_empty() { "" } else { "; " };
+        Self::WrongKind(format!("it is {found}, not a .pt2 archive{joint}{advice}"))
+    }
+
     pub(super) fn damaged(what: impl fmt::Display) -> Self {
         Self::Damaged(what.to_string())
     }
