@@ -44,11 +44,18 @@ impl Isa {
     }
 
     /// The fastest instruction set that this CPU runs, unless the environment variable
-    /// `UNLADEN_ISA` [names](Self::name) another that it runs.
+    /// `UNLADEN_ISA` [names](Self::name) another that it runs. Any other name is warned of.
     pub fn best() -> Self {
         static BEST: LazyLock<Isa> = LazyLock::new(|| {
-            let named = std::env::var("UNLADEN_ISA").ok().and_then(|name| Isa::by_name(&name));
-            named.or_else(|| Isa::available().next()).unwrap_or(Isa::PORTABLE)
+            let fastest = Isa::available().next().unwrap_or(Isa::PORTABLE);
+            let Some(name) = std::env::var_os("UNLADEN_ISA").filter(|name| !name.is_empty()) else {
+                return fastest;
+            };
+            name.to_str().and_then(Isa::by_name).unwrap_or_else(|| {
+                let known = Vec::from_iter(Isa::available().map(Isa::name)).join(", ");
+                tracing::warn!("UNLADEN_ISA={name:?} is ignored: this CPU runs {known}");
+                fastest
+            })
         });
         *BEST
     }
