@@ -101,7 +101,7 @@ def write_adapter(folder: Path, base: Path, dtype: torch.dtype, **options: Any) 
         if "lora_" in name:
             weight.normal_(std=0.1)
     model.peft_config["default"].base_model_name_or_path = base.name
-    model.save_pretrained(folder, save_embedding_layers=False)
+    model.save_pretrained(folder)
     (folder / "README.md").unlink()
     file = folder / "adapter_model.safetensors"
     save_file({name: tensor.to(dtype) for name, tensor in load_file(file).items()}, file)
@@ -139,6 +139,7 @@ def main(out: Path) -> None:
         rank_pattern={"layers.1.self_attn.k_proj": 1, "down_proj": 4},
         alpha_pattern={r"^model\.layers\.0\..*o_proj": 24},
     )
+    write_adapter(out / "head", base, torch.bfloat16, r=2, target_modules=["q_proj", "lm_head"])
 
 
 if __name__ == "__main__":

@@ -1,18 +1,45 @@
 //! Reads the small files of a model's folder.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
+use jiter::serde::JiterDeserializer;
 use serde::de::DeserializeOwned;
+use unladen_schema::FileKind;
+use unladen_tensor::Source;
 
 use crate::{Error, Result};
 
+/// Fails unless `folder` has the file `config`, as the folder of `what` does.
+pub(crate) fn require_folder(folder: &Path, what: &str, config: &str) -> Result<()> {
+    let problem = match folder.metadata().map_err(Error::io(folder))?.is_dir() {
+        true if folder.join(config).exists() => return Ok(()),
+        true => {
+            format!("it has no {config}; name the folder of {what} as save_pretrained wrote it")
+        }
+        false => format!("it is a file; name the folder of {what}, which has its {config}"),
+    };
+    Err(Error::malformed(folder.display(), problem))
+}
+
+/// The text of a file in UTF-8, or in whatever its byte-order mark says.
+pub(crate) fn text(path: &Path) -> Result<String> {
+    let bytes = Source::read(path).open().map_err(|error| Error::io(path)(error.cause))?.bytes;
+    let refuse = |problem| Err(Error::malformed(path.display(), problem));
+    match FileKind::of(&bytes) {
+        FileKind::Json | FileKind::Text | FileKind::Unknown => {}
+        kind => return refuse(format!("this is {kind}{}", kind.advice())),
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => {
+            refuse(format!("it is not valid {}; save it as UTF-8", encoding.name()))
+        }
+    }
+}
+
 /// The text of a file, unless it does not exist.
 pub(crate) fn optional_text(path: &Path) -> Result<Option<String>> {
-    match std::fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).map_err(Error::io(path)),
-    }
+    path.try_exists().map_err(Error::io(path))?.then(|| text(path)).transpose()
 }
 
 pub(crate) fn optional_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
@@ -20,10 +47,20 @@ pub(crate) fn optional_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T
 }
 
 pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    parse_json(path.display(), &std::fs::read(path).map_err(Error::io(path))?)
+    parse_json(path.display(), text(path)?.as_bytes())
 }
 
-pub(crate) fn parse_json<T: DeserializeOwned>(file: impl ToString, bytes: &[u8]) -> Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|error| Error::malformed(file, error))
+/// JSON as Python writes it, which may hold `NaN` and `Infinity`. An error names the field.
+pub(crate) fn parse_json<T: DeserializeOwned>(file: impl ToString, json: &[u8]) -> Result<T> {
+    let mut parser = JiterDeserializer::new(json).with_allow_inf_nan();
+    let parsed = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        let problem = error.inner().description(json);
+        match error.path().to_string().trim_matches(['.', '?']) {
+            "" => problem,
+            field => format!("`{field}`: {problem}"),
+        }
+    });
+    let whole =
+        parsed.and_then(|value| parser.finish().map(|()| value).map_err(|it| it.description(json)));
+    whole.map_err(|problem| Error::malformed(file, problem))
 }

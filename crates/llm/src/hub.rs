@@ -1,6 +1,7 @@
 //! Downloads checkpoints into the cache that Hugging Face's own tools use.
 
 use std::io::{self, Read, Write};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -22,7 +23,7 @@ const TEXT_FILES: [&str; 5] = [
     "chat_template.jinja",
     "generation_config.json",
 ];
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
 
 /// How far the download of one file has come.
@@ -49,11 +50,13 @@ pub struct Hub {
     pub token: Option<String>,
     /// Whether to use the cache alone.
     pub offline: bool,
+    /// How long the server may stay silent, at any point of a download.
+    pub timeout: Duration,
 }
 
 impl Hub {
-    /// Honours `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN`, `HF_HUB_OFFLINE` and `HF_ENDPOINT`, and the
-    /// token that `hf auth login` saves.
+    /// Honours `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN`, `HF_HUB_OFFLINE`, `HF_ENDPOINT` and
+    /// `HF_HUB_DOWNLOAD_TIMEOUT`, and the token that `hf auth login` saves.
     pub fn from_env() -> Self {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| variable(name).map(PathBuf::from);
@@ -62,11 +65,14 @@ impl Hub {
         let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
         let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
         let is_on = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
+        let seconds =
+            variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|it| it.parse::<NonZero<u32>>().ok());
         Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
             cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
             token: token.map(|token| token.trim().to_owned()),
             offline: variable("HF_HUB_OFFLINE").is_some_and(is_on),
+            timeout: seconds.map_or(DEFAULT_TIMEOUT, |it| Duration::from_secs(it.get().into())),
         }
     }
 
@@ -147,14 +153,27 @@ impl<'a> Repository<'a> {
             .user_agent(concat!("unladen/", env!("CARGO_PKG_VERSION")))
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
             .http_status_as_error(false)
-            .timeout_connect(Some(PATIENCE))
-            .timeout_recv_response(Some(PATIENCE));
+            .timeout_resolve(Some(hub.timeout))
+            .timeout_connect(Some(hub.timeout))
+            .timeout_per_write(Some(hub.timeout))
+            .timeout_per_read(Some(hub.timeout));
         let folder = hub.cache.join(format!("models--{}", name.replace('/', "--")));
         Self { hub, name, folder, agent: config.build().into() }
     }
 
     fn failure(&self, problem: impl ToString) -> Error {
         Error::Download { what: self.name.to_owned(), problem: problem.to_string() }
+    }
+
+    fn interrupted(&self, file: &str, error: ureq::Error) -> Error {
+        self.failure(match error {
+            ureq::Error::Timeout(_) => format!(
+                "{file}: the server was silent for {:?}; try again, or raise HF_HUB_DOWNLOAD_TIMEOUT",
+                self.hub.timeout
+            ),
+            ureq::Error::Io(error) => format!("{file}: {error}"),
+            error => format!("{file}: {error}"),
+        })
     }
 
     fn snapshot(&self, commit: &str) -> PathBuf {
@@ -212,10 +231,11 @@ impl<'a> Repository<'a> {
         let blob = self.folder.join("blobs").join(&etag);
         if !blob.exists() {
             let request = self.authorized(self.agent.get(self.url(&self.location(commit, file))));
-            let response = self.accepted(request.call().map_err(|error| self.failure(error))?)?;
+            let response =
+                self.accepted(request.call().map_err(|error| self.interrupted(file, error))?)?;
             publish(&blob, |sink| {
                 let copied = copy(response.into_body(), sink, file, &etag, progress);
-                copied.map_err(|error| self.failure(format!("{file}: {error}")))
+                copied.map_err(|error| self.interrupted(file, error.into()))
             })?;
         }
         create_parent(&path)?;
@@ -256,7 +276,7 @@ impl<'a> Repository<'a> {
         for _ in 0..MAX_REDIRECTS {
             let request = self.authorized(self.agent.head(self.url(&location)));
             let response = request.config().max_redirects(0).build().call();
-            let response = response.map_err(|error| self.failure(error))?;
+            let response = response.map_err(|error| self.interrupted(file, error))?;
             if response.status() == StatusCode::NOT_FOUND {
                 return Ok(None);
             }

@@ -4,8 +4,10 @@ use std::fs;
 
 use serde_json::json;
 use unladen::data::NamedDataMap;
+use unladen::data::write::write_safetensors;
 use unladen::export::{Route, WeightFormat};
 use unladen::llm::{Adapter, Checkpoint, LanguageModel, Lora, Stop};
+use unladen::{Layout, ScalarType, TensorView};
 
 use crate::{Expected, Exported, assert_refused, at_most, checkpoint, edited, fixture};
 
@@ -158,7 +160,6 @@ fn options_that_are_on_and_not_implemented_are_refused() {
         (json!({"init_lora_weights": "pissa_niter_4"}), "pissa"),
         (json!({"init_lora_weights": "olora"}), "olora"),
         (json!({"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4}}), "loftq"),
-        (json!({"bias": "all"}), "bias"),
         (json!({"peft_type": "IA3"}), "IA3"),
         (json!({"alora_invocation_tokens": [3]}), "alora"),
         (json!({"r": 5}), "rank 5"),
@@ -166,8 +167,48 @@ fn options_that_are_on_and_not_implemented_are_refused() {
     for (changes, words) in cases {
         assert_refused(Adapter::open(edited("lora", CONFIG, changes).path()), words);
     }
-    let inert = json!({"init_lora_weights": "gaussian", "lora_dropout": 0.1, "modules_to_save": [], "base_model_name_or_path": "other/name"});
+    let inert = json!({"init_lora_weights": "gaussian", "bias": "all", "lora_dropout": 0.1, "modules_to_save": [], "base_model_name_or_path": "other/name"});
     let adapter = Adapter::open(edited("lora", CONFIG, inert).path()).unwrap();
     Expected::of("lora")
         .check(&mut with_slots(4, &[]).model().with_adapter(&adapter).unwrap().session());
+}
+
+/// A copy of an adapter in which the tensor `key` is zeros of `shape`.
+fn with_zeros(name: &str, key: &str, shape: &[usize]) -> unladen::llm::Result<Adapter> {
+    const WEIGHTS: &str = "adapter_model.safetensors";
+    let folder = edited(name, CONFIG, json!({"bias": "all"}));
+    let old = unladen::data::open(fixture(name).join(WEIGHTS)).unwrap();
+    let (entries, layout) = (old.entries(), Layout::new(ScalarType::F32, shape).unwrap());
+    let zeros = vec![0; layout.byte_len()];
+    let kept = entries.iter().filter(|(other, _)| *other != key);
+    let tensors = kept.map(|(key, entry)| (*key, *entry.layout().unwrap(), &entry.bytes()[..]));
+    let tensors = tensors.chain([(key, layout, &zeros[..])]);
+    let tensors =
+        tensors.map(|(key, layout, bytes)| (key, TensorView::from_bytes(layout, bytes).unwrap()));
+    let mut file = fs::File::create(folder.path().join(WEIGHTS)).unwrap();
+    write_safetensors(&mut file, tensors, &Default::default()).unwrap();
+    Adapter::open(folder.path())
+}
+
+#[test]
+fn a_saved_head_is_accepted_only_if_it_is_the_foundations() {
+    let fixed = |adapter| checkpoint("llama").lora(Lora::Fixed(adapter));
+    let slotted = with_slots(2, &["q_proj", "lm_head"]).model();
+    let models = [
+        Exported::with_lora(&fixed(adapter("head"))).model(),
+        slotted.with_adapter(&adapter("head")).unwrap(),
+    ];
+    models.iter().for_each(|model| Expected::of("head").check(&mut model.session()));
+    assert_refused(with_slots(2, &[]).model().with_adapter(&adapter("head")), "k_proj,lm_head");
+
+    let trained =
+        with_zeros("head", "base_model.model.lm_head.base_layer.weight", &[260, 32]).unwrap();
+    assert_refused(slotted.with_adapter(&trained), "is not the foundation's");
+    assert_refused(fixed(trained).to_export(), "is not the foundation's");
+}
+
+#[test]
+fn trained_biases_are_refused() {
+    let key = "base_model.model.model.layers.0.self_attn.q_proj.base_layer.bias";
+    assert_refused(with_zeros("lora", key, &[32]), "q_proj.base_layer.bias` is a trained bias");
 }

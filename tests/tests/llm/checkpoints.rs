@@ -74,10 +74,14 @@ fn options_that_are_on_and_not_implemented_are_refused_by_name() {
 
 #[test]
 fn inert_fields_are_accepted() {
-    let changes = json!({"sliding_window": 8, "use_sliding_window": false, "layer_types": null, "rope_scaling": null, "new": [1]});
-    let folder = edited("qwen2", "config.json", changes);
-    let exported = Exported::new(&Checkpoint::open(folder.path()).unwrap());
-    Expected::of("qwen2").check(&mut exported.model().session());
+    for changes in [
+        json!({"sliding_window": 8, "use_sliding_window": false, "layer_types": null, "rope_scaling": null, "new": [1]}),
+        json!({"rope_scaling": {"type": "dynamic", "factor": 4}}),
+    ] {
+        let folder = edited("qwen2", "config.json", changes);
+        let exported = Exported::new(&Checkpoint::open(folder.path()).unwrap());
+        Expected::of("qwen2").check(&mut exported.model().session());
+    }
 }
 
 #[test]

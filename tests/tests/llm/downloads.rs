@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use unladen::data::internal::sha256;
 use unladen::llm::{Checkpoint, Hub};
@@ -20,6 +21,7 @@ enum Fault {
     None,
     Truncates,
     Corrupts,
+    Stalls,
     IsDown,
 }
 
@@ -27,6 +29,8 @@ enum Fault {
 struct State {
     fault: Fault,
     requests: Vec<String>,
+    /// Connections that are left open.
+    stalled: Vec<TcpStream>,
 }
 
 /// Serves each fixture as `tiny/NAME`, to those who have the token.
@@ -57,7 +61,9 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
     let (etag, len) = (sha256(&body), body.len());
     match state.fault {
         _ if method == "HEAD" => body.clear(),
-        Fault::Truncates if file.ends_with(".safetensors") => body.truncate(len / 2),
+        Fault::Truncates | Fault::Stalls if file.ends_with(".safetensors") => {
+            body.truncate(len / 2)
+        }
         Fault::Corrupts if file.ends_with(".safetensors") => body[len / 2] ^= 1,
         _ => {}
     }
@@ -66,6 +72,9 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) {
          etag: \"{etag}\"\r\nx-repo-commit: {COMMIT}\r\n\r\n"
     );
     stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+    if state.fault == Fault::Stalls {
+        state.stalled.push(stream);
+    }
 }
 
 fn get(hub: &Hub, name: &str) -> unladen::llm::Result<PathBuf> {
@@ -111,6 +120,15 @@ fn a_broken_download_leaves_nothing_that_looks_whole() {
     assert!(
         fs::read(get(&hub, "tiny/llama").unwrap().join("model.safetensors")).unwrap() == weights
     );
+}
+
+#[test]
+fn a_server_that_falls_silent_is_given_up_on() {
+    let cache = tempfile::tempdir().unwrap();
+    let (mut hub, state) = serve(cache.path());
+    (hub.timeout, state.lock().unwrap().fault) = (Duration::from_secs(2), Fault::Stalls);
+    assert_refused(get(&hub, "tiny/llama"), "model.safetensors: the server was silent for 2s");
+    assert!(!cache.path().join("models--tiny--llama/refs/main").exists());
 }
 
 #[test]

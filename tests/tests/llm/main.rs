@@ -6,6 +6,7 @@ mod adapters;
 mod checkpoints;
 mod downloads;
 mod generation;
+mod text_files;
 
 use std::collections::BTreeMap;
 use std::fs;

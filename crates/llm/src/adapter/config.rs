@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::{Error, Result, files};
 
-/// Options that change what a layer computes, besides any `use_*` and `*_config`.
+/// Options that change what a layer computes, besides any `use_*` and `*_config`. `bias` is not one:
+/// it only chooses biases to train, and those are refused as tensors if the model has any.
 const UNSUPPORTED: [&str; 6] = [
     "alora_invocation_tokens",
     "layer_replication",
@@ -84,6 +85,12 @@ impl Config {
             };
             return Err(Error::unsupported(path.display(), feature));
         }
+        let mut alphas =
+            raw.lora_alpha.iter().chain(raw.alpha_pattern.iter().flat_map(|it| it.values()));
+        if let Some(alpha) = alphas.find(|alpha| !alpha.is_finite()) {
+            let problem = format!("`lora_alpha` or `alpha_pattern` has {alpha}");
+            return Err(Error::malformed(path.display(), problem));
+        }
         let invalid = |error| Error::malformed(path.display(), error);
         Ok(Self {
             base: raw.base_model_name_or_path.filter(|name| !name.is_empty()),
@@ -113,7 +120,6 @@ fn is_unsupported(name: &str, value: &Value) -> bool {
     is_on
         && match name {
             "peft_type" => value != "LORA",
-            "bias" => value != "none",
             "init_lora_weights" => value.as_str().is_some_and(|how| {
                 !HARMLESS_INITIALISATIONS.iter().any(|harmless| how.eq_ignore_ascii_case(harmless))
             }),

@@ -1,6 +1,7 @@
 //! LoRA adapters, as PEFT saves them.
 
 mod config;
+pub(crate) mod head;
 mod slots;
 #[cfg(feature = "export")]
 mod write;
@@ -8,15 +9,16 @@ mod write;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use unladen_data_map::{MemoryMap, NamedDataMap, SafetensorsMap};
+use unladen_data_map::{Entry, MemoryMap, NamedDataMap, SafetensorsMap};
 use unladen_runtime::Model;
 use unladen_tensor::Tensor;
 
 use self::config::Config;
+use self::head::{Fingerprints, SAVED_HEAD};
 #[cfg(feature = "export")]
 pub(crate) use self::slots::{Slots, parameter_names};
 use crate::text::TextFiles;
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
@@ -32,6 +34,8 @@ pub struct Adapter {
     /// The model that it was trained on, if it says.
     base: Option<String>,
     pub(crate) layers: BTreeMap<String, Layer>,
+    /// The weight under its `lm_head`, if it has a copy of that.
+    pub(crate) saved_head: Option<Tensor>,
     pub(crate) text: TextFiles,
 }
 
@@ -61,13 +65,18 @@ impl Adapter {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let name = folder.display().to_string();
+        files::require_folder(folder, "an adapter", CONFIG_FILE)?;
         let config = Config::read(&folder.join(CONFIG_FILE))?;
         let file = folder.join(WEIGHTS_FILE);
         if !file.exists() && folder.join("adapter_model.bin").exists() {
             let feature = "a pickled adapter_model.bin (save it with `safe_serialization=True`)";
             return Err(Error::unsupported(name, feature));
         }
-        let layers = read_layers(&SafetensorsMap::open(file)?, &config, &name)?;
+        let tensors = SafetensorsMap::open(file)?;
+        let (heads, matrices): (Vec<_>, _) =
+            tensors.entries().into_iter().partition(|(key, _)| without_wrapper(key) == SAVED_HEAD);
+        let saved_head = heads.first().map(|(key, entry)| matrix(&name, key, entry)).transpose()?;
+        let layers = read_layers(matrices, &config, &name)?;
         if layers.is_empty() {
             return Err(Error::malformed(name, "the adapter has no tensors"));
         }
@@ -75,6 +84,7 @@ impl Adapter {
             folder: folder.to_owned(),
             base: config.base,
             layers,
+            saved_head,
             text: TextFiles::in_folder(folder)?,
         })
     }
@@ -109,23 +119,45 @@ impl Adapter {
         }
         Ok(())
     }
+
+    /// Checks that its copy of `lm_head`'s weight, if it has one, is the foundation's.
+    pub(crate) fn check_head(&self, foundation: &Fingerprints) -> Result<()> {
+        if self.saved_head.as_ref().is_none_or(|saved| head::is_unchanged(saved, foundation)) {
+            return Ok(());
+        }
+        let problem = "is not the foundation's, and only LoRA matrices are applied; merge the \
+                       adapter into its base model with `merge_and_unload`, and export that";
+        Err(mismatch(&self.name(), SAVED_HEAD, problem))
+    }
 }
 
 fn mismatch(file: &str, tensor: &str, problem: impl Into<String>) -> Error {
     Error::AdapterMismatch { file: file.into(), tensor: tensor.into(), problem: problem.into() }
 }
 
+fn without_wrapper(key: &str) -> &str {
+    key.strip_prefix("base_model.model.").unwrap_or(key)
+}
+
+fn matrix(file: &str, key: &str, entry: &Entry) -> Result<Tensor> {
+    let layout = entry.layout().filter(|layout| layout.rank() == 2 && layout.dtype().is_float());
+    let layout = layout.ok_or_else(|| mismatch(file, key, "is not a floating-point matrix"))?;
+    Ok(Tensor::from_bytes(*layout, entry.bytes().clone())?)
+}
+
 /// The layer that a tensor adapts, and whether it is A (0) or B (1).
 fn parse_key(key: &str) -> Option<(&str, usize)> {
-    let key = key.strip_prefix("base_model.model.").unwrap_or(key).strip_suffix(".weight")?;
+    let key = without_wrapper(key).strip_suffix(".weight")?;
     let (layer, matrix) = key.strip_suffix(".default").unwrap_or(key).rsplit_once('.')?;
     Some((layer, ["lora_A", "lora_B"].iter().position(|name| *name == matrix)?))
 }
 
-/// By default, PEFT saves the whole output and embedding tables of an adapter that targets either.
 fn why_no_matrix(key: &str) -> &'static str {
     let is_table = ["lm_head", "embed_tokens"].iter().any(|table| key.contains(table));
-    if is_table && !key.contains(".lora_") {
+    if key.ends_with(".bias") {
+        "is a trained bias, which is not supported; train with `bias=\"none\"`, or export the model \
+         that `merge_and_unload` gives"
+    } else if is_table && !key.contains(".lora_") {
         "is no LoRA matrix of a linear layer; if training did not change it, save the adapter with \
          `save_embedding_layers=False`"
     } else {
@@ -134,18 +166,17 @@ fn why_no_matrix(key: &str) -> &'static str {
 }
 
 fn read_layers(
-    tensors: &SafetensorsMap,
+    tensors: Vec<(&str, Entry)>,
     config: &Config,
     file: &str,
 ) -> Result<BTreeMap<String, Layer>> {
     let mut pairs: BTreeMap<&str, (&str, [Option<Tensor>; 2])> = BTreeMap::new();
-    for (key, entry) in tensors.entries() {
+    for (key, entry) in tensors {
         let (layer, side) =
             parse_key(key).ok_or_else(|| mismatch(file, key, why_no_matrix(key)))?;
         let rank = config.rank(layer);
-        let layout =
-            entry.layout().filter(|layout| layout.rank() == 2 && layout.dtype().is_float());
-        let layout = layout.ok_or_else(|| mismatch(file, key, "is not a floating-point matrix"))?;
+        let tensor = matrix(file, key, &entry)?;
+        let layout = tensor.layout();
         if layout.shape()[side] != rank || layout.numel() == 0 {
             return Err(mismatch(
                 file,
@@ -153,7 +184,6 @@ fn read_layers(
                 format!("is {layout}, but the config gives it rank {rank}"),
             ));
         }
-        let tensor = Tensor::from_bytes(*layout, entry.bytes().clone())?;
         if pairs.entry(layer).or_insert((key, [None, None])).1[side].replace(tensor).is_some() {
             return Err(mismatch(file, key, "is there under two names"));
         }

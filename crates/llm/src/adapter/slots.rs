@@ -9,6 +9,7 @@ use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 use unladen_tensor::{Bytes, Element, Layout, Limit, ScalarType, Tensor};
 
+use super::head::Fingerprints;
 use super::{Adapter, Projections};
 use crate::model::carried;
 use crate::{Error, Result, files};
@@ -25,6 +26,9 @@ pub(crate) struct Slots {
     pub(crate) rank: usize,
     /// The projections that have a slot.
     pub(crate) layers: BTreeSet<String>,
+    /// Of `lm_head`'s weight, if an adapter may bring a copy of that.
+    #[serde(skip_serializing_if = "Fingerprints::is_empty")]
+    pub(crate) head: Fingerprints,
 }
 
 /// The names of a layer's A, B and scale.
@@ -94,6 +98,7 @@ pub(super) fn fill(adapter: &Adapter, model: &Model) -> Result<MemoryMap> {
     if let Some(problem) = slots.shortfall(adapter) {
         return Err(Error::SlotsTooSmall { problem, command: slots.command(adapter, model) });
     }
+    adapter.check_head(&slots.head)?;
     let widest = slots.projections.values().flatten().copied().fold(1, usize::max);
     let zeros_len = Layout::new(ScalarType::F32, [slots.rank, widest])?.byte_len();
     let allowed = model.settings().limits.check(Limit::ArenaBytes, zeros_len, "bytes in a slot");

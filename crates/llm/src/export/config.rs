@@ -128,6 +128,10 @@ impl Config {
         let frequencies = rope.frequencies(theta, head_width).ok_or_else(|| {
             Error::malformed(path.display(), "the rope parameters are incomplete or out of range")
         })?;
+        let epsilon = raw.rms_norm_eps.unwrap_or(1e-6);
+        if !(0.0..f64::INFINITY).contains(&epsilon) {
+            return Err(Error::malformed(path.display(), format!("`rms_norm_eps` is {epsilon}")));
+        }
         let attention_bias = raw.attention_bias == Some(true) && family != Family::Qwen2;
         let usual_context = if family == Family::Llama { 2048 } else { 32_768 };
         let ids = |ids: Option<TokenIds>| ids.map_or_else(Vec::new, |ids| ids.to_vec());
@@ -140,7 +144,7 @@ impl Config {
             key_heads: key_heads as usize,
             head_width: head_width as usize,
             max_context: raw.max_position_embeddings.unwrap_or(usual_context) as usize,
-            epsilon: raw.rms_norm_eps.unwrap_or(1e-6),
+            epsilon,
             tied: raw.tie_word_embeddings == Some(true),
             input_bias: attention_bias || family == Family::Qwen2,
             output_bias: attention_bias,
@@ -188,8 +192,9 @@ impl Raw {
             (!["silu", "swish"].contains(&activation), format!("`hidden_act` = {activation}")),
             (rotated != 1.0, format!("`partial_rotary_factor` = {rotated}")),
             (self.rope_interleaved == Some(true), "`rope_interleaved`".to_owned()),
+            // Dynamic scaling starts past the model's own limit, which no context exceeds.
             (
-                !["default", "linear", "llama3"].contains(&rope.kind()),
+                !["default", "dynamic", "linear", "llama3"].contains(&rope.kind()),
                 format!("{} rope scaling", rope.kind()),
             ),
             (
@@ -210,7 +215,8 @@ impl Rope {
         // Rounded as transformers rounds them, since a position multiplies any difference.
         let plain = |pair: u32| 1.0 / (theta as f32).powf((2 * pair) as f32 / head_width as f32);
         let scaled = (0..head_width / 2).map(|pair| self.scale(plain(pair).into()));
-        scaled.map(|frequency| Some(frequency? as f32).filter(|it| it.is_finite())).collect()
+        let is_sound = |frequency: &f32| frequency.is_finite() && *frequency > 0.0;
+        scaled.map(|frequency| Some(frequency? as f32).filter(is_sound)).collect()
     }
 
     fn scale(&self, frequency: f64) -> Option<f64> {

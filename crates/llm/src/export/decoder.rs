@@ -11,10 +11,9 @@ use super::Lora;
 use super::config::Config;
 use super::weights::Weights;
 use crate::Result;
+use crate::adapter::head::HEAD;
 use crate::adapter::{Projections, parameter_names};
 use crate::convention::FORWARD;
-
-const HEAD: &str = "lm_head";
 
 pub(super) struct Decoder<'a> {
     b: Builder,

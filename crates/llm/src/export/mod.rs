@@ -15,8 +15,9 @@ use self::weights::Weights;
 #[cfg(feature = "download")]
 pub(crate) use self::weights::{INDEX_FILE, SINGLE_FILE, shards};
 use crate::adapter::Slots;
+use crate::adapter::head::{self, HEAD};
 use crate::text::TextFiles;
-use crate::{Adapter, Error, Result};
+use crate::{Adapter, Error, Result, files};
 
 /// The longest context that an export has unless it is given one.
 const DEFAULT_CONTEXT: usize = 4096;
@@ -83,6 +84,7 @@ impl Checkpoint {
     /// Reads the config and maps the weights. Whatever is not implemented is refused here.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
+        files::require_folder(folder, "a checkpoint", "config.json")?;
         Ok(Self {
             config: Config::read(&folder.join("config.json"))?,
             weights: Weights::open(folder)?,
@@ -129,8 +131,20 @@ impl Checkpoint {
         };
         let (forward, projections, layers) =
             Decoder::build(&self.config, &self.weights, &self.lora, context)?;
-        let slots =
-            Slots { source: self.name.clone(), flags: self.flags(), projections, rank, layers };
+        let may_bring_head = match &self.lora {
+            Lora::Fixed(adapter) => adapter.saved_head.is_some(),
+            _ => layers.contains(HEAD),
+        };
+        let head = may_bring_head.then(|| self.weights.stored_head()).transpose()?;
+        let head = head.as_ref().map(head::fingerprints).unwrap_or_default();
+        let slots = Slots {
+            source: self.name.clone(),
+            flags: self.flags(),
+            projections,
+            rank,
+            layers,
+            head,
+        };
         self.check_lora(&slots)?;
         let text = self.text()?;
         let model: Model = [forward].into_iter().chain(self.metadata(context, &text)?).collect();
@@ -168,7 +182,10 @@ impl Checkpoint {
     fn check_lora(&self, slots: &Slots) -> Result<()> {
         match &self.lora {
             Lora::None => Ok(()),
-            Lora::Fixed(adapter) => adapter.check(&self.name, &slots.projections),
+            Lora::Fixed(adapter) => {
+                adapter.check(&self.name, &slots.projections)?;
+                adapter.check_head(&slots.head)
+            }
             Lora::Slots { targets, .. } => {
                 let is_stray =
                     |target: &&String| !slots.layers.iter().any(|layer| is_named(layer, target));

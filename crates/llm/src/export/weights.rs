@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use serde::Deserialize;
 use unladen_data_map::{MergedMap, NamedDataMap};
 use unladen_exporter::Constant;
-use unladen_tensor::ScalarType;
+use unladen_tensor::{ScalarType, Tensor};
 
 use crate::{Error, Result, files};
 
@@ -49,7 +49,8 @@ impl Weights {
             shards(&folder.join(INDEX_FILE))?
         } else {
             let problem = format!(
-                "there is no {SINGLE_FILE} or {INDEX_FILE}; pickled weights are never read"
+                "there is no {SINGLE_FILE} or {INDEX_FILE}; pickled weights are never read, so \
+                 load them in transformers and call save_pretrained"
             );
             return Err(Error::malformed(folder.display(), problem));
         };
@@ -79,6 +80,14 @@ impl Weights {
         let table =
             self.stored(stored, shape)?.tied(EMBEDDING, &[HEAD.into()])?.cast(ScalarType::F32)?;
         Ok([table.clone(), table])
+    }
+
+    /// The output projection as it is stored, once [`tables`](Self::tables) has found it.
+    pub(super) fn stored_head(&self) -> Result<Tensor> {
+        let entry = self.tensors.get(HEAD).map_or_else(|| self.tensors.require(EMBEDDING), Ok)?;
+        let layout =
+            entry.layout().ok_or_else(|| Error::malformed(&self.folder, "the head has no type"))?;
+        Ok(Tensor::from_bytes(*layout, entry.bytes().clone())?)
     }
 
     fn stored(&self, name: &str, shape: &[usize]) -> Result<Constant> {

@@ -1,9 +1,11 @@
 //! What transformers saves beside a tokenizer, reduced to what generation needs.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
@@ -17,15 +19,56 @@ pub(crate) struct ChatSettings {
     pub(super) special_tokens: BTreeMap<String, String>,
     /// By id. transformers adds these to a `tokenizer.json` that lacks them.
     pub(super) added_tokens: BTreeMap<u32, AddedToken>,
+    /// What goes around plain text, in place of whatever `tokenizer.json` puts there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) added_ends: Option<AddedEnds>,
     /// The tokenizer's end token.
     pub(super) stop_token: Option<String>,
     /// Those of the generation config.
     pub(crate) stop_ids: Vec<u32>,
 }
 
+/// `add_bos_token` and `add_eos_token`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct AddedEnds {
+    pub(super) start: bool,
+    pub(super) end: bool,
+}
+
+/// Those fields of a tokenizer's config that are used. Others, such as `model_max_length`, hold
+/// numbers that no [`Value`] can.
+#[derive(Default)]
+struct UsedFields(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for UsedFields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for UsedFields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        const USED: [&str; 3] = ["added_tokens_decoder", "chat_template", "tokenizer_class"];
+        while let Some(name) = fields.next_key::<String>()? {
+            if name.ends_with("_token") || USED.contains(&&*name) {
+                self.0.insert(name, fields.next_value()?);
+            } else {
+                fields.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// One id or several, as configs give them. Some write -1 for none.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "expected the id of a token, or a list of them")]
 pub(crate) enum TokenIds {
     One(i64),
     Several(Vec<i64>),
@@ -49,7 +92,7 @@ struct GenerationConfig {
 impl ChatSettings {
     pub(super) fn in_folder(folder: &Path) -> Result<Self> {
         let object = |name| -> Result<Map<String, Value>> {
-            Ok(files::optional_json(&folder.join(name))?.unwrap_or_default())
+            Ok(files::optional_json::<UsedFields>(&folder.join(name))?.unwrap_or_default().0)
         };
         let config = object("tokenizer_config.json")?;
         let mut special_tokens = special_tokens(&object("special_tokens_map.json")?);
@@ -63,6 +106,7 @@ impl ChatSettings {
             stop_token: special_tokens.get("eos_token").cloned(),
             stop_ids: stop_ids.map_or_else(Vec::new, |ids| ids.to_vec()),
             added_tokens: added_tokens(&config),
+            added_ends: added_ends(&config),
             special_tokens,
         })
     }
@@ -71,6 +115,7 @@ impl ChatSettings {
         let mut merged = self.clone();
         merged.special_tokens.extend(other.special_tokens.clone());
         merged.added_tokens.extend(other.added_tokens.clone());
+        merged.added_ends = other.added_ends.or(merged.added_ends);
         merged.template = other.template.clone().or(merged.template);
         // A trainer saves the tokenizer whether or not it changed the end token.
         let ends = other.stop_token.as_ref().zip(self.stop_token.as_ref());
@@ -98,6 +143,14 @@ fn added_tokens(config: &Map<String, Value>) -> BTreeMap<u32, AddedToken> {
     };
     let listed = config.get("added_tokens_decoder").and_then(Value::as_object);
     listed.into_iter().flatten().filter_map(token).collect()
+}
+
+/// transformers 4 writes these flags for many tokenizers, and obeys them for Llama's.
+fn added_ends(config: &Map<String, Value>) -> Option<AddedEnds> {
+    let class = config.get("tokenizer_class")?.as_str()?;
+    let [start, end] = ["add_bos_token", "add_eos_token"].map(|name| config.get(name)?.as_bool());
+    (class.contains("LlamaTokenizer") && start.or(end).is_some())
+        .then(|| AddedEnds { start: start.unwrap_or(true), end: end.unwrap_or(false) })
 }
 
 /// A config has one template, or a list of named ones.

@@ -2,6 +2,7 @@
 
 mod chat;
 mod json;
+mod methods;
 mod stops;
 mod stream;
 mod template;
@@ -83,8 +84,13 @@ impl Tokenizer {
     /// The chat template and the stop tokens come from the files that transformers saves beside it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let file = if path.is_dir() { path.join("tokenizer.json") } else { path.to_owned() };
-        let vocabulary = std::fs::read(&file).map_err(Error::io(&file))?;
+        // Reading the older format gives the error that says how to convert it.
+        let names = ["tokenizer.json", "tokenizer.model"].map(|name| path.join(name));
+        let file = names.into_iter().find(|file| file.exists()).unwrap_or_else(|| path.to_owned());
+        if file.is_dir() {
+            return Err(Error::malformed(path.display(), "the folder has no tokenizer.json"));
+        }
+        let vocabulary = files::text(&file)?.into_bytes();
         let chat = ChatSettings::in_folder(file.parent().unwrap_or(path))?;
         Self::new(TextFiles { vocabulary: Some(vocabulary.into()), chat }, file.display())
     }
@@ -122,7 +128,13 @@ impl Tokenizer {
 
     /// The tokens of plain text, with those that the model expects around it, such as a start token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.tokens(text, true)
+        let chat = &self.files.chat;
+        let Some(ends) = chat.added_ends else { return self.tokens(text, true) };
+        let token = |is_added: bool, name: &str| {
+            self.inner.token_to_id(chat.special_tokens.get(name).filter(|_| is_added)?)
+        };
+        let start = token(ends.start, "bos_token").into_iter();
+        Ok(start.chain(self.tokens(text, false)?).chain(token(ends.end, "eos_token")).collect())
     }
 
     /// The tokens of a conversation, up to where the assistant's reply begins.

@@ -68,7 +68,7 @@ fn environment() -> Environment<'static> {
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
     environment.set_fuel(Some(FUEL));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(super::methods::call);
     environment
         .add_function("raise_exception", move |message: String| Err::<(), _>(invalid(message)));
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());

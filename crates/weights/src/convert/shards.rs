@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use unladen_backend_api::{Error, ErrorKind, Result};
+use unladen_schema::FileKind;
 use unladen_tensor::Source;
 
 use crate::{DataFile, keys};
@@ -54,10 +55,11 @@ fn locate(input: &Path) -> Result<PathBuf> {
 /// The shards that the index at `path` lists.
 fn open(path: &Path) -> Result<Vec<DataFile>> {
     let json = Source::read(path).open()?.bytes;
-    let index: Index = serde_json::from_slice(
-        json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json),
-    )
-    .map_err(|error| refuse(path, format!("it is not the index of a checkpoint: {error}")))?;
+    let index: Index =
+        serde_json::from_str(&encoding_rs::UTF_8.decode(&json).0).map_err(|error| {
+            let advice = FileKind::of(&json).advice();
+            refuse(path, format!("it is not the index of a checkpoint: {error}{advice}"))
+        })?;
     let mut shards = BTreeMap::<&str, Vec<&str>>::new();
     for (key, shard) in &index.weight_map {
         shards.entry(shard).or_default().push(key);
