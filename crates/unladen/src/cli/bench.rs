@@ -15,7 +15,8 @@ use crate::{inputs, profile};
 
 /// Time the loading and the calls of a method
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  \
+#[command(after_help = "Examples:\n  \
+    unladen bench model.pte --data model.ptd --input x.npy --runs 100 --json\n  \
     unladen bench model.pte --data model.ptd --input x.npy --threads 2 --profile")]
 pub(crate) struct Bench {
     #[command(flatten)]
@@ -25,11 +26,11 @@ pub(crate) struct Bench {
     method: String,
     /// The inputs of every call, as for `run`
     #[arg(long, value_name = "FILE")]
-    input: PathBuf,
+    input: Option<PathBuf>,
     /// How many calls to time after the first
     #[arg(long, value_name = "N", default_value = "20")]
     runs: NonZero<usize>,
-    /// Print one JSON object
+    /// Print the figures as JSON
     #[arg(long)]
     json: bool,
     /// Make as many calls again, and list the time of each operator and delegate node
@@ -49,12 +50,12 @@ impl Bench {
         let mut session = module.session();
         let load_ms = milliseconds_since(start);
 
-        let inputs = inputs::read(&self.input, method.signature())?;
+        let inputs = inputs::read(self.input.as_deref(), method.signature())?;
         let mut call = || {
             let start = Instant::now();
             session.run(&self.method, &inputs).map(|_| milliseconds_since(start))
         };
-        let first_ms = call()?;
+        let first_ms = inputs::blame(self.input.as_deref(), call())?;
         let times = (0..self.runs.get()).map(|_| call()).collect::<Result<Vec<_>, _>>()?;
         let median_ms = profile::median(times);
         let private_mib = private_mib().zip(memory_before).map(|(after, before)| after - before);
@@ -67,7 +68,7 @@ impl Bench {
         }
         let events = recorded.into_events();
         if let Some(path) = &self.trace {
-            let mut files = Outputs::new(self.model.files().chain([&self.input]));
+            let mut files = Outputs::new(self.model.files().chain(&self.input));
             files.create(path)?.write_all(profile::trace(&events).to_string().as_bytes())?;
             files.commit()?;
         }

@@ -13,7 +13,23 @@ use crate::progress::Progress;
 use crate::text::printable;
 
 /// A file with one of these endings is missing, not a model to download.
-const FILE_ENDINGS: [&str; 6] = ["pt2", "pt", "pth", "pte", "safetensors", "json"];
+const FILE_ENDINGS: &[&str] = &[
+    "bin",
+    "ckpt",
+    "gguf",
+    "json",
+    "model",
+    "npy",
+    "npz",
+    "onnx",
+    "pt",
+    "pt2",
+    "ptd",
+    "pte",
+    "pth",
+    "safetensors",
+    "tflite",
+];
 
 #[derive(clap::Args)]
 #[group(id = "checkpoint")]

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::ValueHint;
 use unladen::export::graph::Model;
 use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
 
@@ -25,13 +26,14 @@ pub(crate) struct Export {
     /// A .pt2 archive, and the method that it becomes [default method: forward]; or a checkpoint's
     /// folder or name
     #[arg(required = true, value_name = "[METHOD=]SOURCE", value_parser = parse_source)]
+    #[arg(value_hint = ValueHint::AnyPath)]
     sources: Vec<Source>,
     /// The program to write (.pte)
     #[arg(long, short, value_name = "PROGRAM")]
     output: PathBuf,
-    /// A data file (.ptd) for the parameters that match GLOB, or for all the rest; with none, the
-    /// program is self-contained
-    #[arg(long, value_name = "[GLOB=]FILE")]
+    /// A data file (.ptd) to write the parameters that match GLOB to, or all the rest; repeat for
+    /// several. With none, the program is self-contained
+    #[arg(long, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     /// What runs the graph
     #[arg(long, value_enum, default_value_t = Backend::Xnn)]
@@ -43,7 +45,7 @@ pub(crate) struct Export {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     max_dim: Option<u32>,
     /// Quantize the weights of linear layers and embeddings
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, value_name = "FORMAT")]
     quantize: Option<Quantize>,
     /// How to store the weights of linear layers and embeddings, if they are not quantized
     #[arg(long, value_enum)]

@@ -10,10 +10,10 @@ use unladen::Error;
 pub(crate) struct FileArgs {
     /// The program (.pte)
     pub(crate) program: PathBuf,
-    /// A file of weights (.ptd or .safetensors); repeat for several
+    /// A data file (.ptd or .safetensors) to read weights from; repeat for several
     #[arg(long, value_name = "FILE")]
     pub(crate) data: Vec<PathBuf>,
-    /// A file whose weights replace those under the same keys; of several, the last wins
+    /// A data file whose weights replace those under the same keys; of several, the last wins
     #[arg(long, value_name = "FILE")]
     pub(crate) overlay: Vec<PathBuf>,
 }

@@ -13,6 +13,10 @@ use crate::model::ModelArgs;
 
 /// Generate text with a language model
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    unladen generate smol.pte --data smol.ptd --prompt 'What is the capital of France?'\n  \
+    unladen generate smol.pte --data smol.ptd --adapter adapters/pirate --temperature 0.7\n  \
+    unladen generate llama.pte --tokenizer tokenizer.json --raw --prompt 'Once' --max-tokens 50")]
 pub(crate) struct Generate {
     #[command(flatten)]
     model: ModelArgs,
@@ -43,7 +47,7 @@ pub(crate) struct Generate {
     /// Sample only from the likeliest tokens whose probabilities add up to P
     #[arg(long, value_name = "P", default_value_t = 1.0)]
     top_p: f32,
-    /// Makes sampling repeatable
+    /// Make sampling repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// End the reply before this text; repeat for several

@@ -23,10 +23,10 @@ const BAR_WIDTH: usize = 12;
     unladen inspect model.pte model.ptd\n  \
     unladen inspect model.pte model.ptd --dot | dot -Tsvg > model.svg")]
 pub(crate) struct Inspect {
-    /// Programs (.pte) and files of weights (.ptd or .safetensors)
+    /// Programs (.pte) and data files (.ptd or .safetensors)
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print a JSON array, with one object for each file
+    /// Print JSON: an array with one object for each file
     #[arg(long)]
     json: bool,
     /// Draw each program's methods for Graphviz, with the file that feeds each weight

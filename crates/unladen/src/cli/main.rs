@@ -4,9 +4,12 @@
 
 mod bench;
 mod checkpoint;
+mod completions;
 mod export;
 mod files;
 mod generate;
+#[cfg(test)]
+mod help_tests;
 mod inputs;
 mod inspect;
 mod limits;
@@ -22,7 +25,7 @@ mod weights;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::prelude::*;
@@ -30,10 +33,13 @@ use tracing_subscriber::prelude::*;
 /// Run, export and inspect ExecuTorch programs whose weights live in separate files.
 #[derive(Parser)]
 #[command(name = "unladen", version)]
-#[command(
-    after_help = "Exit status: 0 done, 1 refused or failed (for diff, different), 2 wrong usage.\n\
-    Set RUST_LOG=debug to see what is opened and prepared, and how long it takes."
-)]
+#[command(after_help = "Examples:\n  \
+    unladen export model.pt2 --output model.pte --weights model.ptd\n  \
+    unladen run model.pte --data model.ptd --input x.npy\n\n\
+    A program (.pte) says what to compute, and data files (.ptd) hold its weights.\n\
+    --data names one to read, and --weights one to write.\n\n\
+    Exit status: 0 done, 1 refused or failed (for diff, different), 2 wrong usage.\n\
+    Set RUST_LOG=debug to see what is opened and prepared, and how long it takes.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -55,6 +61,7 @@ enum Command {
     Convert(weights::Convert),
     Diff(weights::Diff),
     Generate(generate::Generate),
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -75,6 +82,7 @@ fn main() -> ExitCode {
         Command::Convert(convert) => convert.execute(out),
         Command::Diff(diff) => diff.execute(out),
         Command::Generate(generate) => generate.execute(out),
+        Command::Completions(completions) => completions.execute(out),
     };
     let flushed = out.flush();
     match outcome.and_then(|()| Ok(flushed?)) {
@@ -96,7 +104,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Ends the process as clap does, for a mistake that clap cannot see.
 fn wrong_usage(problem: impl std::fmt::Display) -> ! {
-    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit()
+    let message = format!("{problem}\n\nFor more information, try '--help'.\n");
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit()
 }
 
 fn start_logging() {

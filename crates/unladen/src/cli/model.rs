@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::ops::Deref;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use unladen::backend::OptionValue;
 use unladen::{Method, Module};
 
@@ -16,16 +16,21 @@ pub(crate) struct ModelArgs {
     /// How many threads to run on [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// Memory that a method may spend on faster forms of its weights [default: 32]
+    /// MiB of memory that a method may spend on faster forms of its weights [default: 32]
     #[arg(long, value_name = "N")]
     derived_mib: Option<usize>,
-    /// A backend's option, such as XnnpackBackend.fusion=false
+    /// A backend's option, such as XnnpackBackend.fusion=false; repeat for several
     #[arg(long, value_name = "BACKEND.KEY=VALUE", value_parser = parse_option)]
     option: Vec<(String, String, OptionValue)>,
 }
 
 impl ModelArgs {
     pub(crate) fn open(&self) -> Result<Module> {
+        ensure!(
+            !self.program.join("config.json").exists(),
+            "{} is a checkpoint's folder; `unladen export` turns it into a program and its weights",
+            self.program.display()
+        );
         let mut limits = crate::limits::chosen();
         if let Some(mib) = self.derived_mib {
             limits.derived_bytes = mib.saturating_mul(1 << 20);

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
-use unladen::{DimOrder, Layout, ScalarType, Shape, Tensor, TensorView, bf16, f16};
+use unladen::{DimOrder, Element, Layout, ScalarType, Shape, Tensor, TensorView, bf16, f16};
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// A row-major, little-endian copy of the array in a `.npy` file.
 pub(crate) fn read(mut file: &[u8]) -> Result<Tensor> {
@@ -26,7 +26,7 @@ pub(crate) fn read(mut file: &[u8]) -> Result<Tensor> {
         (TypeChar::Float, 8) => ScalarType::F64,
         (TypeChar::Complex, 8) => ScalarType::C64,
         (TypeChar::Complex, 16) => ScalarType::C128,
-        _ => bail!("an array of the NumPy type {kind} is not a tensor"),
+        _ => bail!("no tensor has the NumPy type {kind}; convert it with astype before saving"),
     };
     let mut layout = Layout::new(dtype, Shape::from_sizes(header.shape().iter().copied())?)?;
     if header.order() == Order::Fortran {
@@ -66,7 +66,7 @@ fn require_plain_header(file: &[u8]) -> Result<()> {
 /// Gives floats or integers the width that a method wants, since NumPy picks its own and has no
 /// `bf16`. Anything else is left for the method to accept or refuse.
 pub(crate) fn convert(array: Tensor, wanted: ScalarType) -> Result<Tensor> {
-    use ScalarType::{BF16, F16, F32, F64, I32, I64};
+    use ScalarType::{BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
     let shape = *array.shape();
     Ok(match (array.dtype(), wanted) {
         (found, _) if found == wanted => array,
@@ -74,17 +74,37 @@ pub(crate) fn convert(array: Tensor, wanted: ScalarType) -> Result<Tensor> {
         (F16 | F32 | F64, BF16) => Tensor::new(floats(&array, bf16::from_f64)?, shape)?,
         (F16 | F32 | F64, F32) => Tensor::new(floats(&array, |value| value as f32)?, shape)?,
         (F16 | F32 | F64, F64) => Tensor::new(floats(&array, |value| value)?, shape)?,
-        (I32, I64) => {
-            Tensor::new(array.as_slice::<i32>()?.iter().map(|&n| i64::from(n)).collect(), shape)?
-        }
-        (I64, I32) => {
-            let narrow = |&n: &i64| {
-                i32::try_from(n).with_context(|| format!("the method takes i32, but {n} is given"))
-            };
-            Tensor::new(array.as_slice()?.iter().map(narrow).collect::<Result<_>>()?, shape)?
-        }
+        (I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64, _) => match wanted {
+            I8 => fitted::<i8>(&array, wanted)?,
+            I16 => fitted::<i16>(&array, wanted)?,
+            I32 => fitted::<i32>(&array, wanted)?,
+            I64 => fitted::<i64>(&array, wanted)?,
+            U8 => fitted::<u8>(&array, wanted)?,
+            _ => array,
+        },
         _ => array,
     })
+}
+
+/// An array of integers as `T`, which is `wanted`, if all of them fit.
+fn fitted<T: Element + TryFrom<i128>>(array: &Tensor, wanted: ScalarType) -> Result<Tensor> {
+    fn wide<N: Element + Into<i128>>(array: &Tensor) -> Result<Vec<i128>> {
+        Ok(array.as_slice::<N>()?.iter().map(|&n| n.into()).collect())
+    }
+    let numbers = match array.dtype() {
+        ScalarType::I8 => wide::<i8>(array),
+        ScalarType::I16 => wide::<i16>(array),
+        ScalarType::I32 => wide::<i32>(array),
+        ScalarType::I64 => wide::<i64>(array),
+        ScalarType::U8 => wide::<u8>(array),
+        ScalarType::U16 => wide::<u16>(array),
+        ScalarType::U32 => wide::<u32>(array),
+        _ => wide::<u64>(array),
+    };
+    let fit = |n| {
+        T::try_from(n).ok().with_context(|| format!("the method takes {wanted}, but {n} is given"))
+    };
+    Ok(Tensor::new(numbers?.into_iter().map(fit).collect::<Result<_>>()?, *array.shape())?)
 }
 
 fn floats<T>(array: &Tensor, narrow: fn(f64) -> T) -> Result<Vec<T>> {
@@ -114,9 +134,22 @@ mod tests {
     }
 
     #[test]
+    fn scalars_and_empty_arrays_keep_their_shapes() {
+        for fortran in ["False", "True"] {
+            let scalar = read(&file(">i2", fortran, "()", &[1, 2])).unwrap();
+            let expected = Tensor::new(vec![258_i64], [0; 0]).unwrap();
+            assert_eq!(convert(scalar, ScalarType::I64).unwrap(), expected);
+            let empty = read(&file("<f8", fortran, "(2, 0, 3)", &[])).unwrap();
+            let expected = Tensor::new(Vec::<f32>::new(), [2, 0, 3]).unwrap();
+            assert_eq!(convert(empty, ScalarType::F32).unwrap(), expected);
+        }
+    }
+
+    #[test]
     fn what_is_no_tensor_is_refused_with_its_cause() {
         let refusal = |file: Vec<u8>| format!("{:#}", read(&file).unwrap_err());
         assert!(refusal(file("<f4", "False", "(3,)", &[0; 8])).contains("12 bytes, but has 8"));
+        assert!(refusal(file("<f16", "False", "(1,)", &[0; 16])).contains("<f16; convert it"));
         assert!(refusal(file("<U3", "False", "(1,)", &[0; 12])).contains("<U3"));
         assert!(refusal(file("<f4", "Maybe", "(1,)", &[0; 4])).contains("header is damaged"));
         assert!(refusal(file("<f4", "False", &"[".repeat(40), &[])).contains("header is damaged"));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::ValueHint;
 use unladen::data::MergedMap;
 use unladen::export::{self, Provenance, Route, pt2};
 use unladen::weights::DataFile;
@@ -22,6 +23,7 @@ use crate::weights::{self, Checking};
 #[command(after_help = "Examples:\n  \
     unladen refit model.pte --from retrained.safetensors --weights retrained.ptd\n  \
     unladen refit model.pte --from head.safetensors --weights 'head.*=overlay.ptd'\n  \
+    unladen refit smol.pte --from adapters/pirate --weights pirate.ptd\n  \
     unladen refit shipped.pte --from new.pte --data new.ptd --weights update.ptd")]
 pub(crate) struct Refit {
     /// The program (.pte), which is not changed
@@ -31,11 +33,12 @@ pub(crate) struct Refit {
     #[arg(long, value_name = "SOURCE")]
     from: PathBuf,
     /// A data file that supplies whatever the source lacks: the newer export's own, or else a
-    /// present one
+    /// present one; repeat for several
     #[arg(long, value_name = "FILE")]
     data: Vec<PathBuf>,
-    /// A data file (.ptd) for the parameters that match GLOB, or for all the rest
-    #[arg(long, required = true, value_name = "[GLOB=]FILE")]
+    /// A data file (.ptd) to write the parameters that match GLOB to, or all the rest; repeat for
+    /// several
+    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     #[command(flatten)]
     checking: Checking,

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use unladen::data::internal;
 use unladen::data::write::write_safetensors;
 use unladen::{Element, Outputs, ScalarType, Signature, TensorView, bf16, f16};
@@ -18,20 +18,21 @@ const SHOWN: usize = 10;
 
 /// Call a method of a program
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  \
-    unladen run model.pte --data model.ptd --input x.npy --output y.safetensors")]
+#[command(after_help = "Examples:\n  \
+    unladen run model.pte --data model.ptd --input x.npy\n  \
+    unladen run model.pte --data model.ptd --overlay head.ptd --input x.npz --output y.safetensors")]
 pub(crate) struct Run {
     #[command(flatten)]
     model: ModelArgs,
     /// The method to call
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
-    /// The inputs of one call: safetensors keyed 0, 1, ... or by name, or one .npy array. Several
-    /// are successive calls in one session
+    /// The inputs of one call: safetensors keyed 0, 1, ... or by name, a .npz, or one .npy array.
+    /// Several are successive calls in one session
     #[arg(long, value_name = "FILE")]
     input: Vec<PathBuf>,
     /// Where the outputs of one call go, as safetensors keyed 0, 1, ... [default: print a summary]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     output: Vec<PathBuf>,
 }
 
@@ -41,26 +42,23 @@ impl Run {
         if !self.output.is_empty() && self.output.len() != calls {
             wrong_usage("give one --output for each --input, or none");
         }
+        if self
+            .output
+            .iter()
+            .any(|it| it.extension().is_some_and(|end| end == "npy" || end == "npz"))
+        {
+            wrong_usage("outputs are written as safetensors, so end their names in .safetensors");
+        }
         let module = self.model.open()?;
         let method = self.model.prepare(&module, &self.method)?;
         let signature = method.signature();
-        ensure!(
-            !self.input.is_empty() || signature.inputs().is_empty(),
-            "the method is {signature}; give its inputs with --input FILE"
-        );
 
         let mut files = internal::Outputs::new(self.model.files().chain(&self.input));
         let mut session = module.session();
         for call in 0..calls {
-            let outputs = match self.input.get(call) {
-                Some(path) => {
-                    let inputs = inputs::read(path, signature)?;
-                    session
-                        .run(&self.method, &inputs)
-                        .with_context(|| format!("with {}", path.display()))?
-                }
-                None => session.run(&self.method, &[] as &[TensorView<'_>])?,
-            };
+            let path = self.input.get(call).map(PathBuf::as_path);
+            let outputs = session.run(&self.method, &inputs::read(path, signature)?);
+            let outputs = inputs::blame(path, outputs)?;
             match self.output.get(call) {
                 Some(path) => save(&outputs, BufWriter::new(files.create(path)?))
                     .with_context(|| format!("cannot write {}", path.display()))?,

@@ -2,6 +2,8 @@
 
 mod exporting;
 mod generating;
+mod input_files;
+mod other_files;
 mod refitting;
 mod replacing;
 mod running;

@@ -58,6 +58,7 @@ fn mistakes_are_answered_with_what_to_do() {
     folder.refuses("run digits.ptd", "digits.ptd: expected a program");
     folder.refuses("run absent.pte", "cannot open absent.pte");
     folder.run(&format!("{RUN} --input seven.safetensors --output a --output b"), 2);
+    folder.run(&format!("{RUN} --input seven.safetensors --output y.npy"), 2);
     folder.run(&format!("{RUN} --threads 0"), 2);
     folder.run(&format!("{RUN} --option Xnnpack.fusion=false"), 2);
     folder.refuses(&format!("{RUN} --option Interpreter.fusion=no"), "it takes true or false");
@@ -99,4 +100,23 @@ fn a_closed_pipe_ends_the_command_quietly() {
     inspect.arg("inspect").arg(repository().join("examples/digits/digits.pte"));
     let done = inspect.stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert!(done.status.success() && done.stderr.is_empty(), "{done:?}");
+}
+
+#[test]
+fn an_unknown_instruction_set_is_warned_of() {
+    let folder = Folder::swappable_digits();
+    let mut run = assert_cmd::Command::new(env!("CARGO_BIN_EXE_unladen"));
+    run.current_dir(folder.path(""))
+        .args("run a.pte --data a.ptd --input seven.safetensors".split(' '));
+    let done = run.env("UNLADEN_ISA", "avx3").assert().success();
+    let error = String::from_utf8_lossy(&done.get_output().stderr);
+    assert!(error.contains("\"avx3\" is ignored") && error.contains("portable"), "{error}");
+}
+
+#[test]
+fn each_shell_gets_its_completions() {
+    let folder = digits();
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        assert!(folder.run(&format!("completions {shell}"), 0).0.contains("lora-rank"), "{shell}");
+    }
 }

@@ -15,11 +15,13 @@ const SHOWN: usize = 20;
 
 /// Find what is missing, mismatched or damaged in a program and its weights, without running it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  unladen check model.pte --data model.ptd")]
+#[command(after_help = "Examples:\n  \
+    unladen check model.pte --data model.ptd\n  \
+    unladen check model.pte --data model.ptd --overlay update.ptd --json")]
 pub(crate) struct Check {
     #[command(flatten)]
     files: FileArgs,
-    /// Print one JSON object
+    /// Print the findings as JSON
     #[arg(long)]
     json: bool,
 }

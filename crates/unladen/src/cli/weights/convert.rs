@@ -21,7 +21,7 @@ pub(crate) struct Convert {
     /// The program (.pte) that gives entries the layouts that they lack
     #[arg(long)]
     program: Option<PathBuf>,
-    /// The most that one shard of a sharded output holds
+    /// The most MiB that one shard of a sharded output holds
     #[arg(long, value_name = "N", default_value_t = weights::Convert::SHARD_BYTES >> 20)]
     shard_mib: u64,
     #[command(flatten)]

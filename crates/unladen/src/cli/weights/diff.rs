@@ -15,21 +15,21 @@ use crate::text::{counted, key_with_names, printable};
 /// How many differences between programs are printed, where JSON has them all.
 const SHOWN: usize = 40;
 
-/// Compare two files of weights, or two programs; exit with 1 if they differ
+/// Compare two data files, or two programs; exit with 1 if they differ
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     unladen diff old.ptd new.ptd --output overlay.ptd\n  \
     unladen diff old.pte new.pte")]
 pub(crate) struct Diff {
-    /// The older file
+    /// The older data file or program
     a: PathBuf,
-    /// The newer file
+    /// The newer one
     b: PathBuf,
-    /// Print one JSON object
+    /// Print the differences as JSON
     #[arg(long)]
     json: bool,
     /// Write the entries that changed as an overlay (.ptd) for A
-    #[arg(long, value_name = "OVERLAY")]
+    #[arg(long, short, value_name = "OVERLAY")]
     output: Option<PathBuf>,
     /// The program (.pte) that says what numbers are in entries without a layout
     #[arg(long)]
@@ -75,6 +75,8 @@ impl Diff {
             (a_is_program, _) => {
                 let [program, other] =
                     if a_is_program { [&self.a, &self.b] } else { [&self.b, &self.a] };
+                // If it is no data file either, what it is says more.
+                DataFile::open(other)?;
                 bail!(
                     "{} is a program and {} is not; compare two of a kind",
                     program.display(),

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::ValueHint;
 use indicatif::HumanBytes;
 use unladen::weights::{Route, share};
 
@@ -18,11 +19,12 @@ use crate::files::FileArgs;
 pub(crate) struct Split {
     #[command(flatten)]
     files: FileArgs,
-    /// The new program (.pte)
-    #[arg(long, value_name = "PROGRAM")]
+    /// The program to write (.pte)
+    #[arg(long, short, value_name = "PROGRAM")]
     output: PathBuf,
-    /// A data file (.ptd) for the weights whose names or keys match GLOB, or for all the rest
-    #[arg(long, required = true, value_name = "[GLOB=]FILE")]
+    /// A data file (.ptd) to write the weights whose names or keys match GLOB to, or all the rest;
+    /// repeat for several
+    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     #[command(flatten)]
     checking: Checking,
@@ -39,12 +41,12 @@ impl Split {
 
 /// Put a program and its weights into one file
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  unladen merge model.pte --data model.ptd --output whole.pte")]
+#[command(after_help = "Examples:\n  unladen merge model.pte --data model.ptd --output whole.pte")]
 pub(crate) struct Merge {
     #[command(flatten)]
     files: FileArgs,
-    /// The new program (.pte)
-    #[arg(long, value_name = "PROGRAM")]
+    /// The program to write (.pte)
+    #[arg(long, short, value_name = "PROGRAM")]
     output: PathBuf,
     #[command(flatten)]
     checking: Checking,
@@ -60,7 +62,7 @@ impl Merge {
 
 /// Store once the weights that several models have in common
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  \
+#[command(after_help = "Examples:\n  \
     unladen share --model chat=a.pte,a.ptd --model code=b.pte,b.ptd --common out/common.ptd --output out\n  \
     unladen run out/chat.pte --data out/common.ptd --data out/chat.ptd --input input.safetensors")]
 pub(crate) struct Share {
@@ -71,7 +73,7 @@ pub(crate) struct Share {
     #[arg(long, value_name = "FILE")]
     common: PathBuf,
     /// The folder for each model's NAME.pte and NAME.ptd
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
     #[command(flatten)]
     checking: Checking,
