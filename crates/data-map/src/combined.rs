@@ -52,6 +52,13 @@ impl NamedDataMap for MergedMap {
     fn sources(&self) -> Vec<&str> {
         distinct(self.maps.iter().flat_map(NamedDataMap::sources))
     }
+
+    fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
+        self.maps
+            .iter()
+            .find(|map| map.get(key).is_some())
+            .map_or(Ok(None), |map| map.checksum(key))
+    }
 }
 
 /// One map laid over another, whose entries it replaces. Either may be owned or borrowed.
@@ -79,6 +86,14 @@ impl<U: NamedDataMap, L: NamedDataMap> NamedDataMap for LayeredMap<U, L> {
 
     fn sources(&self) -> Vec<&str> {
         distinct(self.upper.sources().into_iter().chain(self.lower.sources()))
+    }
+
+    fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
+        if self.upper.get(key).is_some() {
+            self.upper.checksum(key)
+        } else {
+            self.lower.checksum(key)
+        }
     }
 }
 

@@ -48,6 +48,7 @@ pub use unladen_tensor::{
 #[cfg(feature = "write")]
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::manifest::hash_in;
     pub use crate::write::hashing::{Hashed, sha256};
     pub use crate::write::outputs::Outputs;
     pub use crate::write::routes::Routes;

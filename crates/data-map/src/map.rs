@@ -19,6 +19,15 @@ pub trait NamedDataMap: Send + Sync {
     /// The names of the files behind this map, for errors to say where a key was looked for.
     fn sources(&self) -> Vec<&str>;
 
+    /// The SHA-256 that the bytes under `key` should have, in lowercase hexadecimal, if one is
+    /// recorded. This does not read them.
+    ///
+    /// # Errors
+    /// If the record itself is damaged.
+    fn checksum(&self, _key: &str) -> Result<Option<String>, DataError> {
+        Ok(None)
+    }
+
     /// The entry under `key`, or an error that names the files searched.
     fn require(&self, key: &str) -> Result<Entry, DataError> {
         self.get(key).ok_or_else(|| DataError::MissingKey {
@@ -58,6 +67,10 @@ macro_rules! forward_through {
 
             fn sources(&self) -> Vec<&str> {
                 (**self).sources()
+            }
+
+            fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
+                (**self).checksum(key)
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! Reading `.ptd` files, in the layout of ExecuTorch 0.6 and in that of every later release.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use indexmap::map::Entry as Slot;
@@ -9,6 +9,7 @@ use unladen_tensor::{
     Bytes, DimOrder, Layout, Limit, Limits, ScalarType, Shape, Source, TensorError,
 };
 
+use crate::manifest::hash_in;
 use crate::{DataError, Entry, Manifest, NamedDataMap};
 
 /// The entries of a `.ptd` file, listed in the file's order.
@@ -19,6 +20,8 @@ pub struct PtdMap {
     name: Arc<str>,
     entries: IndexMap<Box<str>, Entry>,
     manifests: Vec<(Box<str>, Entry)>,
+    /// Only those who ask for checksums pay for parsing.
+    parsed_manifest: OnceLock<Option<Manifest>>,
 }
 
 impl PtdMap {
@@ -36,7 +39,12 @@ impl PtdMap {
         let header = DataHeader::parse(&file.bytes).map_err(format_error)?;
         let tables = &file.bytes[..header.flatbuffer_end];
         let name = file.name.as_str().into();
-        let map = Self { name, entries: IndexMap::new(), manifests: Vec::new() };
+        let map = Self {
+            name,
+            entries: IndexMap::new(),
+            manifests: Vec::new(),
+            parsed_manifest: OnceLock::new(),
+        };
         let mut reader = Reader { map, file: &file.bytes, limits, header, segments: Vec::new() };
         // The layouts share an identifier and a version. Only the old one has a fourth field.
         match verify::<legacy_data::DataFile>(tables, limits.tables) {
@@ -75,6 +83,21 @@ impl NamedDataMap for PtdMap {
 
     fn sources(&self) -> Vec<&str> {
         vec![&self.name]
+    }
+
+    fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
+        if !self.entries.contains_key(key) {
+            return Ok(None);
+        }
+        let manifest = match self.parsed_manifest.get() {
+            Some(manifest) => manifest,
+            None => {
+                self.manifest().map(|manifest| self.parsed_manifest.get_or_init(|| manifest))?
+            }
+        };
+        let Some(manifest) = manifest else { return Ok(hash_in(key).map(String::from)) };
+        let unlisted = || DataError::damaged(&self.name, format!("its manifest lacks `{key}`"));
+        Ok(Some(manifest.entries.get(key).ok_or_else(unlisted)?.sha256.clone()))
     }
 }
 

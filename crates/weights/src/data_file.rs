@@ -10,7 +10,7 @@ use unladen_data_map::{DataError, Manifest, NamedDataMap, PtdMap, SafetensorsMap
 use unladen_schema::FileKind;
 use unladen_tensor::Source;
 
-use crate::{Options, keys};
+use crate::keys;
 
 /// A `.ptd`, a safetensors file or any other map, with its checksums and parameter names.
 #[derive(Clone, Debug)]
@@ -59,18 +59,6 @@ impl DataFile {
     /// Its entries.
     pub fn map(&self) -> Arc<dyn NamedDataMap> {
         Arc::clone(&self.map)
-    }
-
-    /// Fails if its entry under one of `keys` contradicts its checksum, unless `options` are
-    /// [unchecked](Options::unchecked).
-    pub fn verify(&self, keys: &[String], options: &Options) -> Result<()> {
-        if options.unchecked || matches!(self.checksums, Checksums::None) {
-            return Ok(());
-        }
-        let held = Vec::from_iter(keys.iter().filter_map(|key| Some((key, self.map.get(key)?))));
-        let hashed = options.hash(held.iter().map(|(_, entry)| entry.bytes()));
-        let mut pairs = held.iter().zip(hashed);
-        pairs.try_for_each(|((key, _), found)| self.require_intact(key, found.sha256()))
     }
 
     /// The SHA-256 that the entry under `key` should have.

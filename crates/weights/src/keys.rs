@@ -1,15 +1,8 @@
 //! What can be told from a key, and the keys that tools give.
 
+pub(crate) use unladen_data_map::internal::hash_in;
 pub(crate) use unladen_program::model::{DESCRIPTION_KEY, RESERVED_PREFIX};
 use unladen_tensor::Layout;
-
-/// The hash in a key of the form `HASH`, `NAME_HASH` or `HASH.DTYPE.SHAPE`.
-pub(crate) fn hash_in(key: &str) -> Option<&str> {
-    let is_hash = |part: &&str| {
-        part.len() == 64 && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    };
-    key.rsplit('_').next().filter(is_hash).or(key.split('.').next().filter(is_hash))
-}
 
 /// The parameter that a key of the form `NAME` or `NAME#FORM` stands for.
 pub(crate) fn parameter_in(key: &str) -> Option<&str> {

@@ -121,3 +121,23 @@ fn a_program_that_is_not_swappable_is_refused() {
     assert_computes(&module, &checkpoint(10));
     assert!(matches!(refit(&folder, checkpoint(20)), Err(Error::NotSwappable { .. })));
 }
+
+#[test]
+fn damage_in_the_data_that_is_carried_over_is_refused() {
+    let folder = Folder::new();
+    folder.export(model(checkpoint(10)).swappable(true));
+    let gain = unladen::data::open(folder.path("model.ptd")).unwrap().require("gain").unwrap();
+    let mut file = std::fs::read(folder.path("model.ptd")).unwrap();
+    let at = file.windows(4).position(|bytes| *bytes == gain.bytes()[..]).unwrap();
+    file[at] ^= 1;
+    let damaged = unladen::data::open(unladen::Source::memory(file).named("old.ptd")).unwrap();
+    let write = |tensors: usize, unchecked| {
+        let refit =
+            refit(&folder, checkpoint(20)[..tensors].to_vec()).unwrap().unchecked(unchecked);
+        refit.data_map(damaged.clone()).weights(folder.rest("new.ptd")).write()
+    };
+    let message = write(5, false).unwrap_err().to_string();
+    assert!(message.contains("old.ptd is damaged: the bytes of `gain`"), "{message}");
+    assert!(!folder.path("new.ptd").exists());
+    assert!(write(5, true).is_ok() && write(6, false).is_ok());
+}

@@ -63,21 +63,13 @@ impl Refit {
             return weights::print_report(&report, out);
         }
         let program = Program::open(limits::source(&self.program))?;
-        let data = self
-            .data
-            .iter()
-            .map(limits::source)
-            .map(DataFile::open)
-            .collect::<Result<Vec<_>, _>>()?;
-        let (refit, checkpoint) = open_source(&program, &self.from)?;
+        let data = self.data.iter().map(|path| DataFile::open(limits::source(path)));
+        let data = data.collect::<Result<Vec<_>, _>>()?;
+        let refit = open_source(&program, &self.from)?.unchecked(self.checking.unchecked);
         let refit = refit.data_map(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
         let refit = self.data.iter().chain([&self.program]).fold(refit, export::Refit::protect);
         let refit = self.weights.into_iter().fold(refit, export::Refit::weights);
         let provenance = refit.provenance()?;
-        self.checking.run(|options| {
-            checkpoint.iter().try_for_each(|it| it.verify(&provenance.from_checkpoint, options))?;
-            data.iter().try_for_each(|file| file.verify(&provenance.from_data, options))
-        })?;
         let progress = Progress::new("Writing weights");
         let files = refit.on_progress(progress.reporter()).write()?;
         drop(progress);
@@ -86,14 +78,13 @@ impl Refit {
     }
 }
 
-/// A refit from `source`, and those of its files that may have checksums.
-fn open_source(program: &Program, source: &Path) -> Result<(export::Refit, Vec<DataFile>)> {
+fn open_source(program: &Program, source: &Path) -> Result<export::Refit> {
     if !source.is_dir() && pt2::is_archive(&Source::map(source).open()?.bytes) {
-        return Ok((export::Refit::from_file(program, source)?, Vec::new()));
+        return Ok(export::Refit::from_file(program, source)?);
     }
     let (path, files) = DataFile::open_checkpoint(source)?;
     let tensors = MergedMap::new(files.iter().map(DataFile::map))?;
-    Ok((export::Refit::from_map(program, &tensors)?.protect(path), files))
+    Ok(export::Refit::from_map(program, &tensors)?.protect(path))
 }
 
 /// A misnamed tensor shows in both lists, and nowhere else.

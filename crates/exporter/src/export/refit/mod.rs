@@ -8,9 +8,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::internal::{Outputs, Routes, sha256};
 use unladen_data_map::write::{PtdWriter, Route};
-use unladen_data_map::{DataError, NamedDataMap};
+use unladen_data_map::{DataError, Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_tensor::Source;
 
@@ -28,6 +28,9 @@ use crate::{Constant, Result, pt2};
 pub struct Refit {
     description: Description,
     checkpoint: HashMap<String, Constant>,
+    /// Those of the checkpoint's tensors that come with a checksum, or with a damaged one.
+    recorded: HashMap<String, (Entry, Result<String, DataError>)>,
+    unchecked: bool,
     data: Option<Arc<dyn NamedDataMap>>,
     routes: Vec<Route>,
     sources: Vec<PathBuf>,
@@ -61,6 +64,8 @@ impl Refit {
         Ok(Self {
             description: Description::of_swappable(program)?,
             checkpoint: by_name,
+            recorded: HashMap::new(),
+            unchecked: false,
             data: None,
             routes: Vec::new(),
             sources: vec![program.name().into()],
@@ -81,14 +86,17 @@ impl Refit {
 
     /// Refits `program` from the tensors of `checkpoint`, whose keys are those of a `state_dict`.
     pub fn from_map(program: &Program, checkpoint: &dyn NamedDataMap) -> Result<Self> {
-        let mut parameters = Vec::new();
+        let (mut parameters, mut recorded) = (Vec::new(), HashMap::new());
         for (name, entry) in checkpoint.entries() {
             let Some(layout) = entry.layout() else { continue };
             let (dtype, bytes) = (layout.dtype(), entry.bytes().clone());
             let tensor = Constant::strided(dtype, layout.shape(), &layout.strides(), bytes)?;
             parameters.push(tensor.named(name)?);
+            recorded
+                .extend(checkpoint.checksum(name).transpose().map(|it| (name.into(), (entry, it))));
         }
-        Ok(checkpoint.sources().into_iter().fold(Self::new(program, parameters)?, Self::protect))
+        let refit = Self { recorded, ..Self::new(program, parameters)? };
+        Ok(checkpoint.sources().into_iter().fold(refit, Self::protect))
     }
 
     /// Takes whatever the checkpoint lacks from the program's present data. An output may replace
@@ -112,14 +120,18 @@ impl Refit {
         self
     }
 
+    /// Whether to take weights even if they do not match their [checksums](NamedDataMap::checksum).
+    pub fn unchecked(self, unchecked: bool) -> Self {
+        Self { unchecked, ..self }
+    }
+
     /// Has `report` told, as weights are written, how many of how many bytes are done.
     pub fn on_progress(mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         self.progress = Progress::new(report);
         self
     }
 
-    /// What [`write`](Self::write) would read. That checks no checksums, so verify these entries
-    /// first if their files may be damaged.
+    /// What [`write`](Self::write) would read.
     pub fn provenance(&self) -> Result<Provenance> {
         let (mut from_checkpoint, mut from_data) = (BTreeSet::new(), BTreeSet::new());
         for key in self.destinations(&Routes::new(self.routes.clone())?)?.into_keys() {
@@ -150,11 +162,14 @@ impl Refit {
     ///
     /// # Errors
     /// [`Error::Misfit`](crate::Error::Misfit) lists each place where the checkpoint does not fit.
-    /// After any error, no file has changed.
+    /// A weight that contradicts its checksum is refused too. After any error, no file has changed.
     pub fn write(mut self) -> Result<Vec<WrittenFile>> {
         let _span = tracing::debug_span!("refit").entered();
         let routes = Routes::new(self.routes.clone())?;
         let contents = self.gather(&routes)?;
+        if !self.unchecked {
+            self.verify()?;
+        }
         contents.iter().flatten().for_each(|item| self.progress.expect(&item.constant));
         let (mut outputs, mut sizes) = (Outputs::new(&self.sources), Vec::new());
         for (path, items) in routes.files().iter().zip(&contents) {
@@ -164,6 +179,23 @@ impl Refit {
         }
         outputs.commit()?;
         Ok(sizes)
+    }
+
+    /// What is written gets new checksums, which would vouch for any damage in its sources.
+    fn verify(&mut self) -> Result<()> {
+        let Provenance { from_checkpoint, from_data, .. } = self.provenance()?;
+        for name in &from_checkpoint {
+            if let Some((entry, checksum)) = self.recorded.remove(name) {
+                require_intact(name, &entry, &checksum?)?;
+            }
+        }
+        let Some(data) = &self.data else { return Ok(()) };
+        for key in &from_data {
+            if let Some(checksum) = data.checksum(key)? {
+                require_intact(key, &data.require(key)?, &checksum)?;
+            }
+        }
+        Ok(())
     }
 
     /// The files of the present data, if `items` have all of their keys.
@@ -178,6 +210,17 @@ impl fmt::Debug for Refit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refit").field("routes", &self.routes).finish_non_exhaustive()
     }
+}
+
+fn require_intact(key: &str, entry: &Entry, checksum: &str) -> Result<(), DataError> {
+    if sha256(entry.bytes()) == checksum {
+        return Ok(());
+    }
+    let reason = format!(
+        "the bytes of `{key}` do not match their checksum; get the file again, or use --unchecked \
+         if they were changed on purpose"
+    );
+    Err(DataError::damaged(entry.source(), reason))
 }
 
 fn write_file(

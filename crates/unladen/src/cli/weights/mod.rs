@@ -27,7 +27,7 @@ use crate::text::printable;
 pub(crate) struct Checking {
     /// Copy weights even if they do not match their checksums
     #[arg(long)]
-    unchecked: bool,
+    pub(crate) unchecked: bool,
 }
 
 impl Checking {
