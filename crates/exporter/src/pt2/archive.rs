@@ -12,10 +12,10 @@ use super::schema::{Graph, Node, PayloadConfig, Program, Versioned};
 
 const SCHEMA_MAJOR: u32 = 8;
 
-/// Whether a file that begins with `bytes` is a zip archive, as a `.pt2` is.
+/// Whether a file that begins with `bytes` may be a `.pt2`: a zip archive, and no pickle.
 #[doc(hidden)]
 pub fn is_archive(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"PK\x03\x04")
+    FileKind::of(bytes) == FileKind::Zip
 }
 
 pub(super) struct Archive {
@@ -30,7 +30,8 @@ pub(super) struct Archive {
 
 impl Archive {
     pub(super) fn open(bytes: Bytes, limits: Limits) -> Result<Self, Problem> {
-        if !is_archive(&bytes) {
+        // The entries of a zip archive say more of its kind than its first bytes do.
+        if !bytes.starts_with(b"PK\x03\x04") {
             return Err(other_kind(FileKind::of(&bytes)));
         }
         limits.check(Limit::ArchiveBytes, bytes.len(), "bytes")?;

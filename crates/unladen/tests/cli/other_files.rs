@@ -30,7 +30,9 @@ const PLACES: [&str; 19] = [
 #[test]
 fn files_of_other_tools_get_advice_from_every_command() {
     let folder = Folder::swappable_digits();
-    let torch_zip = [&b"PK\x03\x04"[..], &[0; 22], b"\x0a\0\0\0m/data.pkl"].concat();
+    let mut torch_zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    torch_zip.start_file("m/data.pkl", zip::write::SimpleFileOptions::default()).unwrap();
+    let torch_zip = torch_zip.finish().unwrap().into_inner();
     let files: [(&str, &[u8], [&str; 2]); 7] = [
         ("m.onnx", b"\x08\x0a\x12\x07pytorch", ["ONNX", "torch.export.save"]),
         ("m.gguf", b"GGUF\x03\0\0\0", ["GGUF", "Hugging Face checkpoint"]),
@@ -81,6 +83,8 @@ fn our_own_files_in_each_others_places_are_told_apart() {
         let (_, error) = folder.run(&format!("{command} a.ptd --data a.pte"), 1);
         assert!(error.contains("give it as"), "{command}: {error}");
     }
+    fs::write(folder.path("state.bin"), b"\x80\x02").unwrap();
+    folder.refuses("refit a.pte --from state.bin --weights b.ptd", "safetensors.torch.save_file");
     folder.refuses("run digits.pt2", "`unladen export` turns a .pt2 into a program");
     folder.refuses("export a.pte --output b.pte", "give it to `unladen run`");
     folder.refuses("export models/absent.onnx --output b.pte", "cannot import models/absent.onnx");
