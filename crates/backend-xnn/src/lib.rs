@@ -52,6 +52,7 @@ use crate::graph::Constant;
 /// |---|---|---|
 /// | `isa` | The fastest that the CPU runs | An instruction set by name, such as `portable` or `avx2` |
 /// | `fusion` | `true` | With `false`, each node makes its own pass over memory |
+/// | `bf16_activations` | `false` | With `true`, a linear layer with `bf16` weights may round its input to `bf16` where that is faster |
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct XnnBackend;
@@ -92,6 +93,6 @@ impl Backend for XnnBackend {
     }
 
     fn option_keys(&self) -> &[&str] {
-        &["isa", "fusion"]
+        &["isa", "fusion", "bf16_activations"]
     }
 }

@@ -9,6 +9,7 @@ use crate::XnnBackend;
 pub(crate) struct Options {
     pub(crate) isa: Isa,
     pub(crate) fusion: bool,
+    pub(crate) bf16_activations: bool,
 }
 
 impl Options {
@@ -24,12 +25,14 @@ impl Options {
                 })?
             }
         };
-        let fusion = match context.option(XnnBackend::ID, "fusion") {
-            None => true,
-            Some(&OptionValue::Bool(fusion)) => fusion,
-            Some(other) => return Err(refuse("fusion", other, "it takes true or false")),
+        let switch = |key, default| match context.option(XnnBackend::ID, key) {
+            None => Ok(default),
+            Some(&OptionValue::Bool(on)) => Ok(on),
+            Some(other) => Err(refuse(key, other, "it takes true or false")),
         };
-        Ok(Self { isa, fusion })
+        let (fusion, bf16_activations) =
+            (switch("fusion", true)?, switch("bf16_activations", false)?);
+        Ok(Self { isa, fusion, bf16_activations })
     }
 }
 

@@ -9,18 +9,19 @@ mod reduction;
 mod rotary;
 
 use unladen_kernels::pool::Pooling;
-use unladen_kernels::simd::Isa;
 
 pub(crate) use self::attention::Attention;
 use self::reduction::{Reduce, Reduction};
 use crate::graph::Op;
 use crate::kernel::Kernel;
+use crate::options::Options;
 
 /// The kernel of a node, unless the plan handles it without one.
-pub(crate) fn prepare(op: &Op, isa: Isa) -> Option<Box<dyn Kernel>> {
+pub(crate) fn prepare(op: &Op, options: Options) -> Option<Box<dyn Kernel>> {
+    let Options { isa, bf16_activations, .. } = options;
     let reduction = match *op {
         Op::FullyConnected { transposed } => {
-            return Some(Box::new(product::FullyConnected { isa, transposed }));
+            return Some(Box::new(product::FullyConnected { isa, transposed, bf16_activations }));
         }
         Op::BatchMatMul { transposed } => {
             return Some(Box::new(product::BatchMatMul { isa, transposed }));

@@ -13,6 +13,7 @@ const RIGHT_OPERAND: Form = Form { order: Order::DenseRowsOrColumns, half: true 
 pub(super) struct FullyConnected {
     pub(super) isa: Isa,
     pub(super) transposed: bool,
+    pub(super) bf16_activations: bool,
 }
 
 impl Kernel for FullyConnected {
@@ -32,7 +33,8 @@ impl Kernel for FullyConnected {
             epilogue: epilogue(&call),
         };
         let output = MatrixMut::new(cast_slice_mut(call.output), rows, call.dims.width());
-        gemm::gemm(self.isa, call.threads, &product, output);
+        let multiply = if self.bf16_activations { gemm::gemm_rounding } else { gemm::gemm };
+        multiply(self.isa, call.threads, &product, output);
         Ok(())
     }
 }

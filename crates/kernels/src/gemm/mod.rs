@@ -30,7 +30,11 @@ mod matrix;
 mod method;
 mod output;
 pub(crate) mod pack;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 pub(crate) mod prefetch;
+#[cfg(target_arch = "x86_64")]
+mod rounded;
 mod scaled_rows;
 pub(crate) mod split;
 mod swapped;
@@ -71,6 +75,15 @@ impl<'a> Product<'a> {
         })
     }
 
+    fn check_sizes(&self, c: &MatrixMut<'_, f32>) {
+        let Self { a, b, .. } = self;
+        assert_eq!(
+            (a.rows, a.columns, b.columns),
+            (c.rows(), b.rows, c.columns()),
+            "sizes disagree"
+        );
+    }
+
     fn work(&self) -> usize {
         split::work([self.a.rows, self.b.columns], self.a.columns)
     }
@@ -82,7 +95,7 @@ impl<'a> Product<'a> {
 /// If the sizes disagree, or a slice is too short for its sizes and strides.
 pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut<'_, f32>) {
     let Product { a, b, epilogue } = product;
-    assert_eq!((a.rows, a.columns, b.columns), (c.rows(), b.rows, c.columns()), "sizes disagree");
+    product.check_sizes(&c);
     if c.rows() == 0 || c.columns() == 0 {
         return;
     }
@@ -94,7 +107,18 @@ pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut
     }
     match Method::choose(isa, product) {
         Method::Blocked => blocked::multiply(isa, threads, a, b, a.columns, epilogue, c),
-        Method::Swapped => swapped::multiply(isa, threads, product, c),
+        Method::Swapped => swapped::multiply(isa, threads, product, &swapped::Exact, c),
         method => few_rows::multiply(isa, threads, product, method, c),
     }
+}
+
+/// Like [`gemm`], but rounds `a` to `bf16` first where that is faster: for many rows, if `b` is a
+/// linear layer's `bf16` weights and the CPU multiplies that type.
+pub fn gemm_rounding(isa: Isa, threads: &Threads, product: &Product<'_>, c: MatrixMut<'_, f32>) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(rounded) = rounded::Rounded::new(isa, product) {
+        product.check_sizes(&c);
+        return swapped::multiply(isa, threads, product, &rounded, c);
+    }
+    gemm(isa, threads, product, c);
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use unladen_threads::Threads;
 
 use super::blocked::{Packer, Right};
+use super::prefetch::Prefetch;
 use super::split::{even_size, ranges, task_count};
 use super::tile::{self, MAX_WIDTH, ROWS, Rows};
 use super::workspace::split;
@@ -21,20 +22,85 @@ pub(super) const BAND: usize = MAX_WIDTH;
 const MAX_DEPTH: usize = 1536;
 
 /// Columns of the output that are multiplied at once, and that are finished at once.
-const STRIP: usize = 2 * ROWS;
+pub(super) const STRIP: usize = 2 * ROWS;
 const GROUP: usize = 3 * MAX_LANES;
 
 /// The most columns in a task.
 const MAX_COLUMNS: usize = 8 * GROUP;
 
+/// Some steps of a product's sum, and `room` for a strip of weights that long.
+pub(super) struct Block<'a> {
+    pub(super) isa: Isa,
+    pub(super) product: &'a Product<'a>,
+    pub(super) depth: Range<usize>,
+    pub(super) room: &'a mut [f32],
+}
+
+/// How the activations are packed, and then multiplied by the weights.
+pub(super) trait Arithmetic: Sync {
+    fn pack(&self, block: &mut Block<'_>, rows: Range<usize>, panels: &mut [f32]);
+
+    /// Multiplies these columns of the weights, one for each row of `sums`. Every block after the
+    /// first adds to `sums`.
+    fn multiply(
+        &self,
+        block: &mut Block<'_>,
+        columns: Range<usize>,
+        panels: &[f32],
+        sums: &mut MatrixMut<'_, f32>,
+        ahead: Prefetch,
+    );
+}
+
+/// In `f32`, with the weights in place or widened.
+pub(super) struct Exact;
+
+impl Arithmetic for Exact {
+    fn pack(&self, block: &mut Block<'_>, rows: Range<usize>, panels: &mut [f32]) {
+        let a = &block.product.a;
+        a.with_data(Values::F32(a.data)).transposed().pack(
+            block.isa,
+            block.depth.clone(),
+            rows,
+            panels,
+        );
+    }
+
+    fn multiply(
+        &self,
+        Block { isa, product: Product { b, .. }, depth, room }: &mut Block<'_>,
+        columns: Range<usize>,
+        panels: &[f32],
+        sums: &mut MatrixMut<'_, f32>,
+        ahead: Prefetch,
+    ) {
+        let left = match b.data.skip(b.offset(depth.start, columns.start)) {
+            Values::F32(values) => Rows::new(values, b.column_stride, depth.len()),
+            values => {
+                for (index, to) in
+                    room.chunks_exact_mut(depth.len()).take(columns.len()).enumerate()
+                {
+                    pack::widen(*isa, values.skip(index * b.column_stride), to);
+                }
+                Rows::new(room, depth.len(), depth.len())
+            }
+        };
+        let mut ahead = ahead.spread_over(tile::bursts(*isa, [STRIP, sums.columns()], depth.len()));
+        let partial = Epilogue { accumulate: depth.start > 0, ..Epilogue::default() };
+        tile::multiply(*isa, &left, panels, &partial, sums, &mut ahead);
+    }
+}
+
 pub(super) fn multiply(
     isa: Isa,
     threads: &Threads,
     product: &Product<'_>,
+    arithmetic: &dyn Arithmetic,
     mut c: MatrixMut<'_, f32>,
 ) {
     let Product { a, b, .. } = product;
-    let job = Job { isa, product, block_depth: even_size(a.columns, MAX_DEPTH, MAX_LANES) };
+    let job =
+        Job { isa, product, arithmetic, block_depth: even_size(a.columns, MAX_DEPTH, MAX_LANES) };
     let band = even_size(a.rows, BAND, isa.lanes());
     let team = threads.count().min(task_count(threads, product.work()));
     // A thread packs a lone block once for all its tasks, but several again for each.
@@ -54,6 +120,7 @@ pub(super) fn multiply(
 struct Job<'a> {
     isa: Isa,
     product: &'a Product<'a>,
+    arithmetic: &'a dyn Arithmetic,
     block_depth: usize,
 }
 
@@ -67,19 +134,16 @@ impl Job<'_> {
         let [panels, widened, staged, sums] = split(packer.workspace.floats(), lens);
 
         for depth in ranges(a.columns, self.block_depth) {
+            let mut block =
+                Block { isa, product: self.product, depth: depth.clone(), room: widened };
             if packer.holds.replace([depth.start, top]) != Some([depth.start, top]) {
-                let right = a.with_data(Values::F32(a.data)).transposed();
-                right.pack(isa, depth.clone(), rows.clone(), panels);
+                self.arithmetic.pack(&mut block, rows.clone(), panels);
             }
-            let partial = Epilogue { accumulate: depth.start > 0, ..Epilogue::default() };
             for strip in ranges(c.columns(), STRIP) {
                 let columns = first + strip.start..first + strip.end;
-                let mut ahead = b
-                    .prefetch(depth.clone(), columns.end..columns.end + STRIP)
-                    .spread_over(tile::bursts(isa, [STRIP, width], depth.len()));
-                let left = self.weights(&depth, columns, widened);
-                let mut c = MatrixMut::new(&mut sums[strip.start * width..], strip.len(), width);
-                tile::multiply(isa, &left, panels, &partial, &mut c, &mut ahead);
+                let ahead = b.prefetch(depth.clone(), columns.end..columns.end + STRIP);
+                let mut sums = MatrixMut::new(&mut sums[strip.start * width..], strip.len(), width);
+                self.arithmetic.multiply(&mut block, columns, panels, &mut sums, ahead);
             }
         }
 
@@ -90,23 +154,5 @@ impl Job<'_> {
             let mut c = c.block(0..c.rows(), group);
             dispatch!(isa, |simd| epilogue.finish(simd, staged, GROUP, &mut c));
         }
-    }
-
-    /// Columns of the right operand as rows: in place, or widened into `room`.
-    fn weights<'s>(
-        &'s self,
-        depth: &Range<usize>,
-        columns: Range<usize>,
-        room: &'s mut [f32],
-    ) -> Rows<'s> {
-        let b = &self.product.b;
-        let values = b.data.skip(b.offset(depth.start, columns.start));
-        if let Values::F32(values) = values {
-            return Rows::new(values, b.column_stride, depth.len());
-        }
-        for (index, to) in room.chunks_exact_mut(depth.len()).take(columns.len()).enumerate() {
-            pack::widen(self.isa, values.skip(index * b.column_stride), to);
-        }
-        Rows::new(room, depth.len(), depth.len())
     }
 }

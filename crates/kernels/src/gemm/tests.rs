@@ -82,6 +82,37 @@ fn check([m, n, k]: [usize; 3], count: usize, seed: u64) {
         let mut output = before.clone();
         batched(isa, threads, &product, &[axis], MatrixMut::strided(&mut output, m, n, c_down));
         assert!(output == expected, "{isa:?}, {threads:?}, {m}x{n}x{k}, {axis:?}, seed {seed}");
+        if count == 1 {
+            let (mut output, mut product) = (before.clone(), product);
+            product.b.data = Values::Bf16(&brains);
+            gemm_rounding(isa, threads, &product, MatrixMut::strided(&mut output, m, n, c_down));
+            assert!(output == expected, "rounding, {isa:?}, {threads:?}, {m}x{n}x{k}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn rounding_gives_the_product_of_either_the_activations_or_their_nearest_bf16() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    for [m, n, k] in [[8, 1, 2], [17, 13, 34], [40, 50, 70], [70, 7, 1570]] {
+        // Ten bits, of which rounding keeps eight. Sums stay exact.
+        let a: Vec<_> = (0..m * k).map(|_| f32::from(random.i16(-1023..1024))).collect();
+        let b: Vec<_> = integers(random, n * k).into_iter().map(bf16::from_f32).collect();
+        let plain = |round: fn(f32) -> f32| -> Vec<f32> {
+            let dot = |i, j| (0..k).map(|s| round(a[i * k + s]) * b[j * k + s].to_f32()).sum();
+            (0..m * n).map(|at| dot(at / n, at % n)).collect()
+        };
+        let product = Product {
+            a: Matrix::new(&a, m, k),
+            b: Matrix::new(Values::Bf16(&b), n, k).transposed(),
+            epilogue: Epilogue::default(),
+        };
+        let allowed = [plain(|value| value), plain(|value| bf16::from_f32(value).to_f32())];
+        for (isa, threads) in main_setups() {
+            let mut output = vec![f32::NAN; m * n];
+            gemm_rounding(isa, threads, &product, MatrixMut::new(&mut output, m, n));
+            assert!(allowed.contains(&output), "{isa:?}, {threads:?}, {m}x{n}x{k}");
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) const ROWS: usize = 6;
 pub(crate) const MAX_WIDTH: usize = 4 * MAX_LANES;
 
 /// Steps of the sum between bursts of prefetches.
-const BURST_STEPS: usize = 32;
+pub(super) const BURST_STEPS: usize = 32;
 
 /// After a sum of so few steps, the next would not hide the wait for the output's cache lines.
 const SHORT_DEPTH: usize = 192;
