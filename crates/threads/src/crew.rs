@@ -19,8 +19,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// How long a helper watches an empty mailbox: longer than the serial stretches of a model call.
 const WATCH: Duration = Duration::from_micros(500);
 
-/// How often a waiting thread polls before it starts to offer its core to others.
-const SPINS: u32 = 256;
+/// How often a waiting thread polls before it starts to offer its core to others: some 20 µs, which
+/// outlasts the small steps between two products.
+const SPINS: u32 = 1024;
 
 /// The low bit of a mailbox's pointer, set while the helper runs that job.
 const TAKEN: usize = 1;

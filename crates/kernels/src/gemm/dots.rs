@@ -9,29 +9,24 @@ use super::split::even_size;
 use crate::simd::{Floats, Simd};
 
 /// Runs of memory that are read side by side. One alone leaves the memory system partly idle.
-const STREAMS: usize = 4;
+pub(super) const STREAMS: usize = 4;
 
 /// How far ahead of each stream to prefetch, in bytes. Further is slower, by a tenth at 3 KiB.
 const LOOKAHEAD: usize = 1280;
 
-/// One column from each stream.
-struct Columns<'a, T> {
-    indices: [usize; STREAMS],
-    /// Each has as many values as a row of the left operand.
-    runs: [&'a [T]; STREAMS],
-}
-
-/// Fills `sums`, a dense matrix.
+/// Multiplies `a` by `len` columns from each of `starts` on, and fills `sums` with one row of all
+/// those for each row of `a`. Columns past the last repeat it.
 #[inline(always)]
 pub(super) fn multiply<S: Simd, T: Element>(
     simd: S,
     a: &Matrix<&[f32]>,
     b: &Matrix<&[T]>,
+    (starts, len): ([usize; STREAMS], usize),
     sums: &mut [f32],
 ) {
     let (a, b) = (*a, *b);
     assert!(a.columns == b.rows && a.offset(a.rows - 1, 0) + a.columns <= a.data.len());
-    let sums = &mut sums[..a.rows * b.columns];
+    let sums = &mut sums[..a.rows * STREAMS * len];
     // Between short columns that do not follow one another, that means the same place in a later one.
     let ahead = match LOOKAHEAD / size_of::<T>() {
         ahead if b.column_stride == b.rows || b.rows > 4 * ahead => ahead,
@@ -42,35 +37,27 @@ pub(super) fn multiply<S: Simd, T: Element>(
     let passes = a.rows.div_ceil(height);
     let fetched_in = [0, 1, 2, 3].map(|stream| stream * passes / STREAMS * height);
 
-    // Each stream walks its own quarter of the columns, so it is one long run of memory.
-    let quarter = b.columns.div_ceil(STREAMS);
-    for at in (0..ahead.min(quarter * b.rows)).step_by(64 / size_of::<T>()) {
-        for stream in 0..STREAMS {
-            simd.prefetch(b.data.as_ptr().wrapping_add(stream * quarter * b.column_stride + at));
-        }
-    }
-    for index in 0..quarter {
-        let mut columns = Columns { indices: [0; STREAMS], runs: [b.data; STREAMS] };
-        for stream in 0..STREAMS {
-            let column = (stream * quarter + index).min(b.columns - 1);
-            columns.indices[stream] = column;
-            columns.runs[stream] = &b.data[column * b.column_stride..][..b.rows];
+    for index in 0..len {
+        let mut runs = [b.data; STREAMS];
+        for (run, start) in runs.iter_mut().zip(starts) {
+            *run = &b.data[(start + index).min(b.columns - 1) * b.column_stride..][..b.rows];
         }
         let mut top = 0;
         while top < a.rows {
             let mut wanted = [b.data.as_ptr(); STREAMS];
             for (stream, wanted) in wanted.iter_mut().enumerate() {
                 let distance = if fetched_in[stream] == top { ahead } else { 0 };
-                *wanted = columns.runs[stream].as_ptr().wrapping_add(distance);
+                *wanted = runs[stream].as_ptr().wrapping_add(distance);
             }
             macro_rules! tile {
                 ($rows:literal) => {{
                     // SAFETY: these are rows of `a`, whose end was checked above, as the runs' were.
-                    let tile = unsafe { tile::<S, T, $rows>(simd, &a, top, &columns.runs, wanted) };
+                    let tile = unsafe { tile::<S, T, $rows>(simd, &a, top, &runs, wanted) };
                     for (row, lanes) in tile.into_iter().enumerate() {
-                        for (column, sum) in columns.indices.into_iter().zip(simd.sums(lanes)) {
-                            // SAFETY: the row and the column are those of `a` and of `b`.
-                            unsafe { *sums.get_unchecked_mut((top + row) * b.columns + column) = sum };
+                        for (stream, sum) in simd.sums(lanes).into_iter().enumerate() {
+                            let at = ((top + row) * STREAMS + stream) * len + index;
+                            // SAFETY: `sums` was cut to `len` for each stream of each row of `a`.
+                            unsafe { *sums.get_unchecked_mut(at) = sum };
                         }
                     }
                 }};

@@ -2,25 +2,74 @@
 
 use unladen_threads::Threads;
 
+use super::dots::{self, STREAMS};
 use super::matrix::with_values;
 use super::split::{ranges, task_count};
 use super::workspace::Workspace;
-use super::{Matrix, MatrixMut, Method, Product, dots, scaled_rows};
+use super::{Matrix, MatrixMut, Product, scaled_rows};
 use crate::simd::{Isa, dispatch, with_token};
-
-/// Each task starts its streams of memory cold, so a thread gets several only if they are this long.
-const LONG_TASK_WORK: usize = 3 << 19;
 
 /// Floats of raw sums that wait for their epilogue.
 const SUMS_LEN: usize = 8192;
 
-pub(super) fn multiply(
+/// Each stream walks its own band of the columns, and a thread's next task goes on where its last
+/// one stopped. Tasks can thus be short, so that a faster core takes more, and streams still long.
+pub(super) fn by_dots(
     isa: Isa,
     threads: &Threads,
     product: &Product<'_>,
-    method: Method,
     mut c: MatrixMut<'_, f32>,
 ) {
+    /// The weights in a task. The memory idles for about 0.2 µs between two, a fiftieth of this.
+    const TASK_BYTES: usize = 224 << 10;
+    let Product { a, b, epilogue } = product;
+    let (band, most) = (b.columns.div_ceil(STREAMS), SUMS_LEN / STREAMS / a.rows);
+    let is_shared = task_count(threads, product.work()) > 1;
+    let sum = |starts, len, sums: &mut [f32]| {
+        with_values!(b.data, |values| {
+            dispatch!(isa, |simd| dots::multiply(
+                simd,
+                a,
+                &b.with_data(values),
+                (starts, len),
+                sums
+            ));
+        });
+    };
+    if !is_shared && band <= most {
+        let mut buffer = Workspace::borrow();
+        let sums = buffer.floats();
+        sum(std::array::from_fn(|stream| stream * band), band, sums);
+        return dispatch!(isa, |simd| epilogue.finish(simd, sums, STREAMS * band, &mut c));
+    }
+    let serial = Threads::serial();
+    let threads = if is_shared { threads } else { &serial };
+    let bytes = b.rows * b.columns * with_values!(b.data, |values| size_of_val(&values[0]));
+    let tasks = if is_shared { (bytes / TASK_BYTES).max(1) } else { 1 };
+    let tasks = tasks.next_multiple_of(threads.count());
+    c.for_each_stripe::<STREAMS>(threads, band.div_ceil(tasks).min(most), |pieces| {
+        let starts = pieces.each_ref().map(|piece| piece.as_ref().map_or(0, |piece| piece.0));
+        let len = pieces[0].as_ref().map_or(0, |piece| piece.1.columns());
+        let mut buffer = Workspace::borrow();
+        let sums = buffer.floats();
+        sum(starts, len, sums);
+        dispatch!(isa, |simd| for (stream, piece) in pieces.into_iter().enumerate() {
+            if let Some((first, mut c)) = piece {
+                let epilogue = epilogue.at([0, first], c.stride());
+                epilogue.finish(simd, &sums[stream * len..], STREAMS * len, &mut c);
+            }
+        });
+    });
+}
+
+pub(super) fn by_scaled_rows(
+    isa: Isa,
+    threads: &Threads,
+    product: &Product<'_>,
+    mut c: MatrixMut<'_, f32>,
+) {
+    /// Each task starts its streams of memory cold, so a thread gets several only if they are this long.
+    const LONG_TASK_WORK: usize = 3 << 19;
     let Product { a, b, epilogue } = product;
     let long = (product.work() / LONG_TASK_WORK / threads.count()).max(1) * threads.count();
     let tasks = task_count(threads, product.work()).min(long);
@@ -33,11 +82,7 @@ pub(super) fn multiply(
             with_values!(b.data, |values| {
                 let values = &values[b.offset(0, first + columns.start)..];
                 let b = Matrix { columns: columns.len(), ..b.with_data(values) };
-                if method == Method::Dots {
-                    dispatch!(isa, |simd| dots::multiply(simd, a, &b, sums));
-                } else {
-                    with_token!(isa, |simd| scaled_rows::multiply(simd, a, &b, sums));
-                }
+                with_token!(isa, |simd| scaled_rows::multiply(simd, a, &b, sums));
             });
             let (epilogue, stride) =
                 (epilogue.at([0, first + columns.start], c.stride()), columns.len());

@@ -108,7 +108,8 @@ pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut
     match Method::choose(isa, product) {
         Method::Blocked => blocked::multiply(isa, threads, a, b, a.columns, epilogue, c),
         Method::Swapped => swapped::multiply(isa, threads, product, &swapped::Exact, c),
-        method => few_rows::multiply(isa, threads, product, method, c),
+        Method::Dots => few_rows::by_dots(isa, threads, product, c),
+        Method::ScaledRows => few_rows::by_scaled_rows(isa, threads, product, c),
     }
 }
 

@@ -136,6 +136,26 @@ impl<'a, T: Send> MatrixMut<'a, T> {
         );
     }
 
+    /// Cuts the columns into `N` equal bands, and those into pieces of `width`. A task gets the
+    /// same piece of every band that reaches so far, each with its first column.
+    pub(crate) fn for_each_stripe<const N: usize>(
+        &mut self,
+        threads: &Threads,
+        width: usize,
+        task: impl Fn([Option<(usize, MatrixMut<'_, T>)>; N]) + Sync,
+    ) {
+        let (whole, band) = (&*self, self.columns.div_ceil(N));
+        threads.for_each(band.div_ceil(width), |index, _| {
+            task(std::array::from_fn(|at| {
+                let start = at * band + index * width;
+                let end = (start + width).min((at + 1) * band).min(whole.columns);
+                // SAFETY: each index comes once, and names its own columns of each band.
+                (start < end)
+                    .then(|| (start, unsafe { whole.block_unguarded(0..whole.rows, start..end) }))
+            }));
+        });
+    }
+
     /// Runs `task` on the copy of this matrix at each position of `axes`, `chunk` copies to a task.
     pub(super) fn for_each_repeat(
         &mut self,
