@@ -20,10 +20,15 @@ const BINDINGS_VERSION: &str = "0.3.38";
 /// The flags of each of our exports, and the nearest format of llama.cpp.
 const FORMATS: [([&str; 2], &str); 3] =
     [(["--dtype", "f32"], "F32"), (["--dtype", "bf16"], "BF16"), (["--quantize", "8da4w"], "Q4_0")];
+const F32: usize = 0;
+const BF16: usize = 1;
+const FOUR_BITS: usize = 2;
 
 /// Our inputs for a prefill of 64 tokens and for the step after it, and llama.cpp's flags for each.
 const PHASES: [(&str, &str); 2] =
     [("in0.safetensors", "-p 64 -n 0"), ("in1.safetensors", "-p 0 -n 16 -d 64")];
+const PREFILL: usize = 0;
+const STEP: usize = 1;
 
 pub(super) struct Llama {
     folder: PathBuf,
@@ -41,13 +46,15 @@ struct LlamaRun {
 struct Repeat {
     /// For each of [`FORMATS`] and [`PHASES`], ours and llama.cpp's.
     times: [[[f64; 2]; PHASES.len()]; FORMATS.len()],
+    /// Our prefill with `bf16` weights and activations.
+    rounded_prefill: f64,
     /// Our step with ExecuTorch's 4-bit export.
     peer_export_step: f64,
 }
 
 impl Repeat {
     fn our_step(&self, format: usize) -> f64 {
-        self.times[format][1][0]
+        self.times[format][STEP][0]
     }
 }
 
@@ -121,10 +128,11 @@ impl Llama {
             "Prefill, ms: unladen / llama.cpp",
             "Step, ms: unladen / llama.cpp",
         ]);
-        let mut steps = Table::new([
+        let mut others = Table::new([
             "Threads",
             "Speed of a step: our `bf16` export over our `f32` one",
             "Our `8da4w` export over ExecuTorch's, both on unladen",
+            "A prefill with `bf16_activations` over llama.cpp's in BF16",
         ]);
         for &threads in &comparison.options.threads {
             let repeats =
@@ -137,14 +145,18 @@ impl Llama {
                         .map(|side| number(median(pairs(phase).map(|pair| pair[side]))))
                         .join(" / ")
                 };
-                let cells = [threads.to_string(), speed(0), speed(1), times(0), times(1)];
+                let cells =
+                    [threads.to_string(), speed(PREFILL), speed(STEP), times(PREFILL), times(STEP)];
                 table.row(format!("`{}`, {format}", flags.join(" ")), cells);
             }
-            let halved = repeats.iter().map(|each| each.our_step(0) / each.our_step(1));
-            let quantized = repeats.iter().map(|each| each.peer_export_step / each.our_step(2));
-            steps.row(threads, [repeated(halved), repeated(quantized)]);
+            let halved = repeats.iter().map(|each| each.our_step(F32) / each.our_step(BF16));
+            let quantized =
+                repeats.iter().map(|each| each.peer_export_step / each.our_step(FOUR_BITS));
+            let rounded =
+                repeats.iter().map(|each| each.times[BF16][PREFILL][1] / each.rounded_prefill);
+            others.row(threads, [repeated(halved), repeated(quantized), repeated(rounded)]);
         }
-        Ok(format!("{table}\n{steps}"))
+        Ok(format!("{table}\n{others}"))
     }
 
     fn measure(
@@ -154,20 +166,22 @@ impl Llama {
         threads: usize,
     ) -> Result<Repeat> {
         let models = comparison.peers.path("models");
-        let ours = |folder: &Path, input: &str| {
-            let input = models.join("smollm2").join(input);
-            let rounds =
-                (0..comparison.options.rounds).map(|_| comparison.time(folder, &input, threads));
-            rounds.collect::<Result<Vec<_>>>().map(median)
+        let thread_flag = format!("--threads={threads}");
+        let ours = |folder: PathBuf, phase: usize, flags: &[&str]| {
+            let input = models.join("smollm2").join(PHASES[phase].0);
+            comparison.time(&folder, &input, &[&[thread_flag.as_str()], flags].concat())
         };
+        let rounding = ["--option=XnnpackBackend.bf16_activations=true"];
+        let rounded_prefill = ours(exports.join(FORMATS[BF16].1), PREFILL, &rounding)?;
         let mut times = [[[0.0; 2]; PHASES.len()]; FORMATS.len()];
-        for (phase, (input, flags)) in PHASES.into_iter().enumerate() {
+        for (phase, (_, flags)) in PHASES.into_iter().enumerate() {
             for (times, (_, format)) in times.iter_mut().zip(FORMATS) {
                 times[phase] =
-                    [ours(&exports.join(format), input)?, self.time(format, flags, threads)?];
+                    [ours(exports.join(format), phase, &[])?, self.time(format, flags, threads)?];
             }
         }
-        Ok(Repeat { times, peer_export_step: ours(&models.join("smollm2-8da4w"), PHASES[1].0)? })
+        let peer_export_step = ours(models.join("smollm2-8da4w"), STEP, &[])?;
+        Ok(Repeat { times, rounded_prefill, peer_export_step })
     }
 
     /// The milliseconds of one call.

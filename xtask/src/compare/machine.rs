@@ -45,7 +45,9 @@ impl Repeat {
         let (weights, step) = (model.join("model.ptd"), model.join("in1.safetensors"));
         let limits = |program: &Path| parse(&capture(Command::new(program).arg(&weights))?);
         let (widest, megabytes) = (limits(widest)?, fs::metadata(&weights)?.len() as f64 / 1e6);
-        let decode = |threads| Ok(megabytes / comparison.time(&model, &step, threads)?);
+        let decode = |threads| {
+            Ok(megabytes / comparison.time(&model, &step, &[&format!("--threads={threads}")])?)
+        };
         Ok(Self {
             decoding: (1..=widest.len()).map(decode).collect::<Result<_>>()?,
             widest,

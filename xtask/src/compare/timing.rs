@@ -89,18 +89,11 @@ impl Comparison<'_> {
     }
 
     /// The milliseconds of our call on `input`, for the `model.pte` and `model.ptd` in `folder`.
-    pub(super) fn time(&self, folder: &Path, input: &Path, threads: usize) -> Result<f64> {
-        let mut bench = Command::new(self.binaries.join(UNLADEN));
-        bench
-            .arg("bench")
-            .arg(folder.join("model.pte"))
-            .arg("--data")
-            .arg(folder.join("model.ptd"));
-        bench.arg("--input").arg(input).args([
-            "--json",
-            "--runs=15",
-            &format!("--threads={threads}"),
-        ]);
+    pub(super) fn time(&self, folder: &Path, input: &Path, flags: &[&str]) -> Result<f64> {
+        let [program, data] = ["model.pte", "model.ptd"].map(|name| folder.join(name));
+        let mut bench = self.benchmark(UNLADEN);
+        bench.args(["bench", "--json", "--runs=15"]).args(flags);
+        bench.arg(program).arg("--data").arg(data).arg("--input").arg(input);
         Ok(serde_json::from_str::<Figures>(&capture(&mut bench)?)?.median_ms)
     }
 

@@ -99,7 +99,9 @@ fn rounding_gives_the_product_of_either_the_activations_or_their_nearest_bf16() 
         let a: Vec<_> = (0..m * k).map(|_| f32::from(random.i16(-1023..1024))).collect();
         let b: Vec<_> = integers(random, n * k).into_iter().map(bf16::from_f32).collect();
         let plain = |round: fn(f32) -> f32| -> Vec<f32> {
-            let dot = |i, j| (0..k).map(|s| round(a[i * k + s]) * b[j * k + s].to_f32()).sum();
+            let dot = |i: usize, j: usize| {
+                (0..k).map(|s| round(a[i * k + s]) * b[j * k + s].to_f32()).sum()
+            };
             (0..m * n).map(|at| dot(at / n, at % n)).collect()
         };
         let product = Product {
