@@ -15,7 +15,7 @@ const LONGEST: usize = 128;
 /// How often each length is called in one pass.
 const CYCLES: usize = 4;
 /// The two sides of a ratio take this many turns.
-const TURNS: usize = 3;
+const TURNS: usize = 7;
 
 #[derive(Parser)]
 struct Arguments {
@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     sorted.sort_unstable();
     let cycling_over_sorted = ratio(|| encode(method, &cycling), || encode(method, &sorted))?;
 
-    let caller = || encode(method, &[LONGEST; 12]);
+    let caller = || encode(method, &[LONGEST; 8]);
     let two_callers = || {
         thread::scope(|scope| {
             let other = scope.spawn(caller);
