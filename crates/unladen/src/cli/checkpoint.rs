@@ -44,7 +44,7 @@ pub(crate) struct CheckpointArgs {
     /// Reserve slots for any LoRA adapter of up to this rank
     #[arg(long, value_name = "N", requires = "weights")]
     lora_rank: Option<usize>,
-    /// The layers that get a slot, such as q_proj,v_proj [default: every projection]
+    /// The layers that get a slot, such as q_proj,v_proj [default: every projection but lm_head]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', requires = "lora_rank")]
     lora_targets: Vec<String>,
 }
