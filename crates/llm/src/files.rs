@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use jiter::serde::JiterDeserializer;
+use jiter::serde::{Error as JsonError, JiterDeserializer};
 use serde::de::DeserializeOwned;
 use unladen_schema::FileKind;
 use unladen_tensor::Source;
@@ -52,15 +52,19 @@ pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// JSON as Python writes it, which may hold `NaN` and `Infinity`. An error names the field.
 pub(crate) fn parse_json<T: DeserializeOwned>(file: impl ToString, json: &[u8]) -> Result<T> {
+    let describe = |error: &JsonError| match error {
+        JsonError::Syntax(_) => format!("not valid JSON: {}", error.description(json)),
+        _ => error.description(json),
+    };
     let mut parser = JiterDeserializer::new(json).with_allow_inf_nan();
     let parsed = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        let problem = error.inner().description(json);
+        let problem = describe(error.inner());
         match error.path().to_string().trim_matches(['.', '?']) {
             "" => problem,
             field => format!("`{field}`: {problem}"),
         }
     });
     let whole =
-        parsed.and_then(|value| parser.finish().map(|()| value).map_err(|it| it.description(json)));
+        parsed.and_then(|value| parser.finish().map(|()| value).map_err(|it| describe(&it)));
     whole.map_err(|problem| Error::malformed(file, problem))
 }

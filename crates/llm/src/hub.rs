@@ -12,7 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use crate::export::{INDEX_FILE, SINGLE_FILE, shards};
-use crate::{Error, Result, files};
+use crate::{Error, Result};
 
 const CONFIG_FILE: &str = "config.json";
 /// A checkpoint may lack any of these.
@@ -181,7 +181,7 @@ impl<'a> Repository<'a> {
     }
 
     fn cached(&self) -> Option<PathBuf> {
-        let commit = files::optional_text(&self.folder.join("refs/main")).ok()??;
+        let commit = fs::read_to_string(self.folder.join("refs/main")).ok()?;
         Some(self.snapshot(commit.trim())).filter(|snapshot| snapshot.join(CONFIG_FILE).exists())
     }
 
@@ -203,7 +203,7 @@ impl<'a> Repository<'a> {
             }
         }
         let reference = self.folder.join("refs/main");
-        if files::optional_text(&reference)?.as_deref() != Some(commit) {
+        if fs::read_to_string(&reference).ok().as_deref() != Some(commit) {
             publish(&reference, |file| {
                 file.write_all(commit.as_bytes()).map_err(Error::io(&reference))
             })?;

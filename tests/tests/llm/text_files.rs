@@ -69,7 +69,11 @@ fn a_file_that_cannot_be_used_is_named_with_the_cause() {
         ("config.json", with("\"hidden_size\": 32", "\"hidden_size\": null"), "`hidden_size`: "),
         ("config.json", with("1e-06", "NaN"), "`rms_norm_eps` is NaN"),
         ("config.json", with("500.0", "Infinity"), "the rope parameters"),
-        ("config.json", with("\"bfloat16\"", "\"bfloat16\","), "trailing comma at line"),
+        (
+            "config.json",
+            with("\"bfloat16\"", "\"bfloat16\","),
+            "not valid JSON: trailing comma at line",
+        ),
         ("config.json", with("\"silu\"", &"[".repeat(100_000)), "`hidden_act`"),
         ("config.json", Vec::new(), "this is an empty file"),
         ("generation_config.json", br#"{"eos_token_id": "2"}"#.into(), "`eos_token_id`: expected"),

@@ -189,7 +189,7 @@ impl Raw {
                 slides && family != Family::Llama,
                 "a sliding window (`use_sliding_window`)".to_owned(),
             ),
-            (!["silu", "swish"].contains(&activation), format!("`hidden_act` = {activation}")),
+            (!["silu", "swish"].contains(&activation), format!("`hidden_act` = {activation:?}")),
             (rotated != 1.0, format!("`partial_rotary_factor` = {rotated}")),
             (self.rope_interleaved == Some(true), "`rope_interleaved`".to_owned()),
             // Dynamic scaling starts past the model's own limit, which no context exceeds.

@@ -58,7 +58,7 @@ pub(super) fn render(chat: &ChatSettings, messages: &[Message]) -> Result<String
     ]);
     // Jinja takes any line end for a newline.
     let template = without_generation_tags(template).replace("\r\n", "\n").replace('\r', "\n");
-    let rendered = environment().render_str(&template, variables);
+    let rendered = environment().render_named_str("chat_template", &template, variables);
     rendered.map_err(|error| Error::Template(error.to_string()))
 }
 
