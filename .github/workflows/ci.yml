@@ -27,6 +27,23 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
 
+  systems:
+    name: Install on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo install --locked --debug --path crates/unladen
+      - run: unladen export digits.pt2 --output new.pte --weights new.ptd
+        working-directory: examples/digits
+      - run: unladen run new.pte --data new.ptd --input seven.safetensors
+        working-directory: examples/digits
+
   xtask:
     name: xtask ${{ matrix.task }}
     runs-on: ubuntu-latest

@@ -24,7 +24,7 @@ pub(crate) struct Msrv {
     toolchain: Option<PathBuf>,
 }
 
-/// Type-check the published crates for other systems, whose standard libraries must be installed
+/// Type-check the libraries for other systems, whose standard libraries must be installed
 #[derive(clap::Parser)]
 pub(crate) struct Targets {
     /// An installation of Rust, with bin/cargo [default: the present one]
@@ -65,7 +65,7 @@ impl Msrv {
         };
         let version = capture(Command::new(toolchain.join("bin/rustc")).arg("--version"))?;
         ensure!(version.contains(&format!(" {MINIMUM}.")), "{} is not {MINIMUM}", version.trim());
-        run(&mut type_check(Some(&toolchain))?)
+        run(type_check(Some(&toolchain))?.arg("--all-features"))
     }
 }
 
@@ -74,8 +74,16 @@ impl Targets {
         let packages = Workspace::resolved()?.packages;
         let ring = packages.iter().find(|package| package.name == "ring");
         let native = ring.and_then(|package| package.field("links").as_str());
+        // The command needs a C compiler for its target, so the workflow checks it on each system.
+        let mut features = Vec::new();
+        for package in Workspace::published()?.packages {
+            let own =
+                package.features.keys().filter(|it| !["default", "cli"].contains(&it.as_str()));
+            features.extend(own.map(|feature| format!("--features={}/{feature}", package.name)));
+        }
         for target in &self.targets {
             let mut check = type_check(self.toolchain.as_ref())?;
+            check.arg("--no-default-features").args(&features);
             // A target's standard library may be at hand only for an older Rust.
             check.args(["--ignore-rust-version", "--target", target]);
             // Nothing is linked, so this stands in for a build script that needs a C compiler.
@@ -88,7 +96,7 @@ impl Targets {
 }
 
 fn type_check(toolchain: Option<&PathBuf>) -> Result<Command> {
-    let mut command = cargo("check --locked --all-features");
+    let mut command = cargo("check --locked");
     if let Some(folder) = toolchain {
         let (tools, plain) = (std::path::absolute(folder)?.join("bin"), command);
         command = Command::new(tools.join("cargo"));

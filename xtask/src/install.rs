@@ -31,7 +31,7 @@ impl Install {
         let home = tempfile::tempdir()?;
         let mut install = cargo("install --locked --config profile.dev.debug=false");
         install.current_dir(folder).args(source).args(self.debug.then_some("--debug"));
-        install.arg("--target-dir").arg(workspace.target_directory.join("install"));
+        install.arg("--target-dir").arg(&workspace.target_directory);
         run(install.arg("--root").arg(home.path()))?;
 
         for file in ["digits.pt2", "seven.safetensors"] {
