@@ -1,6 +1,7 @@
 //! Packed operations in AVX-512, and its dot products.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::bf16;
@@ -13,6 +14,21 @@ use crate::simd::wrap::intrinsics;
 #[inline(always)]
 fn first_bytes(count: usize) -> u64 {
     (1 << count) - 1
+}
+
+/// The compiler would split this instruction's intrinsic into a product and a sum.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn add_pairs(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: the instruction touches only these registers, and its feature is enabled.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }
 
 impl Packed for Avx512 {
@@ -169,6 +185,10 @@ impl Multiplier for Vnni {
     intrinsics! {
         fn add_quads(self, partial: Vector<Self>, inputs: Vector<Self>, weights: Vector<Self>) -> Vector<Self> {
             self.0.ints(_mm512_dpbusd_epi32(partial.into(), inputs.into(), weights.into()))
+        }
+
+        fn add_pairs(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
+            self.0.ints(add_pairs(sum.into(), a.into(), b.into()))
         }
     }
 

@@ -34,6 +34,12 @@ pub(in crate::quantized) trait Multiplier: Copy {
     ) -> Vector<Self>;
     /// The value of a partial sum.
     fn total(self, partial: Vector<Self>) -> Vector<Self>;
+
+    /// Adds [`Packed::dot_pairs`] to a sum.
+    #[inline(always)]
+    fn add_pairs(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
+        sum + self.simd().dot_pairs(a, b)
+    }
 }
 
 /// Without an instruction for quads, partial sums are pairs.
@@ -131,6 +137,17 @@ impl Engine {
     /// [`Multiplier::FULL_RANGE`].
     pub(in crate::quantized) fn full_range(self) -> bool {
         self.facts().0
+    }
+
+    /// How much longer a product of halves takes than the best product of two `i8`.
+    pub(in crate::quantized) fn pair_cost(self) -> f32 {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Choice::Vnni(_) => 2.0,
+            #[cfg(target_arch = "aarch64")]
+            Choice::DotProduct(_) => 8.0,
+            _ => 1.0,
+        }
     }
 
     /// [`Simd::LANES`].

@@ -99,8 +99,7 @@ fn pack_by<M: Multiplier>(
     let (simd, line_len) = (by.simd(), 2 * M::Simd::BYTES);
     let (header, rest) = to.split_at_mut(HEADER_LINES * line_len);
     let (scales, weights) = rest.split_at_mut(plan.scale_lines() * line_len);
-    // Known when compiling, for an engine that has no use for pairs.
-    let pairs = !M::FULL_RANGE && plan.form.element_size() == 2;
+    let pairs = plan.form.element_size() == 2;
     let packer = Packer { simd, plan, filter, first, pairs };
     let run_len = plan.runs()[1];
     let run_lines = plan.form.lines(run_len);

@@ -95,8 +95,8 @@ impl<'a> Plan<'a> {
         let form = match (product.storage, product.kind) {
             (Storage::NibbleGroups, _) => Form::ScaledQuads,
             (Storage::Nibbles, _) => Form::Quads,
+            (Storage::Rows, Kind::Forward) if winograd::suits(product) => Form::Winograd,
             _ if product.engine.full_range() => Form::Quads,
-            (Storage::Rows, Kind::Forward) if winograd::suits(&product.geometry) => Form::Winograd,
             _ => Form::Pairs,
         };
         let least_rows = BAND_PIXELS.div_ceil(width);
@@ -114,7 +114,7 @@ impl<'a> Plan<'a> {
             .min(MOST_PIXELS / width)
             .max(least_rows)
             .min(batch.saturating_mul(height));
-        plan.band_rows = plan.band_rows.saturating_add(plan.band_rows % plan.row_unit());
+        plan.band_rows = plan.staged_outputs(plan.band_rows);
         if axes[0].most_staged(plan.band_rows, 1) / 2 > plan.band_rows.saturating_mul(step) {
             // The band is mostly overlap, as with a large dilation, so gathering may be shorter.
             plan.axes[0] = Axis::new(product, 0, plan.band_rows.min(height));
@@ -124,12 +124,12 @@ impl<'a> Plan<'a> {
 
     /// Bands hold a multiple of this many rows.
     fn row_unit(&self) -> usize {
-        if self.form == Form::Winograd { 2 } else { 1 }
+        if self.form == Form::Winograd { winograd::OUT } else { 1 }
     }
 
-    /// The outputs that are staged along a row. Winograd's tiles are two wide.
+    /// The outputs that are staged along an axis, in whole tiles of Winograd's.
     pub(super) fn staged_outputs(&self, outputs: usize) -> usize {
-        outputs.saturating_add(outputs % self.row_unit())
+        outputs.checked_next_multiple_of(self.row_unit()).unwrap_or(usize::MAX)
     }
 
     fn staged_row_len(&self) -> usize {
@@ -232,11 +232,13 @@ impl<'a> Plan<'a> {
             let band_rows = rows.div_ceil(bands).next_multiple_of(self.row_unit());
             let columns = channels.div_ceil(across).next_multiple_of(column_unit);
             let staging = self.axes[0].most_staged(band_rows, 1) * staged_row;
-            let staging = match self.form {
-                Form::Winograd => staging * winograd::STAGING_COST,
-                _ => staging * columns.div_ceil(group_outputs),
+            let (staging, pixels) = (staging * columns.div_ceil(group_outputs), band_rows * width);
+            let (staging, multiplying) = match self.form {
+                Form::Winograd => {
+                    (staging * winograd::STAGING_COST, pixels / 4 + winograd::PACKING_COST)
+                }
+                _ => (staging, pixels.next_multiple_of(4) + packing),
             };
-            let multiplying = (band_rows * width).next_multiple_of(4) + packing;
             // Other kernels share out rows, so a share of the columns reads and writes theirs.
             let foreign = if columns < channels {
                 let inputs =

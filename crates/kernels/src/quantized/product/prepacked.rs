@@ -5,7 +5,7 @@
 
 use super::band::Run;
 use super::plan::Plan;
-use super::{Kind, Product, Scales, Storage, few_rows, panel};
+use super::{Kind, Product, Scales, Storage, few_rows, panel, winograd};
 use crate::conv::Geometry;
 
 /// With more pixels than this, packing is under a hundredth of the work.
@@ -22,7 +22,8 @@ impl Product {
             && group_inputs.is_multiple_of(4)
             && batch.saturating_mul(height).saturating_mul(width) <= MOST_PIXELS
             && !self.is_empty()
-            && !few_rows::suits(self);
+            && !few_rows::suits(self)
+            && !winograd::suits(self);
         suits.then(|| {
             let linear = self.as_linear();
             let plan = Plan::new(&linear);

@@ -107,7 +107,7 @@ impl Job<'_> {
     }
 
     /// What `count` panels from the channel `first` on come from: weights, and scales of groups.
-    fn sources(&self, first: usize, count: usize) -> [&[u8]; 2] {
+    pub(super) fn sources(&self, first: usize, count: usize) -> [&[u8]; 2] {
         let (plan, product) = (self.plan, self.plan.product);
         if let Some(all) = self.operands.prepacked {
             let len = plan.panel_len(plan.runs()[0]);

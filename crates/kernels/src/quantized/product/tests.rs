@@ -41,6 +41,15 @@ impl Case {
         self.geometry.groups * self.geometry.group_outputs
     }
 
+    fn takes_winograd(&self, isa: Isa) -> bool {
+        winograd::suits(&Product::convolution(
+            Engine::best(isa),
+            self.geometry,
+            self.kind,
+            self.storage,
+        ))
+    }
+
     fn stored(&self) -> Vec<u8> {
         let (channels, len) = (self.channels(), self.weights.len());
         let nibbles = |pair: &[i8]| {
@@ -288,23 +297,51 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(8))]
+    #![proptest_config(ProptestConfig::with_cases(3))]
 
     #[test]
     fn winograd_is_exact(
-        batch in 1_usize..4, size in pair(4..8), channels in [16_usize..36, 8_usize..20],
-        from in affine(), seed: u64,
+        batch in 1_usize..3, size in pair(11..14), channels in [13_usize..20, 16_usize..21],
+        from in affine(), to in encoding(), seed: u64,
     ) {
-        let geometry = three_by_three(batch, size, channels);
-        prop_assert!(winograd::suits(&geometry));
-        Case::new(geometry, Kind::Forward, Storage::Rows, seed).check_sums(from);
+        let case = Case::new(three_by_three(batch, size, channels), Kind::Forward, Storage::Rows, seed);
+        prop_assert!(case.takes_winograd(Isa::PORTABLE));
+        case.check_sums(from);
+        case.check_requantized(from, to);
+    }
+}
+
+#[test]
+fn winograd_is_exact_where_it_beats_products_of_quads() {
+    let case = Case::new(three_by_three(1, [20, 20], [62, 40]), Kind::Forward, Storage::Rows, 1);
+    assert!(case.takes_winograd(Isa::best()) || cfg!(target_arch = "aarch64"));
+    let affine = Affine { scale: 0.02, zero_point: -128 };
+    case.check_requantized(affine, Affine { scale: 0.05, zero_point: 3 }.into());
+}
+
+#[test]
+fn the_transforms_of_extreme_values_do_not_overflow() {
+    // The signs of the rows of the input's transform whose magnitudes have the largest sums.
+    for signs in [[1, 1, -1, -1, 1, 1], [-1, -1, -1, -1, -1, -1], [1, -1, -1, -1, 1, 1]] {
+        let geometry =
+            Geometry { input: [10, 10], padding: [0; 2], ..three_by_three(1, [8, 8], [16, 16]) };
+        let mut case = Case::new(geometry, Kind::Forward, Storage::Rows, 0);
+        assert!(case.takes_winograd(Isa::PORTABLE));
+        for (at, pixel) in case.input.chunks_mut(16).enumerate() {
+            pixel.fill(if signs[at / 10 % 6] == signs[at % 10 % 6] { i8::MAX } else { i8::MIN });
+        }
+        case.weights.fill(i8::MIN);
+        for zero_point in [-128, 127] {
+            case.check_sums(Affine { scale: 1.0, zero_point });
+        }
     }
 }
 
 #[test]
 fn the_largest_products_do_not_saturate() {
-    let deep = three_by_three(1, [4, 4], [winograd::CHANNELS.end - 1, 8]);
+    let deep = three_by_three(1, [4, 12], [winograd::MOST_CHANNELS, 8]);
     let mut cases = vec![Case::new(deep, Kind::Forward, Storage::Rows, 0)];
+    assert!(cases[0].takes_winograd(Isa::PORTABLE));
     for storage in [Storage::Rows, Storage::Columns, Storage::Nibbles] {
         cases.extend([1, 5].map(|rows| Case::linear([1, rows], [1000, 3], storage, 0)));
     }
@@ -322,7 +359,7 @@ fn large_products_span_bands_and_tasks() {
     let cases = [
         Case::new(tall, Kind::Forward, Storage::Rows, 1),
         Case::new(Geometry { stride: [2, 2], ..tall }, Kind::Transposed, Storage::Rows, 2),
-        Case::new(three_by_three(3, [33, 7], [16, 8]), Kind::Forward, Storage::Rows, 3),
+        Case::new(three_by_three(3, [43, 8], [8, 8]), Kind::Forward, Storage::Rows, 3),
         Case::linear([5, 1], [300, 200], Storage::Rows, 5),
         Case::linear([5, 1], [1200, 100], Storage::Rows, 4),
         Case::linear([2, 1], [4100, 70], Storage::Rows, 7),

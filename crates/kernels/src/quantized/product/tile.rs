@@ -180,20 +180,20 @@ fn accumulate<S: Packed, const R: usize>(
 
 /// Adds the products of `rows` and lines of pairs.
 #[inline(always)]
-pub(super) fn add_pairs<S: Packed, const R: usize>(
-    simd: S,
-    sums: Sums<S, R>,
+pub(super) fn add_pairs<M: Multiplier, const R: usize>(
+    multiplier: M,
+    sums: Sums<M::Simd, R>,
     rows: [&[u8]; R],
     weights: &[u8],
-) -> Sums<S, R> {
+) -> Sums<M::Simd, R> {
     accumulate(
-        simd,
+        multiplier.simd(),
         sums,
         rows,
         weights,
         None,
         #[inline(always)]
-        |sum, inputs, weights| sum + simd.dot_pairs(inputs, weights),
+        |sum, inputs, weights| multiplier.add_pairs(sum, inputs, weights),
     )
 }
 
@@ -248,7 +248,7 @@ impl Tile for Pairs {
         for run in inputs.runs {
             let weights;
             (weights, rest) = rest.split_at(inputs.lines * 2 * M::Simd::BYTES);
-            sums = add_pairs(simd, sums, inputs.at(run.offset, 4 * inputs.lines), weights);
+            sums = add_pairs(multiplier, sums, inputs.at(run.offset, 4 * inputs.lines), weights);
         }
         sums
     }
