@@ -22,3 +22,17 @@ pub fn rows_per_task(threads: &Threads, rows: usize, row_cost: usize) -> usize {
     const TASK_COST: usize = 12 * 1024;
     per_task(threads, rows, rows.saturating_mul(row_cost) / TASK_COST)
 }
+
+/// Like [`rows_per_task`], for `passes` over the rows or pixels of an image, each `row_len` long.
+///
+/// Convolutions share out the rows of even a small image, and the steps between them must follow
+/// suit: a cache line that another core has read can take 30 ns to write again.
+pub(crate) fn image_rows_per_task(
+    threads: &Threads,
+    rows: usize,
+    row_len: usize,
+    passes: usize,
+) -> usize {
+    const EAGERNESS: usize = 4;
+    rows_per_task(threads, rows, row_len.saturating_mul(passes).saturating_mul(EAGERNESS))
+}

@@ -19,10 +19,13 @@ pub(crate) use unary::map;
 
 use crate::rows::{self, softmax};
 use crate::simd::{Isa, MAX_LANES};
-use crate::split::rows_per_task;
+use crate::split::{image_rows_per_task, rows_per_task};
 
 /// Elements that go through all stages together, while they are in the first-level cache.
 const BLOCK: usize = 2048;
+
+/// A tensor of this rank is taken for a batch of images.
+const IMAGE_RANK: usize = 4;
 
 /// A range that results are limited to. NaN passes through.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +114,11 @@ impl Chain<'_> {
             Stage::RmsNorm { .. } => 2,
         });
         let unit = self.row_len().unwrap_or(MAX_LANES).max(1);
-        let per_task = rows_per_task(threads, target.len(), cost.sum()).next_multiple_of(unit);
+        let per_task = match (self.shape.len(), self.row_len()) {
+            (IMAGE_RANK, None) => image_rows_per_task(threads, target.len(), 1, cost.sum()),
+            _ => rows_per_task(threads, target.len(), cost.sum()),
+        };
+        let per_task = per_task.next_multiple_of(unit);
         threads.for_each(Chunks::new(target, per_task), |task, part| {
             self.apply(isa, task * per_task, part);
         });

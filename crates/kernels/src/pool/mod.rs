@@ -12,9 +12,10 @@ use unladen_threads::{Chunks, Threads};
 pub use resize::resize_bilinear;
 pub use window::{Taps, Window};
 
+use crate::gemm::workspace::Workspace;
 use crate::rows::{self, Reduction};
 use crate::simd::{Floats, Isa, Simd, dispatch};
-use crate::split::rows_per_task;
+use crate::split::{image_rows_per_task, rows_per_task};
 
 /// Vectors of channels that are folded together, which share the work of finding each tap.
 const GROUP: usize = 4;
@@ -107,7 +108,23 @@ pub fn global_average(
         return rows::reduce(isa, threads, Reduction::Mean, size[0] * size[1], source, target);
     }
     let images = Images { input: size, output: [1, 1], channels };
-    let whole = size.map(|count| Taps { first: 0, step: 1, count, skipped: 0 });
+    let taps = |first, count| Taps { first, step: 1, count, skipped: 0 };
+    let (whole, sums_len) = (size.map(|count| taps(0, count)), size[0] * channels);
+    let rows = image_rows_per_task(threads, size[0], size[1] * channels, 1);
+    if rows < size[0] && target.len() == channels && sums_len <= Workspace::LEN {
+        // Each thread sums the rows that it has most likely just written. The order stays the same.
+        let mut room = Workspace::borrow();
+        let sums = &mut room.floats()[..sums_len];
+        threads.for_each(Chunks::new(sums, rows * channels), |task, part| {
+            for (sums, y) in part.chunks_exact_mut(channels).zip(task * rows..) {
+                let row = Patch::new(&images, source, [taps(y, 1), whole[1]]);
+                dispatch!(isa, |simd| row.sum(simd, 1.0, sums));
+            }
+        });
+        let column = Images { input: [size[0], 1], ..images };
+        let column = Patch::new(&column, sums, [whole[0], taps(0, 1)]);
+        return dispatch!(isa, |simd| column.sum(simd, 1.0 / (size[0] * size[1]) as f32, target));
+    }
     let per_task = rows_per_task(threads, target.len(), size[0] * size[1]);
     let per_task = per_task.next_multiple_of(TASK_CHANNELS);
     threads.for_each(Chunks::new(target, per_task), |task, mut part| {
@@ -181,7 +198,11 @@ impl<'a> Patch<'a> {
 
     #[inline(always)]
     fn average<S: Simd>(&self, simd: S, pixel: &mut [f32]) {
-        let scale = 1.0 / (self.counts[0] * self.counts[1]) as f32;
+        self.sum(simd, 1.0 / (self.counts[0] * self.counts[1]) as f32, pixel);
+    }
+
+    #[inline(always)]
+    fn sum<S: Simd>(&self, simd: S, scale: f32, pixel: &mut [f32]) {
         self.fold(simd, 0.0, scale, pixel, Add::add);
     }
 

@@ -1,9 +1,16 @@
 //! Bilinear resizing.
 
-use unladen_threads::Threads;
+use std::ops::Range;
+
+use unladen_threads::{Chunks, Threads};
 
 use super::Images;
-use crate::simd::{Floats, Isa, Simd, dispatch};
+use crate::gemm::split::ranges;
+use crate::simd::{Floats, Isa, MAX_LANES, Simd, dispatch};
+use crate::split::image_rows_per_task;
+
+/// The most floats of a row of the result that are computed at a time.
+const STRIP_LEN: usize = 1024;
 
 /// Resizes each image, sampling at pixel centres or, with `align_corners`, from corner to corner.
 pub fn resize_bilinear(
@@ -16,32 +23,72 @@ pub fn resize_bilinear(
 ) {
     let [down, across] =
         [0, 1].map(|axis| Sampler::new(images.input[axis], images.output[axis], align_corners));
-    let (channels, row_len) = (images.channels, images.input[1] * images.channels);
-    images.for_each_row(threads, 4, source, target, |image, y, row| {
-        let (rows, lower_share) = down.sample(y);
-        let rows = rows.map(|row| &image[row * row_len..][..row_len]);
-        dispatch!(isa, |simd| {
-            for (x, pixel) in row.chunks_exact_mut(channels).enumerate() {
-                let (columns, right_share) = across.sample(x);
-                for (index, chunk) in pixel.chunks_mut(lanes(simd)).enumerate() {
-                    let at = columns.map(|column| column * channels + index * lanes(simd));
-                    let upper = blend_row(simd, rows[0], at, right_share);
-                    let lower = blend_row(simd, rows[1], at, right_share);
-                    simd.store_partial(blend(simd, upper, lower, lower_share), chunk);
+    if target.is_empty() {
+        return;
+    }
+    let (Images { output: [height, width], channels, .. }, input) = (*images, images.input);
+    let (len, source_len) = (width * channels, input[1] * channels);
+    let per_task = image_rows_per_task(threads, target.len() / len, len, 1);
+    threads.for_each(Chunks::new(target, per_task * len), |task, part| {
+        let mut stretched = [[0.0; STRIP_LEN + MAX_LANES]; 2];
+        for pixels in ranges(width, (STRIP_LEN / channels).max(1)) {
+            for lanes in ranges(channels, STRIP_LEN) {
+                let start = pixels.start * channels + lanes.start;
+                let strip = Strip { across, channels, pixels: pixels.clone(), lanes };
+                // Rows of the source are stretched once, and kept by their parity.
+                let mut held = [None; 2];
+                for (row, index) in part.chunks_exact_mut(len).zip(task * per_task..) {
+                    let (rows, share) = down.sample(index % height);
+                    let rows = rows.map(|row| index / height * input[0] + row);
+                    dispatch!(isa, |simd| {
+                        for row in rows {
+                            if held[row % 2].replace(row) != Some(row) {
+                                strip.stretch(
+                                    simd,
+                                    &source[row * source_len..],
+                                    &mut stretched[row % 2],
+                                );
+                            }
+                        }
+                        let to = &mut row[start..][..strip.pixels.len() * strip.lanes.len()];
+                        blend_rows(simd, rows.map(|row| &stretched[row % 2][..]), share, to);
+                    });
                 }
             }
-        });
+        }
     });
 }
 
-#[inline(always)]
-fn lanes<S: Simd>(_: S) -> usize {
-    S::LANES
+/// A run of a row of the result: whole pixels, or some channels of one.
+struct Strip {
+    across: Sampler,
+    channels: usize,
+    pixels: Range<usize>,
+    lanes: Range<usize>,
+}
+
+impl Strip {
+    /// Resizes a row of the source along its width. Whole vectors are written, which may overhang.
+    #[inline(always)]
+    fn stretch<S: Simd>(&self, simd: S, row: &[f32], to: &mut [f32]) {
+        for (index, x) in self.pixels.clone().enumerate() {
+            let (columns, share) = self.across.sample(x);
+            let [left, right] =
+                columns.map(|column| &row[column * self.channels + self.lanes.start..]);
+            let to =
+                &mut to[index * self.lanes.len()..][..self.lanes.len().next_multiple_of(S::LANES)];
+            blend_rows(simd, [left, right], share, to);
+        }
+    }
 }
 
 #[inline(always)]
-fn blend_row<S: Simd>(simd: S, row: &[f32], [left, right]: [usize; 2], share: f32) -> S::F32 {
-    blend(simd, simd.load_partial(&row[left..]), simd.load_partial(&row[right..]), share)
+fn blend_rows<S: Simd>(simd: S, [first, second]: [&[f32]; 2], share: f32, to: &mut [f32]) {
+    for (index, chunk) in to.chunks_mut(S::LANES).enumerate() {
+        let at = index * S::LANES;
+        let (first, second) = (simd.load_partial(&first[at..]), simd.load_partial(&second[at..]));
+        simd.store_partial(blend(simd, first, second, share), chunk);
+    }
 }
 
 #[inline(always)]

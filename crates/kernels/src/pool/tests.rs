@@ -116,3 +116,23 @@ fn large_images_are_shared_among_threads() {
     check_pooling(window, Images { input: [13, 13], output: [7, 7], channels: 70 }, 1);
     check_whole_images(Images { input: [9, 8], output: [4, 4], channels: 300 }, false, 2);
 }
+
+#[test]
+fn rows_are_resized_in_strips_of_pixels_or_of_channels() {
+    check_whole_images(Images { input: [2, 5], output: [5, 230], channels: 5 }, false, 3);
+    check_whole_images(Images { input: [3, 2], output: [2, 3], channels: 1030 }, true, 4);
+}
+
+#[test]
+fn threads_that_share_the_rows_of_one_image_find_the_same_means() {
+    let (size, channels) = ([11, 7], 300);
+    let source = noise(size[0] * size[1] * channels, 5);
+    for (isa, threads) in setups() {
+        let [alone, shared] = [&Threads::serial(), threads].map(|threads| {
+            let mut means = vec![f32::NAN; channels];
+            global_average(isa, threads, size, channels, &source, &mut means);
+            means
+        });
+        assert_eq!(alone, shared);
+    }
+}

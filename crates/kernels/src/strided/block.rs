@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::slice;
 
 use unladen_threads::Threads;
 
 use super::tile;
 use super::walk::{Axis, Walk};
+use crate::simd::{Isa, dispatch};
 
 /// A block stays within the first-level cache, source and target together.
 const BLOCK_BYTES: usize = 8 * 1024;
@@ -14,6 +16,9 @@ const BLOCK_BYTES: usize = 8 * 1024;
 const RUN_BYTES: usize = 128;
 /// Less than this is not worth handing to another thread.
 const TASK_BYTES: usize = 48 * 1024;
+
+/// The planes of a color image, which are too few for a tile.
+const COLORS: usize = 3;
 
 /// The first elements of both views.
 #[derive(Clone, Copy)]
@@ -131,7 +136,7 @@ impl<const SIZE: usize> Plane<SIZE> {
                 if step.is_dense() {
                     target.copy_from_nonoverlapping(source, len);
                 } else if step.source == 0 && step.target == 1 {
-                    std::slice::from_raw_parts_mut(target, len).fill(*source);
+                    slice::from_raw_parts_mut(target, len).fill(*source);
                 } else {
                     for column in 0..len {
                         *target.add(column * step.target) = *source.add(column * step.source);
@@ -150,6 +155,18 @@ impl<const SIZE: usize> Plane<SIZE> {
 
     /// Also needs the source to be dense along the rows, and the target along the columns.
     unsafe fn copy_tiles<const TILE: usize>(&self, rows: Range<usize>, columns: Range<usize>) {
+        if (columns.len(), self.rows.target) == (COLORS, COLORS) {
+            // SAFETY: the ranges cover one run of the target, and one of the source for each column.
+            let (planes, pixels) = unsafe {
+                let plane = |color| slice::from_raw_parts(self.at(rows.start, color).0, rows.len());
+                let target = self.at(rows.start, columns.start).1;
+                (
+                    std::array::from_fn(|color| plane(columns.start + color)),
+                    slice::from_raw_parts_mut(target.cast(), rows.len()),
+                )
+            };
+            return interleave(planes, pixels);
+        }
         let rows_end = rows.end - rows.len() % TILE;
         let columns_end = columns.end - columns.len() % TILE;
         let strides = [self.columns.source * SIZE, self.rows.target * SIZE];
@@ -165,4 +182,13 @@ impl<const SIZE: usize> Plane<SIZE> {
             self.copy_rows(rows_end..rows.end, columns);
         }
     }
+}
+
+/// A loop that the compiler turns into shuffles, given wide enough instructions.
+fn interleave<T: Copy>([red, green, blue]: [&[T]; COLORS], pixels: &mut [[T; COLORS]]) {
+    dispatch!(Isa::best(), |_simd| {
+        for (((pixel, &red), &green), &blue) in pixels.iter_mut().zip(red).zip(green).zip(blue) {
+            *pixel = [red, green, blue];
+        }
+    });
 }

@@ -81,3 +81,17 @@ fn refuses_a_target_that_overlaps_itself() {
 fn refuses_a_view_longer_than_its_data() {
     transpose(&Threads::serial(), 2, &[2, 2], &[1, 0], &[0; 7], &mut [0; 8]);
 }
+
+#[test]
+fn the_planes_of_color_images_are_interleaved() {
+    let (images, pixels) = (2, 2101);
+    for size in [1, 2, 4, 8] {
+        let planes: Vec<u8> = (0..images * 3 * pixels * size).map(|at| (at % 251) as u8).collect();
+        let mut target = vec![0; planes.len()];
+        transpose(&Threads::serial(), size, &[images, 3, pixels], &[0, 2, 1], &planes, &mut target);
+        for (at, element) in target.chunks(size).enumerate() {
+            let from = (at / 3 / pixels * 3 + at % 3) * pixels + at / 3 % pixels;
+            assert_eq!(element, &planes[from * size..][..size]);
+        }
+    }
+}
