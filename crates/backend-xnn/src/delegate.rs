@@ -47,7 +47,7 @@ impl XnnDelegate {
             op if graph.is_quantized(node) => quantized::prepare(node, &prepare)
                 .map(Some)
                 .map_err(|error| error.within(op.name())),
-            op => Ok(float::prepare(&op, options)),
+            _ => Ok(float::prepare(node, &prepare, options)),
         });
         let kernels = kernels.collect::<Result<_>>()?;
 

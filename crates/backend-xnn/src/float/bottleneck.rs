@@ -6,15 +6,28 @@ use unladen_kernels::conv::{self, Operands};
 use unladen_kernels::simd::Isa;
 use unladen_threads::Threads;
 
-use crate::graph::{Bottleneck, Dims};
-use crate::kernel::{Call, Kernel, Shapes};
+use super::prepacked::Prepacked;
+use crate::graph::{Bottleneck, Dims, Node};
+use crate::kernel::{Call, Kernel, Prepare, Shapes};
 
 pub(super) struct Block {
-    pub(super) isa: Isa,
-    pub(super) bottleneck: Bottleneck,
+    isa: Isa,
+    bottleneck: Bottleneck,
+    /// The first filter and the last.
+    prepacked: [Option<Prepacked>; 2],
 }
 
 impl Block {
+    pub(super) fn new(bottleneck: Bottleneck, node: &Node, context: &Prepare<'_>) -> Self {
+        let kernel = Self { isa: context.isa, bottleneck, prepacked: [None, None] };
+        let plan = kernel.plan(|at| context.value(node.inputs[at]).dims);
+        let [first, last] = plan.map_or([None; 2], |plan| plan.prepacked_lens());
+        let [_, inner, outputs] = bottleneck.channels;
+        let prepacked = [(1, inner, first), (5, outputs, last)]
+            .map(|(at, outputs, len)| Prepacked::claim(node.inputs[at], outputs, len?, context));
+        Self { prepacked, ..kernel }
+    }
+
     fn plan(&self, input: impl Fn(usize) -> Dims) -> Result<conv::Bottleneck> {
         let images = self.bottleneck.images(input).map_err(Error::invalid_argument)?;
         let stages = self.bottleneck.stages();
@@ -38,8 +51,12 @@ impl Kernel for Block {
     fn run(&self, call: Call<'_>) -> Result<()> {
         let Call { inputs, output, residual, clamp, scratch, threads, .. } = call;
         let [first, second] = self.bottleneck.clamps;
-        let stages = [(1, first, None), (3, second, None), (5, clamp, residual)];
-        let operands = stages.map(|(at, clamp, residual)| Operands {
+        let [expand, project] =
+            self.prepacked.each_ref().map(|copy| copy.as_ref().map(Prepacked::get).transpose());
+        let stages =
+            [(1, expand?, first, None), (3, None, second, None), (5, project?, clamp, residual)];
+        let operands = stages.map(|(at, prepacked, clamp, residual)| Operands {
+            prepacked,
             bias: Some(inputs[at + 1].elements()),
             residual,
             min: clamp.min,

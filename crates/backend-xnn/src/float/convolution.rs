@@ -6,15 +6,30 @@ use unladen_kernels::conv::{Conv, Kind, Operands};
 use unladen_kernels::simd::Isa;
 use unladen_threads::Threads;
 
-use crate::graph::{Convolution, ConvolutionKind, Dims};
-use crate::kernel::{Call, Input, Kernel, Shapes};
+use super::prepacked::Prepacked;
+use crate::graph::{Convolution, ConvolutionKind, Dims, Node};
+use crate::kernel::{Call, Input, Kernel, Prepare, Shapes};
 
 pub(super) struct Convolve {
-    pub(super) isa: Isa,
-    pub(super) convolution: Convolution,
+    isa: Isa,
+    convolution: Convolution,
+    prepacked: Option<Prepacked>,
 }
 
 impl Convolve {
+    /// Decides on a copy of the filter by the largest input that the graph declares.
+    pub(super) fn new(convolution: Convolution, node: &Node, context: &Prepare<'_>) -> Self {
+        let kernel = Self { isa: context.isa, convolution, prepacked: None };
+        let shapes = [0, 1].map(|position| context.value(node.inputs[position]).dims);
+        let bound = context.value(node.output).dims.extent();
+        let output = node.op.infer(&shapes).ok().filter(|output| output.extent() <= bound);
+        let len = output.and_then(|output| kernel.plan(&shapes[0], &output).prepacked_len());
+        let prepacked = len.and_then(|len| {
+            Prepacked::claim(node.inputs[1], convolution.group_outputs, len, context)
+        });
+        Self { prepacked, ..kernel }
+    }
+
     fn plan(&self, input: &Dims, output: &Dims) -> Conv {
         let kind = match self.convolution.kind {
             ConvolutionKind::Conv2d => Kind::Nhwc,
@@ -40,6 +55,7 @@ impl Kernel for Convolve {
         let operands = Operands {
             input: inputs[0].elements(),
             filter: inputs[1].elements(),
+            prepacked: self.prepacked.as_ref().map(Prepacked::get).transpose()?,
             bias: inputs.get(2).map(Input::elements),
             residual,
             min: clamp.min,

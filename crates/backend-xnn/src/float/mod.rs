@@ -4,6 +4,7 @@ mod attention;
 mod bottleneck;
 mod convolution;
 mod positions;
+mod prepacked;
 mod product;
 mod reduction;
 mod rotary;
@@ -12,14 +13,18 @@ use unladen_kernels::pool::Pooling;
 
 pub(crate) use self::attention::Attention;
 use self::reduction::{Reduce, Reduction};
-use crate::graph::Op;
-use crate::kernel::Kernel;
+use crate::graph::{Node, Op};
+use crate::kernel::{Kernel, Prepare};
 use crate::options::Options;
 
 /// The kernel of a node, unless the plan handles it without one.
-pub(crate) fn prepare(op: &Op, options: Options) -> Option<Box<dyn Kernel>> {
+pub(crate) fn prepare(
+    node: &Node,
+    context: &Prepare<'_>,
+    options: Options,
+) -> Option<Box<dyn Kernel>> {
     let Options { isa, bf16_activations, .. } = options;
-    let reduction = match *op {
+    let reduction = match node.op {
         Op::FullyConnected { transposed } => {
             return Some(Box::new(product::FullyConnected { isa, transposed, bf16_activations }));
         }
@@ -27,9 +32,11 @@ pub(crate) fn prepare(op: &Op, options: Options) -> Option<Box<dyn Kernel>> {
             return Some(Box::new(product::BatchMatMul { isa, transposed }));
         }
         Op::Convolution(convolution) => {
-            return Some(Box::new(convolution::Convolve { isa, convolution }));
+            return Some(Box::new(convolution::Convolve::new(convolution, node, context)));
         }
-        Op::Bottleneck(bottleneck) => return Some(Box::new(bottleneck::Block { isa, bottleneck })),
+        Op::Bottleneck(bottleneck) => {
+            return Some(Box::new(bottleneck::Block::new(bottleneck, node, context)));
+        }
         Op::Rotary { sign } => return Some(Box::new(rotary::Rotary { isa, sign })),
         Op::MaxPool(ref window) => Reduction::Pool(Pooling::Max, window.into()),
         Op::AveragePool(ref window) => Reduction::Pool(Pooling::Average, window.into()),

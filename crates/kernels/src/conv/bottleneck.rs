@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use unladen_threads::Threads;
 
-use super::{Call, Geometry, Operands, depthwise, patches};
+use super::depthwise::Slab;
+use super::{Call, Geometry, Operands, patches, prepacked};
 use crate::gemm::MatrixMut;
 use crate::gemm::split::{task_count, work};
 use crate::gemm::workspace::{room_for, split};
@@ -20,7 +21,7 @@ const PIECE_LEN: usize = 64 * 1024;
 const MIN_ROWS: usize = 6;
 
 /// Channels in a piece, when small images are cut by channels.
-const SLAB: usize = 4 * MAX_LANES;
+const SLAB: usize = prepacked::GROUP;
 
 /// The plan of three channels-last convolutions. Making one is cheap and allocates nothing.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +33,9 @@ pub struct Bottleneck {
 
 /// One thread's rows of the two inner images.
 struct Bands<'a> {
+    /// A ring of `ring` rows, as a [`Slab`] reads it.
     expanded: &'a mut [f32],
+    ring: usize,
     /// The image and the rows in `expanded`.
     holds: (usize, Range<usize>),
     filtered: &'a mut [f32],
@@ -57,10 +60,16 @@ impl Bottleneck {
     /// Floats of scratch that [`run`](Self::run) needs on this many threads. Saturates.
     pub fn scratch_len(&self, threads: usize) -> usize {
         if self.cuts_channels(threads) {
-            room_for([self.filtered_len(), room_for(self.slab_lens()).saturating_mul(threads)])
+            room_for([self.filtered_len(), room_for([self.slab_len()]).saturating_mul(threads)])
         } else {
             room_for(self.band_lens(self.band_rows(threads))).saturating_mul(threads)
         }
+    }
+
+    /// The floats that [`prepack`](super::prepack) makes of the first filter and of the last, if
+    /// that pays.
+    pub fn prepacked_lens(&self) -> [Option<usize>; 2] {
+        [&self.expand, &self.project].map(prepacked::len)
     }
 
     /// Writes every element of `output`. Only the first of `operands` has an input, and only the
@@ -105,7 +114,7 @@ impl Bottleneck {
     fn cuts_channels(&self, threads: usize) -> bool {
         (self.is_small()
             || self.spatial.batch.saturating_mul(self.spatial.output[0]) < MIN_ROWS * threads)
-            && self.slab_lens()[0] <= PIECE_LEN
+            && self.slab_len() <= PIECE_LEN
             && self.channels() > SLAB
             // Less than a vector of channels would be summed in another order.
             && !(1..MAX_LANES).contains(&(self.channels() % SLAB))
@@ -119,12 +128,9 @@ impl Bottleneck {
             .saturating_mul(self.channels())
     }
 
-    /// The floats in a slab of the two inner images, and of the depthwise filter.
-    fn slab_lens(&self) -> [usize; 3] {
-        let Self { spatial, .. } = self;
-        let images = [spatial.input_pixels(), spatial.output_pixels()]
-            .map(|len| len.saturating_mul(spatial.batch));
-        [images[0], images[1], spatial.taps()].map(|len| len.saturating_mul(SLAB))
+    /// The floats in a slab of the first result.
+    fn slab_len(&self) -> usize {
+        self.spatial.input_pixels().saturating_mul(self.spatial.batch).saturating_mul(SLAB)
     }
 
     /// Rows of the output in a band: as many as fit a piece, in a number of bands that the threads
@@ -137,10 +143,15 @@ impl Bottleneck {
         output[0].div_ceil(bands.max(1)).max(1)
     }
 
-    fn band_lens(&self, rows: usize) -> [usize; 2] {
-        let Geometry { input, output, stride, .. } = self.spatial;
+    /// The most rows of the first result that a band reads.
+    fn ring(&self, rows: usize) -> usize {
+        let Geometry { input, stride, .. } = self.spatial;
         let read = (rows - 1).saturating_mul(stride[0]).saturating_add(self.spatial.reach(0));
-        [[read.saturating_add(1).min(input[0]), input[1]], [rows, output[1]]]
+        read.saturating_add(1).min(input[0]).max(1)
+    }
+
+    fn band_lens(&self, rows: usize) -> [usize; 2] {
+        [[self.ring(rows), self.spatial.input[1]], [rows, self.spatial.output[1]]]
             .map(|[rows, width]| rows.saturating_mul(width).saturating_mul(self.channels()))
     }
 }
@@ -157,7 +168,7 @@ impl Run<'_> {
         let row_len = project.output[1] * project.group_outputs;
         let init = |scratch| {
             let [expanded, filtered] = split(scratch, self.plan.band_lens(rows));
-            Bands { expanded, holds: (0, 0..0), filtered }
+            Bands { expanded, ring: self.plan.ring(rows), holds: (0, 0..0), filtered }
         };
         let mut images = MatrixMut::new(output, project.batch, project.output[0] * row_len);
         images.for_each_block_init(
@@ -167,14 +178,20 @@ impl Run<'_> {
             init,
             |[image, at], mut c, bands| {
                 let rows = at / row_len..(at + c.columns()) / row_len;
-                let (read, spatial) = self.plan.spatial.band(rows.clone());
-                self.expand_rows(image, read, bands);
+                let (spatial, channels) = (self.plan.spatial, self.plan.channels());
+                self.expand_rows(image, spatial.band(rows.clone()).0, bands);
                 let (serial, [_, filter, last]) = (&Threads::serial(), *self.operands);
-                let operands = Operands { input: bands.expanded, ..filter };
-                depthwise::run(
-                    &Call { isa: self.isa, threads: serial, geometry: &spatial, operands },
-                    bands.filtered,
-                );
+                let slab = Slab {
+                    geometry: spatial,
+                    operands: Operands { input: bands.expanded, ..filter },
+                    filter_stride: channels,
+                    ring: bands.ring,
+                };
+                let filtered =
+                    MatrixMut::new(bands.filtered, rows.len() * spatial.output[1], channels);
+                if channels > 0 {
+                    slab.convolve(self.isa, rows.start * spatial.output[1], filtered);
+                }
                 let residual =
                     last.residual.map(|all| &all[image * project.output[0] * row_len + at..]);
                 let operands = Operands { input: bands.filtered, residual, ..last };
@@ -188,45 +205,51 @@ impl Run<'_> {
         let (expand, first) = (&self.plan.expand, self.operands[0]);
         let row_len = expand.output[1] * expand.group_outputs;
         let (held_image, held) = std::mem::replace(&mut bands.holds, (image, rows.clone()));
-        let mut kept = 0;
-        if held_image == image && held.contains(&rows.start) {
-            kept = held.end.min(rows.end) - rows.start;
-            let from = (rows.start - held.start) * row_len;
-            bands.expanded.copy_within(from..from + kept * row_len, 0);
+        let keeps = held_image == image && held.contains(&rows.start);
+        let mut next = if keeps { held.end } else { rows.start };
+        while next < rows.end {
+            let place = next % bands.ring;
+            let end = rows.end.min(next + bands.ring - place);
+            let (read, geometry) = expand.band(next..end);
+            let start =
+                (image * expand.input[0] + read.start) * expand.input[1] * expand.group_inputs;
+            let operands = Operands { input: &first.input[start..], ..first };
+            self.dense(
+                &Threads::serial(),
+                &geometry,
+                operands,
+                &mut bands.expanded[place * row_len..],
+            );
+            next = end;
         }
-        let (read, geometry) = expand.band(rows.start + kept..rows.end);
-        let start = (image * expand.input[0] + read.start) * expand.input[1] * expand.group_inputs;
-        let operands = Operands { input: &first.input[start..], ..first };
-        self.dense(&Threads::serial(), &geometry, operands, &mut bands.expanded[kept * row_len..]);
     }
 
     fn by_channels(&self, threads: &Threads, output: &mut [f32], scratch: &mut [f32]) {
         let Bottleneck { expand, spatial, project } = self.plan;
         let (channels, [first, filter, last]) = (self.plan.channels(), *self.operands);
-        let lens = self.plan.slab_lens();
+        let lens = [self.plan.slab_len()];
         let [whole, scratch] =
             split(scratch, [self.plan.filtered_len(), room_for(lens) * threads.count()]);
         let pixels = spatial.batch * spatial.output_pixels();
         let mut c = MatrixMut::new(whole, pixels, channels);
-        c.for_each_block_with(threads, [pixels, SLAB], scratch, |[_, at], mut c, scratch| {
-            let ([expanded, filtered, taps], len) = (split(scratch, lens), c.columns());
-            let (serial, bias) = (&Threads::serial(), first.bias.map(|bias| &bias[at..]));
-            let operands = Operands { filter: &first.filter[at * expand.depth()..], bias, ..first };
-            self.dense(serial, &Geometry { group_outputs: len, ..*expand }, operands, expanded);
-
-            for (to, from) in taps.chunks_exact_mut(len).zip(filter.filter.chunks_exact(channels)) {
-                to.copy_from_slice(&from[at..at + len]);
-            }
-            let bias = filter.bias.map(|bias| &bias[at..]);
-            let operands = Operands { input: expanded, filter: taps, bias, ..filter };
-            let geometry = &Geometry { groups: len, ..*spatial };
-            depthwise::run(&Call { isa: self.isa, threads: serial, geometry, operands }, filtered);
-            for (pixel, from) in filtered.chunks_exact(len).take(pixels).enumerate() {
-                c.row(pixel).copy_from_slice(from);
-            }
+        c.for_each_block_with(threads, [pixels, SLAB], scratch, |[_, at], c, scratch| {
+            let ([expanded], len) = (split(scratch, lens), c.columns());
+            let (geometry, operands) = (
+                Geometry { group_outputs: len, ..*expand },
+                first.skip_channels(at, expand.depth()),
+            );
+            self.dense(&Threads::serial(), &geometry, operands, expanded);
+            let slab = Slab {
+                geometry: Geometry { groups: len, ..*spatial },
+                operands: Operands { input: expanded, ..filter.skip_channels(at, 1) },
+                filter_stride: channels,
+                ring: usize::MAX,
+            };
+            slab.convolve(self.isa, 0, c);
         });
         let operands = Operands { input: whole, ..last };
-        let convolve = if self.plan.is_small() { patches::run } else { patches::in_order };
+        let plain = self.plan.is_small() && last.prepacked.is_none();
+        let convolve = if plain { patches::run } else { patches::in_order };
         convolve(&Call { isa: self.isa, threads, geometry: project, operands }, output);
     }
 

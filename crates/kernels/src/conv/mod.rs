@@ -14,13 +14,14 @@
 //! assert_eq!(output, [3.0, 5.0]);
 //! ```
 //!
-//! No method keeps a rearranged copy of the filter, or builds a large matrix of patches.
+//! No method needs a rearranged copy of the filter, or builds a large matrix of patches.
 
 mod bottleneck;
 mod depthwise;
 mod geometry;
 mod patches;
 mod planar;
+mod prepacked;
 #[cfg(test)]
 mod tests;
 mod transposed;
@@ -28,6 +29,7 @@ mod winograd;
 
 pub use bottleneck::Bottleneck;
 pub use geometry::Geometry;
+pub use prepacked::prepack;
 use unladen_threads::Threads;
 use winograd::Winograd;
 
@@ -56,6 +58,8 @@ pub struct Operands<'a> {
     pub input: &'a [f32],
     /// The filter, laid out as [`Kind`] says.
     pub filter: &'a [f32],
+    /// What [`prepack`] made of the filter, if the caller keeps that.
+    pub prepacked: Option<&'a [f32]>,
     /// One value for each output channel.
     pub bias: Option<&'a [f32]>,
     /// One value for each element of the output.
@@ -70,7 +74,14 @@ impl<'a> Operands<'a> {
     /// Operands with no bias, residual or bounds.
     pub fn new(input: &'a [f32], filter: &'a [f32]) -> Self {
         let (min, max) = (f32::NEG_INFINITY, f32::INFINITY);
-        Self { input, filter, bias: None, residual: None, min, max }
+        Self { input, filter, prepacked: None, bias: None, residual: None, min, max }
+    }
+
+    /// The filter and the bias from an output channel on, whose weights start `stride` apart.
+    fn skip_channels(self, first: usize, stride: usize) -> Self {
+        let bias = self.bias.map(|bias| &bias[first..]);
+        let prepacked = self.prepacked.map(|filter| &filter[first * stride..]);
+        Self { filter: &self.filter[first * stride..], prepacked, bias, ..self }
     }
 
     /// The epilogue of an output matrix along which `per_channel` runs the channels.
@@ -140,6 +151,13 @@ impl Conv {
         }
     }
 
+    /// The floats that [`prepack`] makes of the filter, if that pays. The result serves inputs of
+    /// any size.
+    pub fn prepacked_len(&self) -> Option<usize> {
+        let suits = matches!(self.method, Method::Patches | Method::FewPatches);
+        prepacked::len(&self.geometry).filter(|_| suits && prepacked::pays(&self.geometry))
+    }
+
     /// Writes every element of `output`. What `scratch` holds does not matter.
     ///
     /// # Panics
@@ -154,6 +172,9 @@ impl Conv {
     ) {
         let call = &Call { isa, threads, geometry: &self.geometry, operands };
         let scratch = &mut scratch[..self.scratch_len(threads.count())];
+        if let Some(filter) = operands.prepacked.filter(|_| self.prepacked_len().is_some()) {
+            return prepacked::run(call, filter, output);
+        }
         match &self.method {
             Method::Nothing => {}
             Method::Patches => patches::run(call, output),

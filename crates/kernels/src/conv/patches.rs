@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use unladen_threads::Threads;
 
-use super::{Call, Geometry};
+use super::{Call, Geometry, prepacked};
 use crate::gemm::blocked::{self, Left, Visit};
 use crate::gemm::split::{task_count, work};
 use crate::gemm::tile::{ROWS, Rows};
@@ -66,15 +66,24 @@ fn patch_stride(len: usize) -> usize {
 /// change.
 pub(super) fn in_order(call: &Call<'_>, output: &mut [f32]) {
     let Call { isa, threads, geometry, operands } = *call;
+    if let Some(filter) = operands.prepacked {
+        return prepacked::run(call, filter, output);
+    }
     let (pixels, outputs) = (geometry.batch * geometry.output_pixels(), geometry.group_outputs);
-    let (input, depth) = (operands.input, geometry.depth());
+    let (depth, epilogue) = (geometry.depth(), operands.epilogue(Bias::PerColumn));
     let filter = Matrix::new(Values::F32(operands.filter), outputs, depth).transposed();
-    let (rows, patches) =
-        (Matrix::new(input, pixels, depth), Patches { isa, geometry, input, first: 0 });
-    let left: &dyn Left = if geometry.is_pointwise() { &rows } else { &patches };
-    let (epilogue, c) =
-        (operands.epilogue(Bias::PerColumn), MatrixMut::new(output, pixels, outputs));
-    blocked::multiply(isa, threads, left, &filter, depth, &epilogue, c);
+    let c = MatrixMut::new(output, pixels, outputs);
+    with_left(call, |left| blocked::multiply(isa, threads, left, &filter, depth, &epilogue, c));
+}
+
+/// Lends the patches of a convolution of one group.
+pub(super) fn with_left(call: &Call<'_>, then: impl FnOnce(&dyn Left)) {
+    let (Call { isa, geometry, .. }, input) = (*call, call.operands.input);
+    if geometry.is_pointwise() {
+        then(&Matrix::new(input, geometry.batch * geometry.output_pixels(), geometry.depth()));
+    } else {
+        then(&Patches { isa, geometry, input, first: 0 });
+    }
 }
 
 /// Convolves with the matrix of taps and input channels by output channels that each group has.

@@ -59,6 +59,18 @@ fn plain(g: &Geometry, kind: Kind, operands: &Operands<'_>) -> Vec<f32> {
     output
 }
 
+/// Each of the main setups without copies of filters, and with them if they `apply`.
+fn setups(apply: bool) -> impl Iterator<Item = (Isa, &'static Threads, bool)> {
+    let modes = [false, true].into_iter().filter(move |&keeps| apply || !keeps);
+    modes.flat_map(|keeps| main_setups().map(move |(isa, threads)| (isa, threads, keeps)))
+}
+
+fn prepacked(isa: Isa, filter: &[f32], outputs: usize, len: Option<usize>) -> Option<Vec<f32>> {
+    let mut copy = vec![f32::NAN; len?];
+    prepack(isa, filter, outputs, &mut copy);
+    Some(copy)
+}
+
 /// Runs a convolution whose outputs are of order one, and holds it to 2e-5.
 fn check(g: Geometry, kind: Kind, seed: u64) {
     let random = &mut fastrand::Rng::with_seed(seed);
@@ -77,7 +89,9 @@ fn check(g: Geometry, kind: Kind, seed: u64) {
         (operands.min, operands.max) = (-0.5, 1.0);
     }
     let (conv, expected) = (Conv::new(g, kind), plain(&g, kind, &operands));
-    for (isa, threads) in main_setups() {
+    for (isa, threads, keeps) in setups(conv.prepacked_len().is_some()) {
+        let copy = prepacked(isa, &filter, g.group_outputs, conv.prepacked_len().filter(|_| keeps));
+        let operands = Operands { prepacked: copy.as_deref(), ..operands };
         let mut scratch = vec![f32::NAN; conv.scratch_len(threads.count())];
         let mut output = vec![f32::NAN; expected.len()];
         conv.run(isa, threads, operands, &mut output, &mut scratch);
@@ -169,6 +183,20 @@ fn common_shapes_match_their_definition() {
 }
 
 #[test]
+fn prepacked_filters_match_the_definition_across_groups_stretches_and_tasks() {
+    let shapes = [
+        square(1, [4, 4], 1, 1, [1, 790, 70]),
+        square(1, [5, 8], 1, 1, [1, 130, 135]),
+        square(1, [20, 20], 1, 1, [1, 9, 200]),
+        square(2, [5, 5], 3, 2, [1, 90, 66]),
+    ];
+    for (g, seed) in shapes.into_iter().zip(0..) {
+        assert!(Conv::new(g, Kind::Nhwc).prepacked_len().is_some(), "{g:?}");
+        check(g, Kind::Nhwc, seed);
+    }
+}
+
+#[test]
 fn every_depthwise_width_and_stride_matches_its_definition() {
     for (seed, [kernel, stride]) in (0..).zip([[3, 1], [3, 2], [5, 1], [5, 2], [7, 1]]) {
         for kind in [Kind::NhwcDepthwise, Kind::Nchw] {
@@ -227,8 +255,16 @@ fn check_bottleneck(expand: Geometry, spatial: Geometry, outputs: usize, seed: u
     let expected = (0..3).fold(input.clone(), |input, stage| {
         plain(&stages[stage], kinds[stage], &Operands { input: &input, ..operands[stage] })
     });
-    let (chain, mut best) = (Bottleneck::new(stages), None);
-    for (isa, threads) in main_setups() {
+    let (chain, mut best) = (Bottleneck::new(stages), [None, None]);
+    for (isa, threads, keeps) in setups(true) {
+        let [first, last] = chain.prepacked_lens().map(|len| len.filter(|_| keeps));
+        let copies = [
+            prepacked(isa, &filters[0], groups, first),
+            None,
+            prepacked(isa, &filters[2], outputs, last),
+        ];
+        let operands =
+            [0, 1, 2].map(|at| Operands { prepacked: copies[at].as_deref(), ..operands[at] });
         let mut output = vec![f32::NAN; expected.len()];
         let scratch = &mut vec![f32::NAN; chain.scratch_len(threads.count())];
         chain.run(isa, threads, &operands, &mut output, scratch);
@@ -237,7 +273,10 @@ fn check_bottleneck(expand: Geometry, spatial: Geometry, outputs: usize, seed: u
             "{isa:?}, {threads:?}, {chain:?}"
         );
         if isa == Isa::best() {
-            assert!(*best.get_or_insert_with(|| output.clone()) == output, "{chain:?}");
+            assert!(
+                *best[usize::from(keeps)].get_or_insert_with(|| output.clone()) == output,
+                "{chain:?}"
+            );
         }
     }
 }

@@ -70,7 +70,7 @@ impl Epilogue<'_> {
     }
 
     /// The epilogue of one of several partial products that are summed in the output.
-    pub(super) fn of_part(&self, first: bool, last: bool) -> Self {
+    pub(crate) fn of_part(&self, first: bool, last: bool) -> Self {
         let plain = Self { alpha: self.alpha, accumulate: true, ..Self::default() };
         let (start, end) = (if first { self } else { &plain }, if last { self } else { &plain });
         Self { min: end.min, max: end.max, ..*start }

@@ -4,16 +4,19 @@
 mod sliding;
 
 use super::{Call, Geometry, Operands, patches};
-use crate::gemm::split::task_count;
+use crate::gemm::split::ranges;
 use crate::gemm::{Matrix, MatrixMut, Values};
-use crate::simd::{Floats, MAX_LANES, Simd, with_token};
+use crate::simd::{Floats, Isa, MAX_LANES, Simd, with_token};
+use crate::split::image_rows_per_task;
 
 /// Neighbouring output pixels that are summed together, and share loads of the filter.
 const PIXELS: usize = 8;
 
-/// The cost of a tap, and of storing an output, in multiply-adds of a matrix product.
-const TAP_WORK: usize = 2;
-const STORE_WORK: usize = 8;
+/// The fewest rows in a task, if a thread is to have several.
+const TASK_ROWS: usize = 4;
+
+/// This many taps take as long as one pass over the image.
+const TAPS_PER_PASS: usize = 8;
 
 pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
     let Call { isa, threads, geometry, operands } = *call;
@@ -26,36 +29,44 @@ pub(super) fn run(call: &Call<'_>, output: &mut [f32]) {
         });
     }
 
-    let ([height, width], rows) = (geometry.output, geometry.batch * geometry.output[0]);
-    let each = geometry.taps().saturating_mul(TAP_WORK).saturating_add(STORE_WORK);
-    let tasks = task_count(threads, each.saturating_mul(rows * width * channels));
-    let task_width = width.div_ceil((tasks / rows).max(1)).next_multiple_of(PIXELS);
-    let size = [rows.div_ceil(tasks), task_width * channels];
-    let image_len = geometry.input_pixels() * geometry.groups;
-    MatrixMut::new(output, rows, width * channels).for_each_block(
-        threads,
-        size,
-        |at, mut block| {
-            for (index, row) in (at[0]..).take(block.rows()).enumerate() {
-                let operands = Operands {
-                    input: &operands.input[row / height * image_len..][..image_len],
-                    residual: operands.residual.map(|all| &all[row * width * channels + at[1]..]),
-                    ..operands
-                };
-                let row =
-                    Row { geometry: *geometry, operands, y: row % height, x: at[1] / channels };
-                with_token!(isa, |simd| row.convolve(simd, block.row(index)));
-            }
-        },
-    );
+    let (width, pixels) = (geometry.output[1], geometry.batch * geometry.output_pixels());
+    let share =
+        image_rows_per_task(threads, pixels, channels, geometry.taps().div_ceil(TAPS_PER_PASS));
+    let (rows, team) = (pixels / width, threads.count().min(pixels.div_ceil(share)));
+    let per_task = if rows < team {
+        share.next_multiple_of(PIXELS)
+    } else {
+        rows.div_ceil((pixels / share.max(TASK_ROWS * width) / team).max(1) * team) * width
+    };
+    let mut c = MatrixMut::new(output, pixels, channels);
+    c.for_each_block(threads, [per_task, channels], |[top, _], c| {
+        let residual = operands.residual.map(|all| &all[top * channels..]);
+        let operands = Operands { residual, ..operands };
+        let slab =
+            Slab { geometry: *geometry, operands, filter_stride: channels, ring: usize::MAX };
+        slab.convolve(isa, top, c);
+    });
 }
 
-/// A row of the output from `x` on. The operands hold its image, and its part of the residual.
-struct Row<'a> {
-    geometry: Geometry,
-    operands: Operands<'a>,
+/// A convolution of some neighbouring channels of a filter, which are all that the input holds.
+pub(super) struct Slab<'a> {
+    /// Has only those channels.
+    pub(super) geometry: Geometry,
+    /// The residual has the start and the stride of the output.
+    pub(super) operands: Operands<'a>,
+    /// The distance between taps.
+    pub(super) filter_stride: usize,
+    /// The input holds this many rows, each at the remainder of its number through the batch.
+    pub(super) ring: usize,
+}
+
+/// A row of the output from `x` on, and its part of the residual.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    image: usize,
     y: usize,
     x: usize,
+    residual: Option<&'a [f32]>,
 }
 
 /// Up to [`PIXELS`] pixels and one vector of their channels.
@@ -63,78 +74,102 @@ struct Row<'a> {
 struct Tile {
     /// The input column of the first pixel's first tap, wrapped around if in the near padding.
     left: usize,
-    pixels: usize,
     channel: usize,
     lanes: usize,
 }
 
-impl Row<'_> {
-    fn convolve<S: Simd>(&self, simd: S, output: &mut [f32]) {
-        let Geometry { kernel, stride, dilation, groups, group_outputs, .. } = self.geometry;
-        if group_outputs > 1 {
-            return self.by_tiles::<S, true>(simd, output);
-        }
-        match (kernel, stride[1], dilation[1], groups >= S::LANES) {
-            ([3, 3], 1, 1, true) => sliding::convolve::<S, 3, 1>(simd, self, output),
-            ([3, 3], 2, 1, true) => sliding::convolve::<S, 3, 2>(simd, self, output),
-            ([5, 5], 1, 1, true) => sliding::convolve::<S, 5, 1>(simd, self, output),
-            ([5, 5], 2, 1, true) => sliding::convolve::<S, 5, 2>(simd, self, output),
-            ([7, 7], 1, 1, true) => sliding::convolve::<S, 7, 1>(simd, self, output),
-            _ => self.by_tiles::<S, false>(simd, output),
+impl Slab<'_> {
+    /// Fills `c`, which has a row for each pixel from `top` on.
+    pub(super) fn convolve(&self, isa: Isa, top: usize, mut c: MatrixMut<'_, f32>) {
+        let Geometry { kernel, stride, dilation, groups, group_outputs, output, .. } =
+            self.geometry;
+        let ([height, width], mut done) = (output, 0);
+        let slides = group_outputs == 1 && dilation[1] == 1 && groups >= isa.lanes();
+        let pairs = slides && (kernel, stride, dilation) == ([3; 2], [1; 2], [1; 2]);
+        while done < c.rows() {
+            let (row, x) = ((top + done) / width, (top + done) % width);
+            let residual = self.operands.residual.map(|all| &all[done * c.stride()..]);
+            let line = Line { image: row / height, y: row % height, x, residual };
+            let pair = pairs && x == 0 && line.y + 1 < height && done + 2 * width <= c.rows();
+            let end = c.rows().min(done + if pair { 2 * width } else { width - x });
+            let c = &mut c.block(done..end, 0..c.columns());
+            with_token!(isa, |simd| match (slides, kernel, stride[1]) {
+                _ if pair => sliding::convolve::<_, 3, 1, 2, 4>(simd, self, line, c),
+                (true, [3, 3], 1) => sliding::convolve::<_, 3, 1, 1, 3>(simd, self, line, c),
+                (true, [3, 3], 2) => sliding::convolve::<_, 3, 2, 1, 3>(simd, self, line, c),
+                (true, [5, 5], 1) => sliding::convolve::<_, 5, 1, 1, 5>(simd, self, line, c),
+                (true, [5, 5], 2) => sliding::convolve::<_, 5, 2, 1, 5>(simd, self, line, c),
+                (true, [7, 7], 1) => sliding::convolve::<_, 7, 1, 1, 7>(simd, self, line, c),
+                _ if group_outputs > 1 => self.by_tiles::<_, true>(simd, line, c),
+                _ => self.by_tiles::<_, false>(simd, line, c),
+            });
+            done = end;
         }
     }
 
+    /// The row of the input under row `tap` of a line's windows, unless it is padding.
+    #[inline(always)]
+    fn input_row(&self, line: Line<'_>, tap: usize) -> Option<&[f32]> {
+        let (y, [height, width]) = (self.geometry.position(0, line.y, tap), self.geometry.input);
+        (y < height).then(|| {
+            let row = line.image * height + y;
+            let row = if row < self.ring { row } else { row % self.ring };
+            let len = width * self.geometry.groups;
+            &self.operands.input[row * len..][..len]
+        })
+    }
+
     /// Serves any window. With a multiplier, neighbouring lanes `SHARE` an input channel.
-    fn by_tiles<S: Simd, const SHARE: bool>(&self, simd: S, output: &mut [f32]) {
-        let channels = self.geometry.output_channels();
+    fn by_tiles<S: Simd, const SHARE: bool>(
+        &self,
+        simd: S,
+        line: Line<'_>,
+        c: &mut MatrixMut<'_, f32>,
+    ) {
         simd.vectorize(
             #[inline(always)]
             || {
-                for (index, output) in output.chunks_mut(PIXELS * channels).enumerate() {
-                    let left = self.geometry.position(1, self.x + index * PIXELS, 0);
-                    let pixels = output.len() / channels;
-                    for channel in (0..channels).step_by(S::LANES) {
-                        let lanes = S::LANES.min(channels - channel);
-                        let tile = Tile { left, pixels, channel, lanes };
-                        let sums = self.tap_by_tap::<S, SHARE>(simd, tile);
-                        self.finish(simd, tile, sums, index * PIXELS * channels, output);
+                for pixels in ranges(c.rows(), PIXELS) {
+                    let left = self.geometry.position(1, line.x + pixels.start, 0);
+                    for channels in ranges(c.columns(), S::LANES) {
+                        let tile = Tile { left, channel: channels.start, lanes: channels.len() };
+                        let sums = self.tap_by_tap::<S, SHARE>(simd, line, tile);
+                        let at = pixels.start * c.stride() + tile.channel;
+                        let residual = line.residual.map(|all| &all[at..]);
+                        self.finish(simd, sums, residual, c.block(pixels.clone(), channels));
                     }
                 }
             },
         );
     }
 
-    /// The rows of the input and of the filter that meet at row `tap` of the window, if any do.
     #[inline(always)]
-    fn rows(&self, tap: usize) -> Option<(&[f32], &[f32])> {
-        let (geometry, operands) = (&self.geometry, &self.operands);
-        let (y, len) = (geometry.position(0, self.y, tap), geometry.input[1] * geometry.groups);
-        if y >= geometry.input[0] {
-            return None;
-        }
-        let filter_len = geometry.kernel[1] * geometry.output_channels();
-        Some((
-            &operands.input[y * len..][..len],
-            &operands.filter[tap * filter_len..][..filter_len],
-        ))
-    }
-
-    #[inline(always)]
-    fn tap_by_tap<S: Simd, const SHARE: bool>(&self, simd: S, tile: Tile) -> [S::F32; PIXELS] {
+    fn tap_by_tap<S: Simd, const SHARE: bool>(
+        &self,
+        simd: S,
+        line: Line<'_>,
+        tile: Tile,
+    ) -> [S::F32; PIXELS] {
         let Geometry { kernel, stride, dilation, groups, group_outputs, .. } = self.geometry;
         let mut sources = [0; MAX_LANES];
         if SHARE {
             for (lane, source) in sources[..tile.lanes].iter_mut().enumerate() {
                 *source = (tile.channel + lane) / group_outputs;
             }
+        } else {
+            assert!(tile.channel + tile.lanes <= groups);
         }
-        let mut sums = [self.bias(simd, tile); PIXELS];
-        for tap in 0..kernel[0] {
-            let Some((input, filter)) = self.rows(tap) else { continue };
-            for tap in 0..kernel[1] {
-                let at = tap * groups * group_outputs + tile.channel;
-                let weight = simd.load_partial(&filter[at..at + tile.lanes]);
-                let mut x = tile.left.wrapping_add(tap * dilation[1]);
+        let bias = match self.operands.bias {
+            Some(bias) => simd.load_partial(&bias[tile.channel..][..tile.lanes]),
+            None => simd.zero(),
+        };
+        let mut sums = [bias; PIXELS];
+        for down in 0..kernel[0] {
+            let Some(input) = self.input_row(line, down) else { continue };
+            for across in 0..kernel[1] {
+                let at = (down * kernel[1] + across) * self.filter_stride + tile.channel;
+                let weight = simd.load_partial(&self.operands.filter[at..at + tile.lanes]);
+                let mut x = tile.left.wrapping_add(across * dilation[1]);
                 for sum in &mut sums {
                     if x < self.geometry.input[1] {
                         let value = if SHARE {
@@ -157,32 +192,22 @@ impl Row<'_> {
         sums
     }
 
-    #[inline(always)]
-    fn bias<S: Simd>(&self, simd: S, tile: Tile) -> S::F32 {
-        match self.operands.bias {
-            Some(bias) => simd.load_partial(&bias[tile.channel..][..tile.lanes]),
-            None => simd.zero(),
-        }
-    }
-
-    /// Stores a tile in `output`, which starts `offset` elements into this part of the row.
+    /// Stores as many pixels as `c` has.
     #[inline(always)]
     fn finish<S: Simd>(
         &self,
         simd: S,
-        tile: Tile,
         sums: [S::F32; PIXELS],
-        offset: usize,
-        output: &mut [f32],
+        residual: Option<&[f32]>,
+        mut c: MatrixMut<'_, f32>,
     ) {
         let (min, max) = (simd.splat(self.operands.min), simd.splat(self.operands.max));
         for (pixel, mut sum) in sums.into_iter().enumerate() {
-            if pixel < tile.pixels {
-                let at = pixel * self.geometry.output_channels() + tile.channel;
-                if let Some(residual) = self.operands.residual {
-                    sum = sum + simd.load_partial(&residual[offset + at..][..tile.lanes]);
+            if pixel < c.rows() {
+                if let Some(residual) = residual {
+                    sum = sum + simd.load_partial(&residual[pixel * c.stride()..][..c.columns()]);
                 }
-                simd.store_partial(sum.clamp(min, max), &mut output[at..][..tile.lanes]);
+                simd.store_partial(sum.clamp(min, max), c.row(pixel));
             }
         }
     }

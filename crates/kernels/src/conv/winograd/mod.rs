@@ -41,6 +41,9 @@ const MAX_TILES: usize = 64;
 const KEPT_BLOCKS: usize = 2;
 const SMALL_BATCH: usize = 24;
 
+/// The fewest tiles that are worth transforming the filter again for, on an idle thread.
+const LEAST_TILES: usize = 6;
+
 /// Floats between buffers that are walked together, so that they fall in different cache sets.
 const GAP: usize = MAX_LANES;
 
@@ -102,7 +105,7 @@ impl Winograd {
         let blocks = slices * geometry.group_outputs.div_ceil(COLUMNS);
         let (method, most) = if images * tiles <= few_tiles::TILES && slice == SLICE {
             (Method::FewTiles, few_tiles::TILES)
-        } else if blocks * slice <= KEPT_BLOCKS * SLICE {
+        } else if blocks * slice <= KEPT_BLOCKS * SLICE && images * tiles > SMALL_BATCH {
             (Method::Kept { blocks }, SMALL_BATCH)
         } else {
             (Method::Streamed, MAX_TILES)
@@ -190,19 +193,25 @@ impl Winograd {
             Method::Streamed if self.band_tiles == self.batch => COLUMNS,
             Method::Streamed | Method::Kept { .. } => outputs,
         };
+        let (mut band_tiles, mut band_pixels) = (self.band_tiles, self.band_pixels);
+        let rows = self.grid[0].div_ceil(call.threads.count().div_ceil(outputs.div_ceil(width)));
+        if self.stretch == 1 && (LEAST_TILES..band_tiles).contains(&(rows * self.grid[1])) {
+            // Otherwise some threads would have no task.
+            (band_tiles, band_pixels) = (rows * self.grid[1], rows * OUT * geometry.output[1]);
+        }
         let (tiles, pixels) =
             (self.stretch * self.grid[0] * self.grid[1], self.stretch * geometry.output_pixels());
         for stretch in 0..geometry.batch / self.stretch {
             let mut output =
                 MatrixMut::new(&mut output[stretch * pixels * outputs..], pixels, outputs);
-            let task =
-                |[row, column]: [usize; 2], c: MatrixMut<'_, f32>, buffers: &mut Buffers<'_>| {
-                    let first = row / self.band_pixels * self.band_tiles;
-                    let band = stretch * tiles + first
-                        ..stretch * tiles + tiles.min(first + self.band_tiles);
-                    self.convolve(call, filter, band, [stretch * pixels + row, column], c, buffers);
-                };
-            let size = [self.band_pixels, width];
+            let task = |[row, column]: [usize; 2],
+                        c: MatrixMut<'_, f32>,
+                        buffers: &mut Buffers<'_>| {
+                let first = row / band_pixels * band_tiles;
+                let band = stretch * tiles + first..stretch * tiles + tiles.min(first + band_tiles);
+                self.convolve(call, filter, band, [stretch * pixels + row, column], c, buffers);
+            };
+            let size = [band_pixels, width];
             output.for_each_block_init(call.threads, size, scratch, |all| self.buffers(all), task);
         }
     }
