@@ -21,6 +21,7 @@ pub(crate) mod outputs;
 mod ptd;
 pub(crate) mod routes;
 mod safetensors;
+mod temporary;
 
 pub use error::WriteError;
 pub use ptd::{Destination, PtdWriter, Segment, write_ptd};

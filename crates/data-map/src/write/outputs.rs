@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
-
 use super::WriteError;
+use super::temporary::Temporary;
+
+/// How many files go without a name. Each stays open, and a process may open only so many.
+const MAX_UNNAMED: usize = 64;
 
 /// The files that one command writes.
 ///
-/// Each is written under a temporary name beside its path, and renamed by [`commit`](Self::commit).
+/// Each is written to a temporary file beside its path, and renamed by [`commit`](Self::commit).
 /// Dropping this instead leaves nothing behind. A process that has mapped a replaced file goes on
 /// seeing the old one. A replaced file keeps its permissions, and links to it stay links.
 #[derive(Debug, Default)]
@@ -23,8 +25,9 @@ pub struct Outputs {
 struct Pending {
     /// As the caller spelled it.
     path: PathBuf,
+    folder: PathBuf,
     resolved: PathBuf,
-    temporary: TempPath,
+    temporary: Temporary,
 }
 
 impl Outputs {
@@ -59,25 +62,31 @@ impl Outputs {
         if self.pending.iter().any(|other| other.resolved == resolved) {
             return Err(WriteError::DuplicateOutput { path });
         }
-        // Unlike the default, `create_new` gives the permissions of any other new file.
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".unladen-")
-            .suffix(".tmp")
-            .make_in(folder, |path| File::create_new(path))
-            .map_err(failed)?
-            .into_parts();
+        let create =
+            if self.pending.len() < MAX_UNNAMED { Temporary::unnamed } else { Temporary::named };
+        let (file, temporary) = create(&folder).map_err(failed)?;
         if let Ok(old) = resolved.metadata() {
             file.set_permissions(old.permissions()).map_err(failed)?;
         }
-        self.pending.push(Pending { path, resolved, temporary });
+        self.pending.push(Pending { path, folder, resolved, temporary });
         Ok(file)
     }
 
-    /// Puts every file in place. All must be complete and flushed.
+    /// Puts every file in place, once all are on the disk. All must be complete and flushed.
     pub fn commit(self) -> Result<(), WriteError> {
-        self.pending.into_iter().try_for_each(|Pending { path, resolved, temporary }| {
-            let renamed = temporary.persist(resolved);
-            renamed.map_err(|failure| WriteError::Output { path, cause: failure.error })
+        let failed = |path: &Path, cause| WriteError::Output { path: path.into(), cause };
+        for Pending { path, temporary, .. } in &self.pending {
+            temporary.sync().map_err(|cause| failed(path, cause))?;
+        }
+        // A name takes room too, so all have one before the first old file is replaced.
+        let name =
+            |Pending { path, folder, resolved, temporary }| match temporary.into_named(&folder) {
+                Ok(named) => Ok((named, resolved, path)),
+                Err(cause) => Err(failed(&path, cause)),
+            };
+        let named = self.pending.into_iter().map(name).collect::<Result<Vec<_>, _>>()?;
+        named.into_iter().try_for_each(|(named, resolved, path)| {
+            named.persist(resolved).map_err(|failure| failed(&path, failure.error))
         })
     }
 }
