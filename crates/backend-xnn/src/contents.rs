@@ -1,5 +1,7 @@
 //! What tools see of a blob.
 
+use std::collections::HashSet;
+
 use unladen_backend_api::{BlobConstant, BlobGraph, ConstantPlace, Error, Result};
 use unladen_tensor::{Bytes, Layout, Limits, ScalarType};
 
@@ -9,12 +11,19 @@ use crate::graph::{Constant, Graph, Node, Quantization, Role, Scales, Value};
 pub(crate) struct OpenBlob {
     bytes: Bytes,
     graph: Graph,
+    /// The positions of the arguments that are outputs.
+    outputs: HashSet<usize>,
     limits: Limits,
 }
 
 impl OpenBlob {
     pub(crate) fn new(bytes: &Bytes, limits: &Limits) -> Result<Self> {
-        Ok(Self { bytes: bytes.clone(), graph: blob::read(bytes, limits)?, limits: *limits })
+        let graph = blob::read(bytes, limits)?;
+        let outputs = graph.values.iter().filter_map(|value| match value.role {
+            Role::Output(position) => Some(position),
+            _ => None,
+        });
+        Ok(Self { bytes: bytes.clone(), outputs: outputs.collect(), graph, limits: *limits })
     }
 
     /// For each constant, what the first value that names it takes it for.
@@ -66,7 +75,7 @@ impl BlobGraph for OpenBlob {
     }
 
     fn writes(&self, position: usize) -> bool {
-        self.graph.values.iter().any(|value| value.role == Role::Output(position))
+        self.outputs.contains(&position)
     }
 
     fn structure(&self) -> Vec<(String, String)> {

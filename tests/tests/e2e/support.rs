@@ -43,6 +43,10 @@ impl<P: Partitioner, F: Fn(&Node) -> bool + Send + Sync> Partitioner for Only<P,
         if self.1(node) { self.0.check(graph, node) } else { Err("not picked".into()) }
     }
 
+    fn fits(&self, partition: &Partition<'_>) -> bool {
+        self.0.fits(partition)
+    }
+
     fn review(&self, partition: &Partition<'_>) -> Result<(), Declined> {
         self.0.review(partition)
     }

@@ -13,13 +13,14 @@ mod windows;
 
 use std::fmt::Display;
 
-use unladen_exporter::graph::{Graph, Node, Op};
+use unladen_exporter::graph::{Arg, Graph, Node, Op, Value};
 use unladen_exporter::lowering::{Constants, Declined, Lowered, Lowering, Partition, Partitioner};
 use unladen_exporter::{Error, Result};
 
 use self::step::Step;
 use self::translate::Translator;
 use crate::XnnBackend;
+use crate::graph::MAX_ARGUMENTS;
 
 /// Gives XNNPACK every floating-point node that it computes exactly.
 ///
@@ -39,6 +40,18 @@ impl Partitioner for XnnPartitioner {
 
     fn check(&self, graph: &Graph, node: &Node) -> Result<(), Declined> {
         Step::of(graph, node).map(drop)
+    }
+
+    fn fits(&self, partition: &Partition<'_>) -> bool {
+        // Each use of a constant may become an argument, and so may the ones of an expansion.
+        let constants = |node: &Node| {
+            let is_constant = |&value: &Value| partition.graph().constant(value).is_some();
+            node.args.iter().flat_map(Arg::values).filter(is_constant).count()
+                + usize::from(node.op == Op::Expand)
+        };
+        let body = partition.body();
+        let constants: usize = body.nodes.iter().map(constants).sum();
+        body.inputs.len() + body.outputs.len() + constants <= MAX_ARGUMENTS
     }
 
     fn review(&self, partition: &Partition<'_>) -> Result<(), Declined> {

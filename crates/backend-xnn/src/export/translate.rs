@@ -42,7 +42,8 @@ pub(super) struct Translator<'a> {
     stored: Vec<ConstantId>,
     input_count: usize,
     /// The constants that follow the inputs as arguments.
-    arguments: Vec<(Constant, ValueId)>,
+    arguments: Vec<Constant>,
+    argument_ids: HashMap<Constant, ValueId>,
 }
 
 pub(super) fn dims(sizes: &[usize]) -> Dims {
@@ -78,6 +79,7 @@ impl<'a> Translator<'a> {
             stored: Vec::new(),
             input_count: body.inputs.len(),
             arguments: Vec::new(),
+            argument_ids: HashMap::new(),
         };
         for (position, &input) in body.inputs.iter().enumerate() {
             let TensorType { dtype, sizes, .. } = this.tensor(input)?.clone();
@@ -103,7 +105,7 @@ impl<'a> Translator<'a> {
             }
             blob::write(&graph).map_err(failure)
         });
-        lowered.with_constant_inputs(arguments.into_iter().map(|(constant, _)| constant).collect())
+        lowered.with_constant_inputs(arguments)
     }
 
     fn add_output(&mut self, output: Value, position: usize) -> Result<()> {
@@ -223,12 +225,13 @@ impl<'a> Translator<'a> {
     /// ExecuTorch may free a graph's own constants once XNNPACK has packed the filters and biases
     /// among them, so all others must be arguments.
     pub(super) fn argument(&mut self, constant: Constant) -> ValueId {
-        if let Some((_, id)) = self.arguments.iter().find(|(other, _)| *other == constant) {
+        if let Some(id) = self.argument_ids.get(&constant) {
             return *id;
         }
         let role = Role::Input(self.input_count + self.arguments.len());
         let id = self.add_value(datatype(constant.dtype()), sizes_of(&constant), role);
-        self.arguments.push((constant, id));
+        self.arguments.push(constant.clone());
+        self.argument_ids.insert(constant, id);
         id
     }
 

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The most arguments that a delegate call has.
-const MAX_ARGUMENTS: usize = 4096;
+pub(crate) const MAX_ARGUMENTS: usize = 4096;
 /// Leaves room to scale any element count to bytes, and to add a few, without overflow.
 const MAX_ELEMENTS: usize = usize::MAX / 64;
 

@@ -12,6 +12,8 @@ mod value;
 use std::ops::Index;
 
 pub(crate) use bottleneck::Bottleneck;
+#[cfg(feature = "export")]
+pub(crate) use check::MAX_ARGUMENTS;
 pub(crate) use dims::{Dims, MAX_RANK};
 pub(crate) use node::{Convolution, ConvolutionKind, Node, Op, Window};
 pub(crate) use value::{

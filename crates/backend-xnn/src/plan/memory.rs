@@ -1,6 +1,7 @@
 //! Places intermediates in one arena, so that those that are never alive together share bytes.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use crate::graph::ConstantId;
 
@@ -9,6 +10,9 @@ const ALIGNMENT: usize = 64;
 /// How many buffers are placed largest first. That packs best but takes quadratic time, and the
 /// smaller ones hardly affect the total.
 const LARGEST: usize = 48;
+/// How many buffers are searched for a gap. While more are alive, new ones go to a second region,
+/// where one only ever takes the whole place of another.
+const CROWD: usize = 256;
 
 pub(crate) struct Buffer {
     pub(crate) home: Home,
@@ -54,11 +58,15 @@ impl Placer {
         order.sort_unstable_by_key(|&at| (Reverse(buffers[at].len), at));
         order.get_mut(LARGEST..).unwrap_or_default().sort_unstable();
 
-        let mut total = 0;
+        let (mut total, mut overflow) = (0, Vec::new());
         for (rank, &at) in order.iter().enumerate() {
             let Buffer { len, first, last, .. } = buffers[at];
             if rank >= LARGEST {
                 placed.retain(|other| other.last >= first);
+            }
+            if placed.len() >= CROWD {
+                overflow.push(at);
+                continue;
             }
             let len = len.next_multiple_of(ALIGNMENT);
             let mut start = 0_usize;
@@ -74,8 +82,30 @@ impl Placer {
             buffers[at].home = Home::Arena(start);
             total = total.max(end);
         }
-        total
+        place_overflow(buffers, &overflow, total)
     }
+}
+
+/// Places the buffers at `positions` from `end` on, and returns the new end.
+fn place_overflow(buffers: &mut [Buffer], positions: &[usize], mut end: usize) -> usize {
+    let (mut free, mut taken) = (BTreeSet::new(), BinaryHeap::new());
+    for &at in positions {
+        let Buffer { len, first, last, .. } = buffers[at];
+        while let Some(&Reverse((until, place))) = taken.peek()
+            && until < first
+        {
+            taken.pop();
+            free.insert(place);
+        }
+        let needed = len.next_multiple_of(ALIGNMENT);
+        let place @ (len, start) =
+            free.range((needed, 0)..).next().copied().unwrap_or((needed, end));
+        free.remove(&place);
+        taken.push(Reverse((last, place)));
+        buffers[at].home = Home::Arena(start);
+        end = end.max(start.saturating_add(len));
+    }
+    end
 }
 
 #[cfg(test)]
@@ -107,6 +137,18 @@ mod tests {
                     prop_assert!(a.end <= b.start || b.end <= a.start);
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_crowd_gets_places_of_its_own_and_leaves_them_to_the_next() {
+        let crowd = |start| (start..start + 1000).map(move |at| buffer(64, at, start + 999));
+        let mut buffers: Vec<_> = crowd(0).chain(crowd(1000)).collect();
+        assert_eq!(Placer::default().place(&mut buffers), 64 * 1000);
+        for crowd in buffers.chunks(1000) {
+            let homes =
+                BTreeSet::from_iter(crowd.iter().map(|buffer| format!("{:?}", buffer.home)));
+            assert_eq!(homes.len(), 1000);
         }
     }
 

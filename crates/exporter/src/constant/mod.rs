@@ -115,9 +115,7 @@ impl Constant {
         inputs: &[Constant],
         compute: Compute,
     ) -> Result<Self> {
-        let mut sources = Vec::new();
-        inputs.iter().for_each(|input| input.collect_sources(&mut sources));
-        let sources = sources.into_iter().cloned().collect();
+        let sources = Self::sources_of(inputs);
         let fingerprint = label::fingerprint(call, layout, inputs);
         let computed = Computed { sources, fingerprint, compute };
         Self::new(layout.dtype(), layout.shape(), Recipe::Computed(computed))

@@ -1,5 +1,7 @@
 //! The parameters behind a constant.
 
+use std::collections::HashSet;
+
 use super::{Constant, Recipe};
 
 /// A tensor that a checkpoint holds: one of PyTorch's parameters or persistent buffers.
@@ -30,7 +32,14 @@ impl Constant {
     pub(crate) fn sources(&self) -> Vec<&Self> {
         let mut sources = Vec::new();
         self.collect_sources(&mut sources);
-        sources
+        distinct(sources)
+    }
+
+    /// The [sources](Self::sources) of all of `constants`, each once.
+    pub(super) fn sources_of(constants: &[Self]) -> Vec<Self> {
+        let mut sources = Vec::new();
+        constants.iter().for_each(|constant| constant.collect_sources(&mut sources));
+        distinct(sources).into_iter().cloned().collect()
     }
 
     /// Every name of every parameter that it is made from.
@@ -51,10 +60,19 @@ impl Constant {
         self.parameters().is_empty()
     }
 
-    pub(super) fn collect_sources<'a>(&'a self, sources: &mut Vec<&'a Constant>) {
-        if self.as_parameter().is_some() && !sources.contains(&self) {
+    fn collect_sources<'a>(&'a self, sources: &mut Vec<&'a Constant>) {
+        if self.as_parameter().is_some() {
             sources.push(self);
         }
         self.inputs().into_iter().for_each(|input| input.collect_sources(sources));
     }
+}
+
+#[allow(clippy::mutable_key_type, reason = "the caches in a constant are not hashed or compared")]
+fn distinct(mut constants: Vec<&Constant>) -> Vec<&Constant> {
+    if constants.len() > 1 {
+        let mut seen = HashSet::new();
+        constants.retain(|&constant| seen.insert(constant));
+    }
+    constants
 }

@@ -1,6 +1,6 @@
 //! Turns symbolic arguments into the nodes that compute them at run time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::error::Result;
 use super::size::{Atom, Function, Symbol, SymbolSource};
@@ -20,38 +20,54 @@ impl Graph {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Scope {
     /// Sizes that a value holds by now, each as a size that names the value.
     held: HashMap<Size, Size>,
     /// The first tensor and dimension that had each dynamic size, inputs first.
     dimensions: Vec<(Size, Value, usize)>,
+    /// The sizes in `dimensions`.
+    seen: HashSet<Size>,
+    /// Each change to `held` with what it replaced, so that the end of a body can undo its own.
+    changes: Vec<(Size, Option<Size>)>,
 }
 
 impl Scope {
-    fn compute_in(mut self, graph: &mut Graph, body: &mut Body) -> Result<()> {
+    fn compute_in(&mut self, graph: &mut Graph, body: &mut Body) -> Result<()> {
+        let (changes, dimensions) = (self.changes.len(), self.dimensions.len());
         body.inputs.iter().for_each(|&input| self.learn(graph, input));
         for mut node in std::mem::take(&mut body.nodes) {
             leave_one_size_open(&mut node);
             for size in node.args.iter_mut().flat_map(Arg::sizes_mut) {
-                *size =
-                    Emitter { scope: &mut self, graph, nodes: &mut body.nodes }.compute(size)?;
+                *size = Emitter { scope: self, graph, nodes: &mut body.nodes }.compute(size)?;
             }
-            node.bodies.iter_mut().try_for_each(|body| self.clone().compute_in(graph, body))?;
+            node.bodies.iter_mut().try_for_each(|body| self.compute_in(graph, body))?;
             node.results.iter().for_each(|&result| self.learn(graph, result));
             body.nodes.push(node);
+        }
+        for (size, earlier) in self.changes.drain(changes..).rev() {
+            self.held.remove(&size);
+            self.held.extend(earlier.map(|earlier| (size, earlier)));
+        }
+        for (size, ..) in self.dimensions.drain(dimensions..) {
+            self.seen.remove(&size);
         }
         Ok(())
     }
 
+    /// Notes that `value` holds `size`, and gives the size that names it.
+    fn hold(&mut self, size: &Size, value: Value) -> Size {
+        let held = Size::symbol(SymbolSource::Integer(value), size.lower(), size.upper());
+        self.changes.push((size.clone(), self.held.insert(size.clone(), held.clone())));
+        held
+    }
+
     fn learn(&mut self, graph: &Graph, value: Value) {
         match graph.ty(value) {
-            Type::Int(size) => drop(self.held.insert(size.clone(), held_by(value, size))),
+            Type::Int(size) => drop(self.hold(size, value)),
             Type::Tensor(tensor) => {
                 for (dim, size) in tensor.sizes.iter().enumerate() {
-                    if size.fixed().is_none()
-                        && self.dimensions.iter().all(|known| known.0 != *size)
-                    {
+                    if size.fixed().is_none() && self.seen.insert(size.clone()) {
                         self.dimensions.push((size.clone(), value, dim));
                     }
                 }
@@ -71,10 +87,6 @@ fn leave_one_size_open(node: &mut Node) {
             *size = (-1).into();
         }
     }
-}
-
-fn held_by(value: Value, size: &Size) -> Size {
-    Size::symbol(SymbolSource::Integer(value), size.lower(), size.upper())
 }
 
 struct Emitter<'a> {
@@ -167,11 +179,11 @@ impl Emitter<'_> {
     }
 
     fn emit(&mut self, op: Op, args: Vec<Arg>, size: &Size) -> Size {
-        let held = self.scope.held.entry(size.clone()).or_insert_with(|| {
-            let value = self.graph.add_value(Type::Int(size.clone()));
-            self.nodes.push(Node::new(op, args, vec![value]));
-            held_by(value, size)
-        });
-        held.clone()
+        if let Some(held) = self.scope.held.get(size) {
+            return held.clone();
+        }
+        let value = self.graph.add_value(Type::Int(size.clone()));
+        self.nodes.push(Node::new(op, args, vec![value]));
+        self.scope.hold(size, value)
     }
 }

@@ -27,6 +27,7 @@ mod compute_sizes;
 mod display;
 mod edit;
 mod error;
+mod extract;
 mod infer;
 mod model;
 mod node;
@@ -47,6 +48,8 @@ pub use op::{CustomOp, Op};
 pub use size::Size;
 pub(crate) use types::broadcast;
 pub use types::{TensorType, Type};
+
+use std::collections::BTreeMap;
 
 use unladen_tensor::Scalar;
 
@@ -90,7 +93,7 @@ pub struct Graph {
     pub updates: Vec<(Value, Value)>,
     values: Vec<(Type, Origin)>,
     declared_sizes: u32,
-    fixed_inputs: Vec<(Value, Scalar)>,
+    fixed_inputs: BTreeMap<Value, Scalar>,
 }
 
 impl Graph {
@@ -135,7 +138,7 @@ impl Graph {
 
     /// The number that every call must pass for the input `value`, if there is only one.
     pub fn fixed_input(&self, value: Value) -> Option<Scalar> {
-        self.fixed_inputs.iter().find(|fixed| fixed.0 == value).map(|fixed| fixed.1)
+        self.fixed_inputs.get(&value).copied()
     }
 
     /// A new value, for the caller to make a node's result or a body's input.
@@ -155,17 +158,6 @@ impl Graph {
     #[doc(hidden)]
     pub fn set_constant(&mut self, value: Value, constant: Constant) {
         self.values[value.0].1 = Origin::Constant(constant);
-    }
-
-    /// A graph that shares this one's values and runs `body`, as a partition does.
-    pub(crate) fn with_body(&self, body: Body) -> Self {
-        Self {
-            body,
-            updates: Vec::new(),
-            values: self.values.clone(),
-            declared_sizes: self.declared_sizes,
-            fixed_inputs: self.fixed_inputs.clone(),
-        }
     }
 
     fn push_value(&mut self, ty: Type, origin: Origin) -> Value {

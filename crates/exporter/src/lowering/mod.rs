@@ -75,6 +75,11 @@ pub trait Partitioner: Send + Sync {
     /// node is declined, the nodes of its bodies are offered.
     fn check(&self, graph: &Graph, node: &Node) -> Result<(), Declined>;
 
+    /// Whether a partition is small enough for one delegate call. If not, its halves are offered.
+    fn fits(&self, _partition: &Partition<'_>) -> bool {
+        true
+    }
+
     /// Whether a finished partition is worth a delegate call. If not, its nodes stay as they are.
     fn review(&self, _partition: &Partition<'_>) -> Result<(), Declined> {
         Ok(())
@@ -146,10 +151,9 @@ impl<'a> Partition<'a> {
         self.body
     }
 
-    /// A graph of its own to edit. This copies the types of all the method's values, so a backend
-    /// with many partitions should not keep it.
+    /// A graph of its own to edit, whose values have other numbers than the method's.
     pub fn to_graph(&self) -> Graph {
-        self.graph.with_body(self.body.clone())
+        self.graph.extract(self.body)
     }
 }
 

@@ -3,7 +3,8 @@
 //! A node's *stage* is the largest number of times that a path to it leaves the accepted nodes.
 //! The accepted nodes of one stage are one partition. No path leaves a partition and returns, and
 //! some path runs through a declined node between any stage and the next, so there could be no
-//! fewer. It all takes one pass over the edges.
+//! fewer. It all takes one pass over the edges. A partition that is too large for its backend is
+//! halved in the order of its nodes, so that paths lead only from the first half to the second.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
@@ -59,18 +60,26 @@ impl Cutter<'_> {
             groups.entry(stages[at]).or_default().push(at);
         }
         let mut exposed: HashSet<Value> = body.outputs.iter().chain(kept).copied().collect();
-        let producers = producers(body);
+        let (producers, mut last_readers) = (producers(body), HashMap::new());
         for (at, operands) in operands.iter().enumerate() {
             let crosses = |&from: &usize| !accepted[at] || stages[from] != stages[at];
             exposed.extend(operands.iter().filter(|it| producers.get(it).is_some_and(crosses)));
+            last_readers.extend(operands.iter().map(|&operand| (operand, at)));
         }
 
         // A partition is known by its first node, and any other node by itself.
         let mut leaders: Vec<usize> = (0..body.nodes.len()).collect();
         let mut calls = HashMap::new();
-        for members in groups.values() {
+        let mut pending: Vec<&[usize]> = groups.values().map(Vec::as_slice).rev().collect();
+        while let Some(members) = pending.pop() {
             let nodes = members.iter().map(|&at| body.nodes[at].clone()).collect();
-            if let Some(call) = self.delegate(nodes, &exposed) {
+            let is_output =
+                |it: &Value| exposed.contains(it) || last_readers.get(it) > members.last();
+            let part = self.enclose(nodes, is_output);
+            if members.len() > 1 && !self.partitioner.fits(&self.partition(&part)) {
+                let (first, second) = members.split_at(members.len() / 2);
+                pending.extend([second, first]);
+            } else if let Some(call) = self.delegate(part) {
                 members.iter().for_each(|&at| leaders[at] = members[0]);
                 calls.insert(members[0], call);
             }
@@ -104,16 +113,26 @@ impl Cutter<'_> {
         self.cut.declined.extend(node.results.first().map(|&result| (result, reason)));
     }
 
-    /// The call that replaces `nodes`, unless the partitioner thinks better of it.
-    fn delegate(&mut self, nodes: Vec<Node>, exposed: &HashSet<Value>) -> Option<Node> {
-        let results = nodes.iter().flat_map(|node| &node.results);
-        let outputs = results.filter(|result| exposed.contains(result)).copied().collect();
+    fn enclose(&self, nodes: Vec<Node>, is_output: impl Fn(&Value) -> bool) -> Body {
+        let outputs =
+            nodes.iter().flat_map(|node| &node.results).copied().filter(is_output).collect();
         let mut body = Body { inputs: Vec::new(), nodes, outputs };
         body.inputs = body.captures();
         body.inputs.retain(|&value| self.graph.constant(value).is_none());
+        body
+    }
 
-        let partition = Partition { method: self.method, graph: self.graph, body: &body };
-        if let Err(reason) = self.partitioner.review(&partition) {
+    fn partition<'b>(&'b self, body: &'b Body) -> Partition<'b> {
+        Partition { method: self.method, graph: self.graph, body }
+    }
+
+    /// The call that replaces `body`, unless the partitioner thinks better of it.
+    fn delegate(&mut self, body: Body) -> Option<Node> {
+        let verdict = match self.partition(&body) {
+            partition if self.partitioner.fits(&partition) => self.partitioner.review(&partition),
+            _ => Err("it is too large for a delegate call".into()),
+        };
+        if let Err(reason) = verdict {
             body.nodes.iter().for_each(|node| self.decline(node, reason.clone()));
             return None;
         }

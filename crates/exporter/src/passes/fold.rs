@@ -19,6 +19,9 @@ const SMALL: usize = 1 << 20;
 const KEPT: usize = 64 << 20;
 /// The most operator calls behind one result that is evaluated only when it is written.
 const MAX_CALLS: usize = 64;
+/// The most parameters behind an operand. A recipe lists them all, so a long chain that adds one at
+/// each step would take quadratic time and memory.
+const MAX_SOURCES: usize = 64;
 
 /// Whether what comes from parameters may take more room once it is folded.
 #[derive(Clone, Copy, PartialEq)]
@@ -126,6 +129,9 @@ impl Folder<'_> {
         inputs: &HashMap<Value, Recipe>,
         calls: &mut usize,
     ) -> Result<Option<Vec<Constant>>> {
+        if inputs.values().any(|input| input.constant.sources().len() > MAX_SOURCES) {
+            return Ok(None);
+        }
         let mut node = node.clone();
         substitute(&mut node, &self.numbers);
         let lookup = |value| inputs.get(&value).map(|recipe| recipe.constant.clone());

@@ -3,6 +3,8 @@
 //! A view remembers the nodes that made it from its parent. A write undoes those nodes up to the
 //! root, and a view that is read after a write runs them again.
 
+use std::collections::HashSet;
+
 use super::schema::{SymInt, TensorMeta};
 use crate::args;
 use crate::constant::restride;
@@ -25,7 +27,7 @@ struct Cell {
 pub(super) struct Tensors {
     cells: Vec<Cell>,
     /// Roots that share storage in PyTorch, but not here.
-    forbidden: Vec<usize>,
+    forbidden: HashSet<usize>,
 }
 
 impl Tensors {
@@ -45,7 +47,7 @@ impl Tensors {
 
     /// Makes later writes to the tensor's storage fail.
     pub(super) fn forbid_writes(&mut self, id: TensorId) {
-        self.forbidden.push(self.cells[id.0].root);
+        self.forbidden.insert(self.cells[id.0].root);
     }
 
     pub(super) fn was_written(&self, id: TensorId) -> bool {

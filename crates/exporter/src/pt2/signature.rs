@@ -1,6 +1,6 @@
 //! A method's inputs, weights, state and outputs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use unladen_tensor::Scalar;
 
@@ -63,13 +63,14 @@ impl<'a> Import<'a> {
         if results.len() != specs.output_specs.len() {
             return Err(Problem::damaged("its signature does not list every output"));
         }
-        let mut outputs = Vec::new();
+        let (mut outputs, inputs) = (Vec::new(), HashMap::from_iter(self.inputs.iter().copied()));
         for (spec, result) in specs.output_specs.iter().zip(&results) {
             let result = self.interpreter.contents(result)?;
             match spec {
                 OutputSpec::UserOutput(_) => outputs.push(result),
                 OutputSpec::Mutation { stored, user_input_name } => {
-                    let target = self.written(stored.as_deref(), user_input_name.as_deref())?;
+                    let target =
+                        self.written(stored.as_deref(), user_input_name.as_deref(), &inputs)?;
                     let value = result.as_value().ok_or_else(|| Problem::damaged("bad write"))?;
                     self.interpreter.assign(target, value)?;
                 }
@@ -102,10 +103,15 @@ impl<'a> Import<'a> {
         Ok(written)
     }
 
-    fn written(&self, stored: Option<&str>, input: Option<&str>) -> Result<TensorId, Problem> {
+    fn written(
+        &self,
+        stored: Option<&str>,
+        input: Option<&str>,
+        inputs: &HashMap<&str, TensorId>,
+    ) -> Result<TensorId, Problem> {
         let id = match stored {
             Some(name) => self.stored.get(&self.weights.position(name)?).map(|stored| stored.0),
-            None => self.inputs.iter().find(|own| Some(own.0) == input).map(|own| own.1),
+            None => input.and_then(|name| inputs.get(name)).copied(),
         };
         id.ok_or_else(|| Problem::damaged("it writes to an input that it lacks"))
     }
@@ -178,9 +184,8 @@ impl<'a> Import<'a> {
     }
 
     fn state_value(&self, weight: &Weight) -> Result<Value, Problem> {
-        let Weight { name, constant, path, .. } = weight;
-        let mut others = self.weights.all.iter().filter(|other| other.name != *name);
-        if let Some(other) = others.find(|other| other.path == *path && constant.byte_len() > 0) {
+        let Weight { name, constant, .. } = weight;
+        if let Some(other) = self.weights.neighbour(weight).filter(|_| constant.byte_len() > 0) {
             return Err(Problem::Signature(format!(
                 "{name:?} is written and shares its storage with {:?}; clone one of them",
                 other.name

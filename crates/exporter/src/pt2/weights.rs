@@ -15,12 +15,14 @@ pub(super) struct Weight {
     pub(super) constant: Constant,
     pub(super) is_complex: bool,
     /// The entry that holds its bytes, and perhaps those of other tensors.
-    pub(super) path: String,
+    path: String,
 }
 
 pub(super) struct Weights {
     pub(super) all: Vec<Weight>,
     positions: HashMap<String, usize>,
+    /// The positions of the weights in each entry.
+    by_path: HashMap<String, Vec<usize>>,
 }
 
 /// The names that refer to the same elements of one entry.
@@ -52,8 +54,20 @@ impl Weights {
                 groups[position].names.push(name.clone());
             }
         }
-        let all = groups.iter().map(|group| group.load(archive)).collect::<Result<_, _>>()?;
-        Ok(Self { all, positions })
+        let all: Vec<Weight> =
+            groups.iter().map(|group| group.load(archive)).collect::<Result<_, _>>()?;
+        let mut by_path: HashMap<_, Vec<_>> = HashMap::new();
+        for (position, weight) in all.iter().enumerate() {
+            by_path.entry(weight.path.clone()).or_default().push(position);
+        }
+        Ok(Self { all, positions, by_path })
+    }
+
+    /// Another weight whose bytes are in the same entry.
+    pub(super) fn neighbour(&self, weight: &Weight) -> Option<&Weight> {
+        let mut neighbours =
+            self.by_path.get(&weight.path)?.iter().map(|&position| &self.all[position]);
+        neighbours.find(|other| other.name != weight.name)
     }
 
     /// Where the tensor `name` is in [`all`](Self::all).

@@ -1,6 +1,6 @@
 //! Draws methods in Graphviz's DOT language.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use unladen_backend_api::Result;
@@ -158,7 +158,8 @@ impl Step {
                 let name = method.operators[operator].full_name();
                 let is_in_place = method.operators[operator].name.ends_with('_');
                 let mut reads = expand(method, others);
-                reads.retain(|value| is_in_place || !results.contains(value));
+                let written: HashSet<_> = results.iter().collect();
+                reads.retain(|value| is_in_place || !written.contains(value));
                 plain(name, "style=rounded", reads, results)
             }
             Instruction::Delegate { delegate, ref args, .. } => {

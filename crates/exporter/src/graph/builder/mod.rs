@@ -7,6 +7,7 @@ mod movement;
 mod promotion;
 
 use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -39,6 +40,8 @@ pub struct Builder {
     graph: RefCell<Graph>,
     input_names: RefCell<Vec<String>>,
     output_names: RefCell<Vec<String>>,
+    /// The states that have a next value.
+    updated: RefCell<HashSet<Value>>,
 }
 
 /// A dimension's number, in any integer type. Negative ones count from the end.
@@ -88,7 +91,8 @@ impl Builder {
     }
 
     pub(super) fn extending(graph: Graph) -> Self {
-        Self { graph: graph.into(), ..Self::default() }
+        let updated = RefCell::new(graph.updates.iter().map(|update| update.0).collect());
+        Self { graph: graph.into(), updated, ..Self::default() }
     }
 
     pub(super) fn take_nodes(&self) -> Vec<Node> {
@@ -155,7 +159,7 @@ impl Builder {
             Scalar::Double(_) => Type::Float,
         };
         let value = self.typed_input(name, ty)?;
-        self.graph.borrow_mut().fixed_inputs.push((value, number));
+        self.graph.borrow_mut().fixed_inputs.insert(value, number);
         Ok(value)
     }
 
@@ -192,7 +196,9 @@ impl Builder {
         expect_type("the next value of the state", &self.ty(state)?, &self.ty(next)?)?;
         let mut graph = self.graph.borrow_mut();
         graph.state(state).ok_or(GraphError::NotState { value: state })?;
-        graph.updates.retain(|update| update.0 != state);
+        if !self.updated.borrow_mut().insert(state) {
+            graph.updates.retain(|update| update.0 != state);
+        }
         graph.updates.push((state, next));
         Ok(())
     }

@@ -266,6 +266,26 @@ impl Size {
         })
     }
 
+    /// The same expression over other values. `renumber` must keep their order.
+    pub(super) fn renumbered(&self, renumber: &dyn Fn(Value) -> Value) -> Self {
+        let Repr::Sum(sum) = &self.0 else { return self.clone() };
+        let atom = |atom: &Atom| match *atom {
+            Atom::Apply(function, ref a, ref b) => {
+                Atom::Apply(function, a.renumbered(renumber), b.renumbered(renumber))
+            }
+            Atom::Symbol(Symbol { source, bounds }) => {
+                let source = match source {
+                    SymbolSource::Integer(value) => SymbolSource::Integer(renumber(value)),
+                    SymbolSource::Extent(value, dim) => SymbolSource::Extent(renumber(value), dim),
+                    SymbolSource::Declared(_) => source,
+                };
+                Atom::Symbol(Symbol { source, bounds })
+            }
+        };
+        let terms = sum.terms.iter().map(|(atoms, &n)| (atoms.iter().map(atom).collect(), n));
+        Self(Repr::Sum(Arc::new(Sum { terms: terms.collect(), ..**sum })))
+    }
+
     /// Calls `visit` with each symbol in the expression.
     pub(super) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
         let Repr::Sum(sum) = &self.0 else { return };
