@@ -19,7 +19,8 @@ pub trait Operator: Send + Sync {
     ) -> Result<Box<dyn Kernel>>;
 
     /// If the instruction only copies the bytes of its first argument, in order, to its last: a
-    /// kernel that calls [`Args::view`] instead. The runtime uses it where it can keep those bytes.
+    /// kernel that calls [`Args::view`] instead. The runtime uses it where it can keep those bytes,
+    /// and makes the copy after all in a call in which that fails on a dynamic tensor.
     ///
     /// A first argument that is a list of one tensor is replaced by that tensor.
     #[doc(hidden)]

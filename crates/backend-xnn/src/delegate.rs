@@ -9,7 +9,9 @@ use crate::graph::{Graph, Role, ValueId};
 use crate::instance::Instance;
 use crate::kernel::{Kernel, Prepare};
 use crate::options::Options;
-use crate::{float, quantized, rewrite, weights};
+use crate::rewrite::RowMean;
+use crate::unfused::Unfused;
+use crate::{blob, float, quantized, rewrite, weights};
 
 /// A value that is one of the delegate call's arguments.
 pub(crate) struct Argument {
@@ -29,17 +31,18 @@ pub(crate) struct XnnDelegate {
     pub(crate) inputs: Vec<Argument>,
     /// By position.
     pub(crate) outputs: Vec<Argument>,
+    /// What the fused norms take for granted, which each plan checks.
+    pub(crate) row_means: Vec<RowMean>,
+    pub(crate) unfused: Unfused,
 }
 
 impl XnnDelegate {
-    /// `graph` must be checked.
-    pub(crate) fn new(mut graph: Graph, init: &InitContext<'_>) -> Result<Self> {
+    pub(crate) fn new(blob: &Bytes, init: &InitContext<'_>) -> Result<Self> {
+        let mut graph = blob::read(blob, &init.settings().limits)?;
         let options = Options::read(init)?;
         let constants = weights::resolve(&graph, init)?;
         rewrite::split_argmax(&mut graph);
-        if options.fusion {
-            rewrite::fuse(&mut graph);
-        }
+        let row_means = if options.fusion { rewrite::fuse(&mut graph) } else { Vec::new() };
 
         let prepare = Prepare { isa: options.isa, graph: &graph, constants: &constants, init };
         let kernels = graph.nodes.iter().map(|node| match node.op {
@@ -62,7 +65,8 @@ impl XnnDelegate {
             }
         }
         outputs.sort_unstable_by_key(|output| output.position);
-        Ok(Self { options, uses: graph.count_uses(), graph, constants, kernels, inputs, outputs })
+        let (uses, unfused) = (graph.count_uses(), Unfused::new(blob));
+        Ok(Self { options, uses, graph, constants, kernels, inputs, outputs, row_means, unfused })
     }
 }
 

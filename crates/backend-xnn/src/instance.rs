@@ -14,7 +14,9 @@ use crate::plan::Plan;
 use crate::run::{Slot, run};
 
 pub(crate) struct Instance {
+    /// What `plan` is for: `shared`, or its unfused form for shapes that `shared` cannot take.
     delegate: Arc<XnnDelegate>,
+    shared: Arc<XnnDelegate>,
     /// The delegate's, at hand before that has reached the cache.
     isa: Isa,
     /// Of the inputs in the last call.
@@ -35,7 +37,17 @@ impl Instance {
         let shapes = vec![Dims::default(); delegate.inputs.len()];
         let (plan, widened, slots) = Default::default();
         let isa = delegate.options.isa;
-        Self { delegate, isa, shapes, plan, planned_for: None, checked: None, widened, slots }
+        Self {
+            shared: Arc::clone(&delegate),
+            delegate,
+            isa,
+            shapes,
+            plan,
+            planned_for: None,
+            checked: None,
+            widened,
+            slots,
+        }
     }
 
     /// A large model's weights push all this out of the caches between calls. Asking for it at once
@@ -65,7 +77,13 @@ impl Instance {
         }
         if self.planned_for != Some(threads.count()) {
             self.planned_for = None;
-            self.plan.rebuild(delegate, &self.shapes, threads)?;
+            self.delegate = match self.plan.rebuild(&self.shared, &self.shapes, threads) {
+                Err(_) if self.shared.options.fusion => {
+                    let unfused = self.shared.without_fusion()?;
+                    self.plan.rebuild(&unfused, &self.shapes, threads).map(|()| unfused)?
+                }
+                planned => planned.map(|()| Arc::clone(&self.shared))?,
+            };
             self.planned_for = Some(threads.count());
         }
         Ok(())

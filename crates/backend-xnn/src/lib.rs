@@ -32,6 +32,7 @@ mod rewrite;
 mod run;
 #[cfg(test)]
 mod tests;
+mod unfused;
 mod weights;
 
 use std::sync::Arc;
@@ -64,10 +65,7 @@ impl XnnBackend {
 
 impl Backend for XnnBackend {
     fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
-        Ok(Arc::new(XnnDelegate::new(
-            blob::read(blob.bytes(), &context.settings().limits)?,
-            context,
-        )?))
+        Ok(Arc::new(XnnDelegate::new(blob.bytes(), context)?))
     }
 
     fn requirements(

@@ -1,11 +1,14 @@
-//! Rewrites of a checked graph that hold for inputs of any shape.
+//! Rewrites of a checked graph that hold for the shapes that it declares. On others, a plan for the
+//! rewritten graph gives the same results or fails, and the graph then runs as it was.
 //!
 //! What depends on shapes is left to the plan: joining elementwise nodes to each other and to
 //! products, and turning moves into strides.
 
+use std::cell::RefCell;
+
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
-use crate::graph::{Bottleneck, ConvolutionKind, Graph, Node, Op, Role, ValueId};
+use crate::graph::{Bottleneck, ConvolutionKind, Dims, Graph, Node, Op, Role, ValueId};
 use crate::quantized;
 
 /// Gives every node one result: a max pool takes over an argmax's values, and leaves the indices.
@@ -22,11 +25,47 @@ pub(crate) fn split_argmax(graph: &mut Graph) {
     }
 }
 
-/// Replaces patterns of nodes with cheaper ones.
-pub(crate) fn fuse(graph: &mut Graph) {
-    if graph.nodes.len() < 2 {
-        return;
+/// Moves and a pool that a fused norm has replaced.
+pub(crate) struct RowMean {
+    pub(crate) rows: ValueId,
+    /// In the order in which they ran on the squares of `rows`.
+    ops: Vec<Op>,
+}
+
+impl RowMean {
+    /// Whether they give the mean of each row of this shape, with the last dimension kept.
+    pub(crate) fn holds(&self, rows: &Dims) -> bool {
+        let Some((&width, leading)) = rows.split_last() else { return false };
+        let column = self.ops.iter().try_fold(*rows, |dims, op| {
+            let suits = match (op, &*dims) {
+                (Op::GlobalAveragePool { .. }, &[_, height, across, 1]) => {
+                    height.checked_mul(across) == Some(width)
+                }
+                _ => keeps_order(op, &dims),
+            };
+            op.infer(&[dims]).ok().filter(|_| suits)
+        });
+        column.is_some_and(|column| column.split_last() == Some((&1, leading)))
     }
+}
+
+/// Whether `op` leaves every element of an input of this shape where it is.
+fn keeps_order(op: &Op, dims: &Dims) -> bool {
+    match op {
+        Op::Reshape { .. } | Op::Copy => true,
+        Op::Transpose { permutation } => {
+            permutation.iter().filter(|&&axis| dims.get(axis) != Some(&1)).is_sorted()
+        }
+        _ => false,
+    }
+}
+
+/// Replaces patterns of nodes with cheaper ones, and gives what a plan has to check.
+pub(crate) fn fuse(graph: &mut Graph) -> Vec<RowMean> {
+    if graph.nodes.len() < 2 {
+        return Vec::new();
+    }
+    let row_means = RefCell::default();
     quantized::fold_clamps(graph);
     let uses = graph.count_uses();
     let mut facts = vec![Facts::default(); graph.values.len()];
@@ -34,7 +73,10 @@ pub(crate) fn fuse(graph: &mut Graph) {
         for input in &mut graph.nodes[index].inputs {
             *input = facts[input.0].same_as.unwrap_or(*input);
         }
-        let (node, known) = (&graph.nodes[index], Known { graph, facts: &facts, uses: &uses });
+        let (node, known) = (
+            &graph.nodes[index],
+            Known { graph, facts: &facts, uses: &uses, row_means: &row_means },
+        );
         let output = node.output;
         let patterns = [
             Known::silu,
@@ -54,6 +96,7 @@ pub(crate) fn fuse(graph: &mut Graph) {
         facts[output.0].producer = Some(index);
     }
     remove_dead_nodes(graph);
+    row_means.into_inner()
 }
 
 /// What is known of a value from the nodes so far.
@@ -71,6 +114,7 @@ struct Known<'a> {
     facts: &'a [Facts],
     /// As they were before any rewrite.
     uses: &'a [usize],
+    row_means: &'a RefCell<Vec<RowMean>>,
 }
 
 impl Known<'_> {
@@ -121,49 +165,36 @@ impl Known<'_> {
         either_order(factors).find_map(|[x, factor]| {
             let [sum] = self.private(factor, Op::Unary(Unary::Rsqrt))?;
             let terms = self.private(sum, Op::Binary(Binary::Add))?;
-            let [_, epsilon] = either_order(terms).find(|&[mean, epsilon]| {
-                let (epsilon, x_dims) = (&self.graph[epsilon].dims, &self.graph[x].dims);
-                epsilon.numel() == 1
-                    && epsilon.len() <= x_dims.len()
-                    && self.is_mean_square(mean, x)
+            let (row_mean, epsilon) = either_order(terms).find_map(|[mean, epsilon]| {
+                Op::RmsNorm.infer(&[x, epsilon].map(|value| self.graph[value].dims)).ok()?;
+                Some((self.mean_square(mean, x)?, epsilon))
             })?;
+            self.row_means.borrow_mut().push(row_mean);
             Some(Node { op: Op::RmsNorm, inputs: vec![x, epsilon], ..*node })
         })
     }
 
-    /// Whether `mean` holds the mean square of each row of `x`, with the last dimension kept.
-    fn is_mean_square(&self, mean: ValueId, x: ValueId) -> bool {
-        let (rows, column) = (&self.graph[x].dims, &self.graph[mean].dims);
-        let Some((&width, leading)) = rows.split_last() else { return false };
-        let pool = Op::GlobalAveragePool { keep_dims: true };
-        let Some([images]) = self.private(self.before_reshapes(mean), pool) else { return false };
-        let squares = self.before_reshapes(images);
-        column.split_last() == Some((&1, leading))
-            && matches!(*self.graph[images].dims, [_, height, across, 1] if height * across == width)
-            && (self.private(squares, Op::Unary(Unary::Square)) == Some([x])
-                || self.private(squares, Op::Binary(Binary::Multiply)) == Some([x, x]))
+    /// How `mean` is made, if it holds the mean square of each row of `x`.
+    fn mean_square(&self, mean: ValueId, x: ValueId) -> Option<RowMean> {
+        let (pool, mut ops) = (Op::GlobalAveragePool { keep_dims: true }, Vec::new());
+        let [images] = self.private(self.before_moves(mean, &mut ops), pool)?;
+        ops.push(pool);
+        let squares = self.before_moves(images, &mut ops);
+        ops.reverse();
+        let is_square = self.private(squares, Op::Unary(Unary::Square)) == Some([x])
+            || self.private(squares, Op::Binary(Binary::Multiply)) == Some([x, x]);
+        Some(RowMean { rows: x, ops }).filter(|it| is_square && it.holds(&self.graph[x].dims))
     }
 
-    /// The value of which `value` is only a reshaped form.
-    fn before_reshapes(&self, mut value: ValueId) -> ValueId {
-        while let Some(node) =
-            self.producer(value).filter(|node| self.uses[value.0] == 1 && self.keeps_order(node))
+    /// The value of which `value` is only a reshaped form. Adds the moves to `ops`, last first.
+    fn before_moves(&self, mut value: ValueId, ops: &mut Vec<Op>) -> ValueId {
+        while let Some(node) = self.producer(value).filter(|_| self.uses[value.0] == 1)
+            && keeps_order(&node.op, &self.graph[node.inputs[0]].dims)
         {
+            ops.push(node.op);
             value = node.inputs[0];
         }
         value
-    }
-
-    /// Whether the node leaves every element where it is.
-    fn keeps_order(&self, node: &Node) -> bool {
-        let dims = &self.graph[node.inputs[0]].dims;
-        match node.op {
-            Op::Reshape { .. } | Op::Copy => true,
-            Op::Transpose { permutation } => {
-                permutation.iter().filter(|&&axis| dims.get(axis) != Some(&1)).is_sorted()
-            }
-            _ => false,
-        }
     }
 
     /// A dense, a depthwise and a pointwise convolution on floats, each with a bias.

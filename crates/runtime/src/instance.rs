@@ -124,7 +124,17 @@ impl Instance {
                     if let (Err(_), &Target::Delegate(instance)) = (&outcome, &call.target) {
                         self.broken = Some(instance);
                     }
-                    outcome?.map(|()| None)
+                    match (outcome?, &call.target) {
+                        (Err(_), &Target::View(_, number)) => {
+                            let arena =
+                                self.store.arenas_mut().len() - plan.fallbacks.len() + number;
+                            contain_panic(|| {
+                                plan.fallbacks[number].run(arena, &mut self.store, context)
+                            })
+                        }
+                        (outcome, _) => outcome,
+                    }
+                    .map(|()| None)
                 }
                 &Step::Move { source, target } => {
                     Ok(self.store.alias(source, target).map(|()| None)?)
@@ -153,7 +163,7 @@ fn run_call(
 ) -> Result<()> {
     let timing = context.profile().map(|profile| (profile, Instant::now()));
     match &call.target {
-        Target::Kernel(kernel) => kernel.run(args, context)?,
+        Target::Kernel(kernel) | Target::View(kernel, _) => kernel.run(args, context)?,
         &Target::Delegate(instance) => delegates[instance].run(args, context)?,
     }
     if let Some((profile, start)) = timing {

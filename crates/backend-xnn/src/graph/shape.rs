@@ -21,7 +21,8 @@ impl Op {
             Self::Binary(_) => broadcast(input, &inputs[1], 0),
             Self::Rotary { .. } => rotary(inputs),
             Self::RmsNorm => {
-                require(inputs[1].numel() == 1, "epsilon is not one number").map(|()| *input)
+                let is_number = inputs[1].numel() == 1 && inputs[1].len() <= input.len();
+                require(is_number, "epsilon is not one number").map(|()| *input)
             }
             Self::FullyConnected { transposed } => fully_connected(inputs, *transposed),
             Self::BatchMatMul { transposed } => batch_mat_mul(input, &inputs[1], *transposed),

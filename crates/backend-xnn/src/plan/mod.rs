@@ -11,7 +11,7 @@ mod view;
 
 use std::ops::Range;
 
-use unladen_backend_api::Result;
+use unladen_backend_api::{Error, Result};
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_threads::Threads;
 
@@ -20,6 +20,7 @@ pub(crate) use view::View;
 
 use crate::delegate::XnnDelegate;
 use crate::graph::Dims;
+use crate::rewrite::RowMean;
 
 /// The most inputs that a node has.
 pub(crate) const MAX_INPUTS: usize = 7;
@@ -117,6 +118,10 @@ impl Plan {
         self.views.resize(delegate.graph.values.len(), None);
         self.scratch_len = 0;
         builder::Builder { plan: self, delegate, threads, node: 0 }.build(inputs)?;
+        let holds = |mean: &RowMean| self.views[mean.rows.0].is_none_or(|it| mean.holds(&it.dims));
+        if !delegate.row_means.iter().all(holds) {
+            return Err(Error::invalid_argument("a fused norm does not hold for these shapes"));
+        }
         // Whole words, so that a kernel may view all of it as numbers.
         self.scratch_len = self.scratch_len.checked_next_multiple_of(8).unwrap_or(usize::MAX);
         self.arena_len = self.placer.place(&mut self.buffers);

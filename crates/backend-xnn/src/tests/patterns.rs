@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_threads::Threads;
 
-use super::harness::{Runner, dims, output_layouts, tensor};
+use super::harness::{Runner, dims, output_layouts, run_once, tensor, window};
 use crate::graph::Datatype::F32;
 use crate::graph::{Convolution, ConvolutionKind, Dims, Graph, Op, Role, ValueId, Window};
 
@@ -146,6 +146,46 @@ fn rms_norm(images: [usize; 4], means: &[usize]) -> Vec<String> {
     y = graph.apply(MULTIPLY, &[x, y]);
     y = graph.apply(MULTIPLY, &[weight, y]);
     fused_steps(graph, y)
+}
+
+/// What a graph with one input gives for this shape, which must not depend on fusion.
+fn run_on(mut graph: Graph, output: ValueId, shape: &[usize]) -> Vec<f32> {
+    graph.output(output);
+    let values = Vec::from_iter((1..=shape.iter().product::<usize>()).map(|at| at as f32));
+    run_once(&graph, &[tensor(&values, shape)])
+}
+
+#[test]
+fn a_norm_whose_mean_spans_rows_of_another_shape_is_not_taken_for_an_rms_norm() {
+    let mut graph = Graph::default();
+    let (x, epsilon) = (graph.input(F32, &[2, 4]), graph.inline(F32, &[1.5_f32], &[1]));
+    let mut y = graph.apply(MULTIPLY, &[x, x]);
+    y = graph.apply(Op::Reshape { shape: [0, 1, 4, 1].into() }, &[y]);
+    y = graph.apply(Op::GlobalAveragePool { keep_dims: true }, &[y]);
+    y = graph.apply(Op::Reshape { shape: [0, 1].into() }, &[y]);
+    y = graph.apply(ADD, &[y, epsilon]);
+    y = graph.apply(Op::Unary(Unary::Rsqrt), &[y]);
+    y = graph.apply(MULTIPLY, &[x, y]);
+    // The mean square of all four is 7.5, so each is divided by three.
+    let thirds = run_on(graph, y, &[2, 2]);
+    assert_eq!(
+        Vec::from_iter(thirds.iter().map(|it| (300.0 * it).round())),
+        [100., 200., 300., 400.]
+    );
+}
+
+#[test]
+fn an_image_without_rows_is_padded_and_then_convolved() {
+    let mut graph = Graph::default();
+    let x = graph.input(F32, &[1, 3, 1, 1]);
+    let filter = graph.inline(F32, &[2.0_f32], &[1, 1, 1, 1]);
+    let bias = graph.inline(F32, &[0.5_f32], &[1]);
+    let (before, after) = ([0, 1, 0, 0].into(), [0, 1, 0, 0].into());
+    let padded = graph.apply(Op::Pad { before, after, value: 0.0 }, &[x]);
+    let (kind, window) = (ConvolutionKind::Conv2d, window(1, 1));
+    let convolution = Convolution { kind, window, groups: 1, group_inputs: 1, group_outputs: 1 };
+    let y = graph.apply(Op::Convolution(convolution), &[padded, filter, bias]);
+    assert_eq!(run_on(graph, y, &[1, 0, 1, 1]), [0.5, 0.5]);
 }
 
 #[test]

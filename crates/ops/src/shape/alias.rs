@@ -39,7 +39,7 @@ pub(crate) fn prepare(
     }))
 }
 
-/// Export makes two sizes with one bound equal. Were they not, the view would be refused.
+/// Export makes two sizes with one bound equal. Where they are not, the runtime makes the copy.
 fn expanded(args: &Args<'_>, shape: Shape) -> Result<Shape> {
     dims::expanded(&shape, args.ints(1)?)
 }

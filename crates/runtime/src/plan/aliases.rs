@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::mem;
 
 use unladen_program::model::{Method, Slot};
 use unladen_tensor::Access;
@@ -14,7 +15,7 @@ use unladen_tensor::store::Arena;
 use super::extent::{Extent, Extents, Place};
 use super::memory::UNPLANNED;
 use super::steps::View;
-use super::{Step, Steps, Target};
+use super::{Fallback, Step, Steps, Target};
 
 /// The arena of activations. Another may hold state that only other methods read.
 const ACTIVATIONS: usize = 1;
@@ -34,6 +35,9 @@ struct Buffer {
     overwritten: Option<usize>,
     /// It is state, or changes after it is made.
     pinned: bool,
+    /// The tensor that writes it, if that is dynamic. Such a copy may be made after all, in another
+    /// place, so nothing may look for it by its slot.
+    dynamic: Option<usize>,
     /// The buffer that holds its bytes, which is itself unless it is a copy that was left out.
     root: usize,
 }
@@ -60,7 +64,7 @@ pub(super) struct Moved {
 
 /// Turns each copy that can be left out into a view.
 pub(super) fn leave_out_copies(method: &Method, steps: &mut Steps) -> Moved {
-    let views = std::mem::take(&mut steps.views);
+    let views = mem::take(&mut steps.views);
     let Some(mut buffers) = (!views.is_empty()).then(|| Buffers::trace(method, steps)).flatten()
     else {
         return Moved::default();
@@ -73,14 +77,30 @@ pub(super) fn leave_out_copies(method: &Method, steps: &mut Steps) -> Moved {
     let mut roots = joined.iter().map(|&(root, _)| root).collect();
     let moved = buffers.place(method, &mut roots);
     for (_, view) in joined.into_iter().filter(|(root, _)| roots.contains(root)) {
-        if let Step::Call(call) = &mut steps.steps[view.step]
-            && let [first, .., last] = &mut steps.arguments[call.arguments.clone()]
-        {
-            (first.value, last.access) = (view.source, Access::View);
-            call.target = Target::Kernel(view.kernel);
-        }
+        turn_into_view(method, steps, view);
     }
     moved
+}
+
+fn turn_into_view(method: &Method, steps: &mut Steps, view: View) {
+    let Step::Call(call) = &mut steps.steps[view.step] else { return };
+    let original = steps.arguments[call.arguments.clone()].to_vec();
+    let [first, .., last] = &mut steps.arguments[call.arguments.clone()] else { return };
+    (first.value, last.access) = (view.source, Access::View);
+    let result = last.value;
+    let Some(tensor) = method.values[result].as_tensor().filter(|tensor| tensor.dynamic) else {
+        call.target = Target::Kernel(view.kernel);
+        return;
+    };
+    let number = steps.fallbacks.len();
+    if let Target::Kernel(kernel) =
+        mem::replace(&mut call.target, Target::View(view.kernel, number))
+    {
+        // The spare tensors follow the method's own values.
+        let (spare, mut arguments) = (method.values.len() + number, original);
+        arguments.last_mut().into_iter().for_each(|last| last.value = spare);
+        steps.fallbacks.push(Fallback { kernel, arguments, spare, result, layout: tensor.layout });
+    }
 }
 
 impl Buffers {
@@ -129,6 +149,8 @@ impl Buffers {
         if let Some(extent) = Extent::of(&method.values[value]) {
             match self.overlapping(extent) {
                 Some(buffer) if self.all[buffer].extent.contains(extent) => {
+                    let found = &mut self.all[buffer];
+                    found.pinned |= found.dynamic.is_some_and(|writer| writer != value);
                     self.assign(value, Some(buffer))
                 }
                 None if self.written.overlapping(extent).is_none() => self.carried.insert(extent),
@@ -155,7 +177,16 @@ impl Buffers {
         }
         let root = self.all.len();
         let pinned = extent.start.0 != ACTIVATIONS || self.carried.overlapping(extent).is_some();
-        self.all.push(Buffer { extent, first: time, last: time, overwritten: None, pinned, root });
+        let dynamic = method.values[value].as_tensor().and_then(|it| it.dynamic.then_some(value));
+        self.all.push(Buffer {
+            extent,
+            first: time,
+            last: time,
+            overwritten: None,
+            pinned,
+            dynamic,
+            root,
+        });
         self.current.insert(extent.start, root);
         self.written.insert(extent);
         self.assign(value, Some(root));
@@ -163,7 +194,7 @@ impl Buffers {
 
     /// A value has one place, so the buffers of one that is a part of several must stay there.
     fn assign(&mut self, value: usize, buffer: Option<usize>) {
-        if let Some(earlier) = std::mem::replace(&mut self.of_value[value], buffer)
+        if let Some(earlier) = mem::replace(&mut self.of_value[value], buffer)
             && Some(earlier) != buffer
         {
             [earlier].into_iter().chain(buffer).for_each(|buffer| self.all[buffer].pinned = true);
@@ -180,6 +211,7 @@ impl Buffers {
         if original.pinned
             || duplicate.pinned
             || !is_whole
+            || original.dynamic.is_some() && duplicate.dynamic.is_none()
             || original.extent.len() != duplicate.extent.len()
         {
             return None;

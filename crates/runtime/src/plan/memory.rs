@@ -60,6 +60,11 @@ impl Memory {
                 }
             };
         }
+        for fallback in &steps.fallbacks {
+            let storage = Storage::Arena { arena: memory.arena_lens.len(), offset: 0 };
+            values.push_tensor(fallback.layout, true, storage);
+            memory.arena_lens.push(0);
+        }
         context.reserve_arenas(memory.total_len())?;
         // Any number of tensors may start in the same place, and each is copied there.
         let initial = memory.initial_values.iter().map(|(_, bytes)| bytes.len());

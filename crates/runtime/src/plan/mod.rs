@@ -3,6 +3,7 @@
 mod aliases;
 mod constants;
 mod extent;
+mod fallback;
 mod memory;
 mod state;
 mod steps;
@@ -22,6 +23,7 @@ use crate::Signature;
 use crate::names::MethodNames;
 use aliases::Moved;
 use constants::Constants;
+use fallback::Fallback;
 use memory::Memory;
 use steps::Steps;
 
@@ -46,6 +48,8 @@ pub struct Plan {
     pub(crate) arguments: Vec<Argument>,
     /// One for each delegate instance that an instance of the method needs.
     pub(crate) delegates: Vec<Arc<dyn Delegate>>,
+    /// What [`Target::View`] falls back on. Each has one of the last arenas, in this order.
+    pub(crate) fallbacks: Vec<Fallback>,
     /// The operators' names, and then the backends' ids.
     pub(crate) names: Vec<String>,
     keeps_state: bool,
@@ -66,6 +70,8 @@ pub(crate) struct Call {
 
 pub(crate) enum Target {
     Kernel(Box<dyn Kernel>),
+    /// A copy of a dynamic tensor that is left out, and its place among the fallbacks.
+    View(Box<dyn Kernel>, usize),
     Delegate(usize),
 }
 
@@ -114,6 +120,7 @@ impl Plan {
                 steps: steps.steps,
                 arguments: steps.arguments,
                 delegates: steps.delegates,
+                fallbacks: steps.fallbacks,
                 names: steps.names,
             })
         };

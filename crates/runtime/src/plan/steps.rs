@@ -10,13 +10,14 @@ use unladen_program::model::{self, Instruction, Method, Value};
 use unladen_tensor::store::Argument;
 use unladen_tensor::{Access, Tensor};
 
-use super::{Call, Constants, Step, Target, call_label};
+use super::{Call, Constants, Fallback, Step, Target, call_label};
 
 /// The fields of a [`Plan`](super::Plan) that come from the instructions.
 pub(super) struct Steps {
     pub(super) steps: Vec<Step>,
     pub(super) arguments: Vec<Argument>,
     pub(super) delegates: Vec<Arc<dyn Delegate>>,
+    pub(super) fallbacks: Vec<Fallback>,
     pub(super) names: Vec<String>,
     pub(super) views: Vec<View>,
 }
@@ -58,8 +59,14 @@ impl Steps {
             }
         }
         let steps = Vec::with_capacity(method.instructions.len());
-        let built =
-            Self { steps, arguments: Vec::new(), delegates: Vec::new(), names, views: Vec::new() };
+        let built = Self {
+            steps,
+            arguments: Vec::new(),
+            delegates: Vec::new(),
+            fallbacks: Vec::new(),
+            names,
+            views: Vec::new(),
+        };
         let instances = vec![None; method.delegates.len()];
         let mut builder =
             Builder { method, constants, context, operators, instances, moved, built };
