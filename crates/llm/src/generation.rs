@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use unladen_backend_api::CancelToken;
+
 use crate::{Error, Message, Result, Sampling};
 
 /// All that the model should continue, earlier turns included.
@@ -57,6 +59,8 @@ pub struct Options {
     pub max_tokens: Option<usize>,
     /// The reply ends before the first of these.
     pub stop_strings: Vec<String>,
+    /// Lets another thread end the reply with [`Stop::Cancelled`], even in the middle of the prompt.
+    pub cancel_token: Option<CancelToken>,
 }
 
 impl Options {
@@ -81,7 +85,7 @@ pub enum Stop {
     MaxTokens,
     /// The context has no room for more.
     ContextFull,
-    /// The caller broke off the stream.
+    /// The caller broke off the stream, or cancelled [`Options::cancel_token`].
     Cancelled,
 }
 

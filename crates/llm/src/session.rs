@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use half::{bf16, f16};
+use unladen_backend_api::{CancelToken, ErrorKind};
 use unladen_tensor::{ScalarType, TensorView};
 
 use crate::convention::{FORWARD, Positions};
@@ -81,7 +82,8 @@ impl Session {
         let (tokenizer, mut history) =
             (model.tokenizer(), self.tokens(prompt.into())?.into_owned());
         let started = Instant::now();
-        let reused_tokens = self.advance(&history)?;
+        let (reused_tokens, cancel) = (self.keep_prefix(&history)?, options.cancel_token.as_ref());
+        let is_ready = unless_cancelled(self.catch_up(&history, cancel))?;
         let mut reply = Completion {
             text: String::new(),
             tokens: Vec::new(),
@@ -98,12 +100,15 @@ impl Session {
             if text.is_empty() { ControlFlow::Continue(()) } else { receive(&text) }
         };
         reply.stop = loop {
-            if options.max_tokens == Some(reply.tokens.len()) {
+            if !is_ready {
+                break Stop::Cancelled;
+            } else if options.max_tokens == Some(reply.tokens.len()) {
                 break Stop::MaxTokens;
             } else if history.len() > model.context() {
                 break Stop::ContextFull;
-            } else if !reply.tokens.is_empty() {
-                self.advance(&history)?;
+            } else if !reply.tokens.is_empty() && !unless_cancelled(self.advance(&history, cancel))?
+            {
+                break Stop::Cancelled;
             }
             let token = sampler.choose(&self.logits)?;
             history.push(token);
@@ -128,7 +133,7 @@ impl Session {
 
     /// The score of each token as the one to follow `prompt`.
     pub fn logits<'a>(&mut self, prompt: impl Into<Prompt<'a>>) -> Result<&[f32]> {
-        self.advance(&self.tokens(prompt.into())?)?;
+        self.advance(&self.tokens(prompt.into())?, None)?;
         Ok(&self.logits)
     }
 
@@ -140,11 +145,16 @@ impl Session {
         })
     }
 
-    /// Makes the cache hold `tokens` and computes the logits. Gives how many it held already.
-    fn advance(&mut self, tokens: &[u32]) -> Result<usize> {
+    /// Makes the cache hold `tokens` and computes the logits.
+    fn advance(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
+        self.keep_prefix(tokens)?;
+        self.catch_up(tokens, cancel)
+    }
+
+    /// Forgets what the cache does not have in common with `tokens`, and gives how much is left.
+    fn keep_prefix(&mut self, tokens: &[u32]) -> Result<usize> {
         let convention = self.model.convention();
-        let (positions, chunk, context) =
-            (convention.positions, convention.chunk, convention.context);
+        let (positions, context) = (convention.positions, convention.context);
         let Some((_, reusable)) = tokens.split_last() else {
             return Err(Error::InvalidArgument("the prompt is empty".into()));
         };
@@ -154,14 +164,32 @@ impl Session {
         let common = self.cached.iter().zip(reusable).take_while(|(old, new)| old == new).count();
         let reused = if positions == Positions::None { 0 } else { common };
         self.cached.truncate(reused);
-        for piece in tokens[reused..].chunks(chunk) {
-            self.call(piece, self.cached.len()..self.cached.len() + piece.len(), positions)?;
-            self.cached.extend(piece);
-        }
         Ok(reused)
     }
 
-    fn call(&mut self, tokens: &[u32], at: Range<usize>, positions: Positions) -> Result<()> {
+    /// Computes the `tokens` that follow those of the cache. A piece counts only once it is whole.
+    fn catch_up(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
+        let convention = self.model.convention();
+        let (positions, chunk) = (convention.positions, convention.chunk);
+        for piece in tokens[self.cached.len()..].chunks(chunk) {
+            self.call(
+                piece,
+                self.cached.len()..self.cached.len() + piece.len(),
+                positions,
+                cancel,
+            )?;
+            self.cached.extend(piece);
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        tokens: &[u32],
+        at: Range<usize>,
+        positions: Positions,
+        cancel: Option<&CancelToken>,
+    ) -> Result<()> {
         let tokens: Vec<i64> = tokens.iter().copied().map(i64::from).collect();
         let at: Vec<i64> = at.map(|position| position as i64).collect();
         let at = match positions {
@@ -170,7 +198,10 @@ impl Session {
             Positions::Each => Some(TensorView::new(&at, [at.len()])?),
         };
         let inputs = [TensorView::new(&tokens, [1, tokens.len()])?].into_iter().chain(at);
-        let outputs = self.runtime.run(FORWARD, inputs)?;
+        let outputs = match cancel {
+            Some(token) => self.runtime.run_cancellable(FORWARD, inputs, token)?,
+            None => self.runtime.run(FORWARD, inputs)?,
+        };
         let logits = outputs.get(0).filter(|logits| logits.numel() > 0);
         let logits = logits.ok_or_else(|| Error::NotALanguageModel("it gives no logits".into()))?;
         // Some programs give logits for every position.
@@ -186,5 +217,13 @@ impl Session {
             _ => self.logits.extend(&logits.as_slice::<f32>()?[last]),
         }
         Ok(())
+    }
+}
+
+/// Whether a step was done, if nothing but a cancellation kept it from that.
+fn unless_cancelled(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(Error::Runtime(error)) if error.kind() == ErrorKind::Cancelled => Ok(false),
+        other => other.map(|()| true),
     }
 }

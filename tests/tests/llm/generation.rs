@@ -101,3 +101,19 @@ fn a_program_without_a_tokenizer_takes_one() {
     Expected::of("llama")
         .check(&mut LanguageModel::with_tokenizer(&module, &tokenizer).unwrap().session());
 }
+
+#[test]
+fn a_token_cancels_the_prompt_or_the_reply_and_the_session_goes_on() {
+    let (expected, mut session) = (Expected::of("llama"), llama().session());
+    let (mut options, token) = (at_most(24), unladen::CancelToken::new());
+    options.cancel_token = Some(token.clone());
+    let cancel = |_: &str| {
+        token.cancel();
+        ControlFlow::Continue(())
+    };
+    let begun = session.stream(&expected.messages(), &options, cancel).unwrap();
+    assert!(begun.stop == Stop::Cancelled && (1..24).contains(&begun.tokens.len()));
+    let unread = session.generate("Another prompt", &options).unwrap();
+    assert!(unread.stop == Stop::Cancelled && unread.tokens.is_empty());
+    assert_eq!(session.generate(&expected.messages(), &at_most(24)).unwrap().text, expected.reply);
+}
