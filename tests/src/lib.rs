@@ -4,9 +4,11 @@
 
 mod case;
 mod damage;
+mod large;
 #[cfg(doctest)]
 mod pages;
 mod tensors;
 
 pub use case::{Call, Case, Outcome, Run, assert_each, cases};
+pub use large::{Lowering, Topology, write_keys};
 pub use tensors::{mismatch, read_tensors};

@@ -12,6 +12,7 @@ pages! {
     backends: "docs/backends.md",
     export: "docs/export.md",
     library: "docs/library.md",
+    limits: "docs/limits.md",
     llm: "docs/llm.md",
     updates: "docs/weights/updates.md",
 }

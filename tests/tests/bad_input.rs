@@ -123,3 +123,29 @@ fn damaged_files_never_cause_a_panic() {
         Ok(())
     });
 }
+
+#[test]
+fn a_dimension_past_its_bound_is_blamed_for_the_failure_that_it_causes() {
+    let case = Case::load("flow/dynamic_shapes");
+    let method = case.builder().open().unwrap().method("forward").unwrap();
+    let error =
+        method.run([unladen::TensorView::new(&[0.0_f32; 84], [6, 2, 7]).unwrap()]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(
+        error.to_string().contains("input 0: f32[6, 2, 7] is past the bound [5, 9, 7]"),
+        "{error}"
+    );
+}
+
+#[test]
+fn an_option_that_nothing_reads_is_refused() {
+    let case = Case::load("separation/portable_linear");
+    for (backend, key, words) in [
+        ("XnnpackBackend", "fusoin", "only [\"isa\", \"fusion\"]"),
+        ("Interpreter", "isa", "only [\"fusion\"]"),
+        ("Xnnpack", "fusion", "XnnpackBackend"),
+    ] {
+        let error = first_call(&case, case.builder().option(backend, key, false)).unwrap_err();
+        assert_says(&error, ErrorKind::Unsupported, &[backend, words]);
+    }
+}
