@@ -5,7 +5,7 @@ use std::path::Path;
 use jiter::serde::{Error as JsonError, JiterDeserializer};
 use serde::de::DeserializeOwned;
 use unladen_schema::FileKind;
-use unladen_tensor::Source;
+use unladen_tensor::{Limit, Limits, Source};
 
 use crate::{Error, Result};
 
@@ -22,7 +22,10 @@ pub(crate) fn require_folder(folder: &Path, what: &str, config: &str) -> Result<
 }
 
 /// The text of a file in UTF-8, or in whatever its byte-order mark says.
-pub(crate) fn text(path: &Path) -> Result<String> {
+pub(crate) fn text(path: &Path, limits: &Limits) -> Result<String> {
+    let len = path.metadata().map_err(Error::io(path))?.len().try_into().unwrap_or(usize::MAX);
+    let allowed = limits.check(Limit::JsonBytes, len, "bytes of text");
+    allowed.map_err(|error| unladen_backend_api::Error::from(error).within(path.display()))?;
     let bytes = Source::read(path).open().map_err(|error| Error::io(path)(error.cause))?.bytes;
     let refuse = |problem| Err(Error::malformed(path.display(), problem));
     match FileKind::of(&bytes) {
@@ -38,16 +41,19 @@ pub(crate) fn text(path: &Path) -> Result<String> {
 }
 
 /// The text of a file, unless it does not exist.
-pub(crate) fn optional_text(path: &Path) -> Result<Option<String>> {
-    path.try_exists().map_err(Error::io(path))?.then(|| text(path)).transpose()
+pub(crate) fn optional_text(path: &Path, limits: &Limits) -> Result<Option<String>> {
+    path.try_exists().map_err(Error::io(path))?.then(|| text(path, limits)).transpose()
 }
 
-pub(crate) fn optional_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    optional_text(path)?.map(|text| parse_json(path.display(), text.as_bytes())).transpose()
+pub(crate) fn optional_json<T: DeserializeOwned>(
+    path: &Path,
+    limits: &Limits,
+) -> Result<Option<T>> {
+    optional_text(path, limits)?.map(|text| parse_json(path.display(), text.as_bytes())).transpose()
 }
 
-pub(crate) fn json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    parse_json(path.display(), text(path)?.as_bytes())
+pub(crate) fn json<T: DeserializeOwned>(path: &Path, limits: &Limits) -> Result<T> {
+    parse_json(path.display(), text(path, limits)?.as_bytes())
 }
 
 /// JSON as Python writes it, which may hold `NaN` and `Infinity`. An error names the field.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use sha2::{Digest, Sha256};
+use unladen_tensor::Limits;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -198,7 +199,7 @@ impl<'a> Repository<'a> {
         TEXT_FILES.into_iter().try_for_each(|file| fetch(file).map(drop))?;
         if !fetch(SINGLE_FILE)? {
             require(fetch(INDEX_FILE)?, SINGLE_FILE)?;
-            for shard in shards(&snapshot.join(INDEX_FILE))? {
+            for shard in shards(&snapshot.join(INDEX_FILE), &Limits::default())? {
                 require(fetch(&shard)?, &shard)?;
             }
         }

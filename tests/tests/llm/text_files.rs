@@ -45,7 +45,10 @@ fn a_checkpoint_gives_the_same_results_however_its_text_is_saved() {
         let exported = Exported::new(&Checkpoint::open(folder.path()).unwrap());
         Expected::of("qwen2").check(&mut exported.model().session());
         assert_eq!(Tokenizer::open(folder.path()).unwrap().encode("!").unwrap(), [256, 0]);
-        assert_eq!(DataFile::open_checkpoint(folder.path()).unwrap().1.len(), 2);
+        assert_eq!(
+            DataFile::open_checkpoint(folder.path(), Default::default()).unwrap().1.len(),
+            2
+        );
     }
 }
 

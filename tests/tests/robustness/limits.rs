@@ -7,6 +7,7 @@ use std::process::Command;
 use unladen::backend::{Args, FnOperator, Parameters, RunContext};
 use unladen::data::DataError;
 use unladen::export::pt2::{self, Problem};
+use unladen::llm::{Adapter, Checkpoint, Tokenizer};
 use unladen::weights::Package;
 use unladen::{ErrorKind, Limit, Limits, Module, Program, Result, Settings, stock_registry};
 use unladen_tests::{Case, Lowering, Topology, write_keys};
@@ -256,6 +257,23 @@ fn json_bytes_under_a_cap() {
         let start = [&(1_u64 << 30).to_le_bytes()[..], b"{\"w\":"].concat();
         let header = sparse(folder.path(), "a.safetensors", &start, 2 << 30);
         assert_past(Limit::JsonBytes, Module::builder(program(forward())).data(header).open());
+
+        let index = sparse(folder.path(), "a.safetensors.index.json", b"{", 1 << 30);
+        let convert = unladen::weights::Convert::new(index);
+        assert_past(
+            Limit::JsonBytes,
+            convert.write(folder.path().join("a.ptd"), &Default::default()),
+        );
+        for name in ["config.json", "adapter_config.json", "tokenizer.json"] {
+            sparse(folder.path(), name, b"{", 1 << 30);
+        }
+        let at = folder.path();
+        for error in
+            [Checkpoint::open(at).err(), Adapter::open(at).err(), Tokenizer::open(at).err()]
+        {
+            let Some(unladen::llm::Error::Runtime(error)) = error else { panic!("{error:?}") };
+            assert_past(Limit::JsonBytes, Err::<(), _>(error));
+        }
 
         let short = with(Limit::JsonBytes, 20);
         assert_past(Limit::JsonBytes, import(digits("digits.pt2").limits(short)));

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
+use unladen_tensor::Limits;
 
 use crate::{Error, Result, files};
 
@@ -72,8 +73,8 @@ impl<T: Copy> Patterned<T> {
 }
 
 impl Config {
-    pub(super) fn read(path: &Path) -> Result<Self> {
-        let raw: Raw = files::json(path)?;
+    pub(super) fn read(path: &Path, limits: &Limits) -> Result<Self> {
+        let raw: Raw = files::json(path, limits)?;
         let mut refused = raw.rest.iter().filter(|(name, value)| is_unsupported(name, value));
         if let Some((name, value)) = refused.next() {
             let feature = match name.as_str() {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use unladen_data_map::{Entry, MemoryMap, NamedDataMap, SafetensorsMap};
 use unladen_runtime::Model;
-use unladen_tensor::Tensor;
+use unladen_tensor::{Limits, Source, Tensor};
 
 use self::config::Config;
 use self::head::{Fingerprints, SAVED_HEAD};
@@ -63,16 +63,21 @@ impl Layer {
 impl Adapter {
     /// Opens an adapter, and refuses one that uses anything but plain or rank-stabilized LoRA.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with_limits(folder, Limits::default())
+    }
+
+    /// Like [`open`](Self::open), under other limits than the default ones.
+    pub fn open_with_limits(folder: impl AsRef<Path>, limits: Limits) -> Result<Self> {
         let folder = folder.as_ref();
         let name = folder.display().to_string();
         files::require_folder(folder, "an adapter", CONFIG_FILE)?;
-        let config = Config::read(&folder.join(CONFIG_FILE))?;
+        let config = Config::read(&folder.join(CONFIG_FILE), &limits)?;
         let file = folder.join(WEIGHTS_FILE);
         if !file.exists() && folder.join("adapter_model.bin").exists() {
             let feature = "a pickled adapter_model.bin (save it with `safe_serialization=True`)";
             return Err(Error::unsupported(name, feature));
         }
-        let tensors = SafetensorsMap::open(file)?;
+        let tensors = SafetensorsMap::open(Source::map(file).limits(limits))?;
         let (heads, matrices): (Vec<_>, _) =
             tensors.entries().into_iter().partition(|(key, _)| without_wrapper(key) == SAVED_HEAD);
         let saved_head = heads.first().map(|(key, entry)| matrix(&name, key, entry)).transpose()?;
@@ -85,7 +90,7 @@ impl Adapter {
             base: config.base,
             layers,
             saved_head,
-            text: TextFiles::in_folder(folder)?,
+            text: TextFiles::in_folder(folder, &limits)?,
         })
     }
 

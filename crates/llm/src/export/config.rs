@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
+use unladen_tensor::Limits;
 
 use crate::text::TokenIds;
 use crate::{Error, Result, files};
@@ -100,10 +101,10 @@ pub(super) struct Config {
 const MAX_HEAD_WIDTH: u32 = 1 << 16;
 
 impl Config {
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(super) fn read(path: &Path, limits: &Limits) -> Result<Self> {
         let unsupported = |feature| Error::unsupported(path.display(), feature);
-        let family = files::json::<Identity>(path)?.family().map_err(unsupported)?;
-        let mut raw: Raw = files::json(path)?;
+        let family = files::json::<Identity>(path, limits)?.family().map_err(unsupported)?;
+        let mut raw: Raw = files::json(path, limits)?;
         let rope = raw.rope_scaling.take().or(raw.rope_parameters.take()).unwrap_or_default();
         raw.unsupported(&rope, family).map_or(Ok(()), |feature| Err(unsupported(feature)))?;
 

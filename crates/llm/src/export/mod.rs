@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use unladen_exporter::graph::{Builder, Method, Model, Op};
 use unladen_exporter::{Export, Parameter, WeightFormat, args};
+use unladen_tensor::Limits;
 
 use self::config::Config;
 use self::decoder::{Decoder, is_named};
@@ -75,6 +76,7 @@ pub struct Checkpoint {
     name: String,
     config: Config,
     weights: Weights,
+    limits: Limits,
     context: Option<usize>,
     format: Option<WeightFormat>,
     lora: Lora,
@@ -83,11 +85,17 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Reads the config and maps the weights. Whatever is not implemented is refused here.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with_limits(folder, Limits::default())
+    }
+
+    /// Like [`open`](Self::open), under other limits than the default ones.
+    pub fn open_with_limits(folder: impl AsRef<Path>, limits: Limits) -> Result<Self> {
         let folder = folder.as_ref();
         files::require_folder(folder, "a checkpoint", "config.json")?;
         Ok(Self {
-            config: Config::read(&folder.join("config.json"))?,
-            weights: Weights::open(folder)?,
+            config: Config::read(&folder.join("config.json"), &limits)?,
+            weights: Weights::open(folder, &limits)?,
+            limits,
             name: folder.display().to_string(),
             folder: folder.to_owned(),
             context: None,
@@ -199,7 +207,7 @@ impl Checkpoint {
     }
 
     fn text(&self) -> Result<TextFiles> {
-        let mut text = TextFiles::in_folder(&self.folder)?;
+        let mut text = TextFiles::in_folder(&self.folder, &self.limits)?;
         if text.chat.stop_ids.is_empty() {
             text.chat.stop_ids.clone_from(&self.config.stop_ids);
         }
@@ -272,5 +280,5 @@ pub(crate) fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use
 
 #[cfg(feature = "download")]
 pub(crate) fn check_config(path: &Path) -> Result<()> {
-    Config::read(path).map(drop)
+    Config::read(path, &Limits::default()).map(drop)
 }

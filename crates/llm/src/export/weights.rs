@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use serde::Deserialize;
 use unladen_data_map::{MergedMap, NamedDataMap};
 use unladen_exporter::Constant;
-use unladen_tensor::{ScalarType, Tensor};
+use unladen_tensor::{Limits, ScalarType, Source, Tensor};
 
 use crate::{Error, Result, files};
 
@@ -22,8 +22,9 @@ struct Index {
 }
 
 /// The files that an index lists, all of which are beside it.
-pub(crate) fn shards(index: &Path) -> Result<BTreeSet<String>> {
-    let shards: BTreeSet<String> = files::json::<Index>(index)?.weight_map.into_values().collect();
+pub(crate) fn shards(index: &Path, limits: &Limits) -> Result<BTreeSet<String>> {
+    let shards: BTreeSet<String> =
+        files::json::<Index>(index, limits)?.weight_map.into_values().collect();
     let is_plain = |name: &str| {
         matches!(Vec::from_iter(Path::new(name).components())[..], [Component::Normal(_)])
     };
@@ -42,11 +43,11 @@ pub(super) struct Weights {
 }
 
 impl Weights {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
+    pub(super) fn open(folder: &Path, limits: &Limits) -> Result<Self> {
         let names = if folder.join(SINGLE_FILE).exists() {
             [SINGLE_FILE.to_owned()].into()
         } else if folder.join(INDEX_FILE).exists() {
-            shards(&folder.join(INDEX_FILE))?
+            shards(&folder.join(INDEX_FILE), limits)?
         } else {
             let problem = format!(
                 "there is no {SINGLE_FILE} or {INDEX_FILE}; pickled weights are never read, so \
@@ -54,7 +55,9 @@ impl Weights {
             );
             return Err(Error::malformed(folder.display(), problem));
         };
-        let maps = names.iter().map(|name| unladen_data_map::open(folder.join(name)));
+        let maps = names
+            .iter()
+            .map(|name| unladen_data_map::open(Source::map(folder.join(name)).limits(*limits)));
         let tensors = MergedMap::new(maps.collect::<Result<Vec<_>, _>>()?)?;
         Ok(Self { folder: folder.display().to_string(), tensors })
     }

@@ -8,6 +8,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
+use unladen_tensor::Limits;
 
 use crate::{Result, files};
 
@@ -90,16 +91,18 @@ struct GenerationConfig {
 }
 
 impl ChatSettings {
-    pub(super) fn in_folder(folder: &Path) -> Result<Self> {
+    pub(super) fn in_folder(folder: &Path, limits: &Limits) -> Result<Self> {
         let object = |name| -> Result<Map<String, Value>> {
-            Ok(files::optional_json::<UsedFields>(&folder.join(name))?.unwrap_or_default().0)
+            Ok(files::optional_json::<UsedFields>(&folder.join(name), limits)?
+                .unwrap_or_default()
+                .0)
         };
         let config = object("tokenizer_config.json")?;
         let mut special_tokens = special_tokens(&object("special_tokens_map.json")?);
         special_tokens.extend(self::special_tokens(&config));
-        let template = files::optional_text(&folder.join("chat_template.jinja"))?;
+        let template = files::optional_text(&folder.join("chat_template.jinja"), limits)?;
         let generation: Option<GenerationConfig> =
-            files::optional_json(&folder.join("generation_config.json"))?;
+            files::optional_json(&folder.join("generation_config.json"), limits)?;
         let stop_ids = generation.and_then(|generation| generation.eos_token_id);
         Ok(Self {
             template: template.or_else(|| default_template(config.get("chat_template")?)),
@@ -171,7 +174,7 @@ mod tests {
         for (name, text) in files {
             std::fs::write(folder.path().join(name), text).expect("a file");
         }
-        ChatSettings::in_folder(folder.path()).expect("settings")
+        ChatSettings::in_folder(folder.path(), &Limits::default()).expect("settings")
     }
 
     const OLD_CONFIG: (&str, &str) = (

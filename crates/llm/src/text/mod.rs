@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use unladen_data_map::NamedDataMap;
-use unladen_tensor::Bytes;
+use unladen_tensor::{Bytes, Limits};
 
 pub(crate) use self::chat::ChatSettings;
 #[cfg(feature = "export")]
@@ -36,10 +36,10 @@ pub(crate) struct TextFiles {
 }
 
 impl TextFiles {
-    pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
-        let vocabulary = files::optional_text(&folder.join("tokenizer.json"))?;
+    pub(crate) fn in_folder(folder: &Path, limits: &Limits) -> Result<Self> {
+        let vocabulary = files::optional_text(&folder.join("tokenizer.json"), limits)?;
         let vocabulary = vocabulary.map(|text| text.into_bytes().into());
-        Ok(Self { vocabulary, chat: ChatSettings::in_folder(folder)? })
+        Ok(Self { vocabulary, chat: ChatSettings::in_folder(folder, limits)? })
     }
 
     pub(crate) fn in_data(data: &dyn NamedDataMap) -> Result<Self> {
@@ -83,6 +83,11 @@ impl Tokenizer {
     ///
     /// The chat template and the stop tokens come from the files that transformers saves beside it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with_limits(path, Limits::default())
+    }
+
+    /// Like [`open`](Self::open), under other limits than the default ones.
+    pub fn open_with_limits(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
         let path = path.as_ref();
         // Reading the older format gives the error that says how to convert it.
         let names = ["tokenizer.json", "tokenizer.model"].map(|name| path.join(name));
@@ -90,8 +95,8 @@ impl Tokenizer {
         if file.is_dir() {
             return Err(Error::malformed(path.display(), "the folder has no tokenizer.json"));
         }
-        let vocabulary = files::text(&file)?.into_bytes();
-        let chat = ChatSettings::in_folder(file.parent().unwrap_or(path))?;
+        let vocabulary = files::text(&file, &limits)?.into_bytes();
+        let chat = ChatSettings::in_folder(file.parent().unwrap_or(path), &limits)?;
         Self::new(TextFiles { vocabulary: Some(vocabulary.into()), chat }, file.display())
     }
 

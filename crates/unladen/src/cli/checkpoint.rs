@@ -9,6 +9,7 @@ use unladen::data::internal::Routes;
 use unladen::export::{Export, Route, WeightFormat};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
+use crate::limits;
 use crate::progress::Progress;
 use crate::text::printable;
 
@@ -79,7 +80,7 @@ impl CheckpointArgs {
         routes: &[Route],
     ) -> Result<Export> {
         let lora = match (&self.adapter, self.lora_rank) {
-            (Some(folder), _) => Lora::Fixed(Adapter::open(folder)?),
+            (Some(folder), _) => Lora::Fixed(Adapter::open_with_limits(folder, limits::chosen())?),
             (None, Some(rank)) => Lora::slots_in(rank, &self.lora_targets),
             (None, None) => Lora::None,
         };
@@ -94,8 +95,10 @@ impl CheckpointArgs {
             source.display()
         );
         let mut checkpoint = match hub_name(source) {
-            Some(name) => Checkpoint::open(download(name)?)?.name(name),
-            None => Checkpoint::open(source)?,
+            Some(name) => {
+                Checkpoint::open_with_limits(download(name)?, limits::chosen())?.name(name)
+            }
+            None => Checkpoint::open_with_limits(source, limits::chosen())?,
         };
         checkpoint = self.context.into_iter().fold(checkpoint, Checkpoint::context);
         checkpoint = format.into_iter().fold(checkpoint, Checkpoint::format);
@@ -128,7 +131,7 @@ pub(crate) fn refit(
 ) -> Result<()> {
     let builder = Module::builder(program).threads(1);
     let module = data.iter().fold(builder, |builder, file| builder.data(file)).open()?;
-    Adapter::open(folder)?.write(&module, routes.clone())?;
+    Adapter::open_with_limits(folder, limits::chosen())?.write(&module, routes.clone())?;
     for file in Routes::new(routes)?.files() {
         writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
     }

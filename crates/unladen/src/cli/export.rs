@@ -1,5 +1,6 @@
 //! `unladen export`
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use unladen::export::graph::Model;
 use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
 
 use crate::checkpoint::{CheckpointArgs, is_checkpoint};
+use crate::paths;
 use crate::progress::Progress;
 use crate::text::printable;
 
@@ -25,7 +27,7 @@ const WEIGHT_CACHE_NOTE: &str = "note: ExecuTorch's XNNPACK weight cache, which 
 pub(crate) struct Export {
     /// A .pt2 archive, and the method that it becomes [default method: forward]; or a checkpoint's
     /// folder or name
-    #[arg(required = true, value_name = "[METHOD=]SOURCE", value_parser = parse_source)]
+    #[arg(required = true, value_name = "[METHOD=]SOURCE", value_parser = paths::parser(parse_source))]
     #[arg(value_hint = ValueHint::AnyPath)]
     sources: Vec<Source>,
     /// The program to write (.pte)
@@ -33,7 +35,7 @@ pub(crate) struct Export {
     output: PathBuf,
     /// A data file (.ptd) to write the parameters that match GLOB to, or all the rest; repeat for
     /// several. With none, the program is self-contained
-    #[arg(long, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "[GLOB=]FILE", value_parser = paths::parser(paths::route), value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     /// What runs the graph
     #[arg(long, value_enum, default_value_t = Backend::Xnn)]
@@ -157,12 +159,12 @@ impl Export {
 }
 
 /// A path may hold a `=` too, as `runs/lr=0.1/model.pt2` does.
-fn parse_source(text: &str) -> Result<Source, &'static str> {
+fn parse_source(text: &OsStr) -> Result<Source, &'static str> {
     let is_method =
         |name: &str| !name.contains(std::path::is_separator) && !Path::new(text).exists();
-    match text.split_once('=').filter(|(name, _)| is_method(name)).unwrap_or(("forward", text)) {
+    match paths::split_name(text).filter(|(name, _)| is_method(name)).unwrap_or(("forward", text)) {
         ("", _) => Err("the method's name before `=` is empty"),
-        (_, "") => Err("the source is missing"),
+        (_, path) if path.is_empty() => Err("the source is missing"),
         (method, path) => Ok(Source { method: method.into(), path: path.into() }),
     }
 }

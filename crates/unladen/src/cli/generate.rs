@@ -94,7 +94,10 @@ impl Generate {
         let module = self.model.open()?;
         let adapter = self.adapter.as_ref().map(Adapter::open).transpose()?;
         let model = match &self.tokenizer {
-            Some(path) => LanguageModel::with_tokenizer(&module, &Tokenizer::open(path)?)?,
+            Some(path) => LanguageModel::with_tokenizer(
+                &module,
+                &Tokenizer::open_with_limits(path, crate::limits::chosen())?,
+            )?,
             None => LanguageModel::new(&module)?,
         };
         Ok(adapter.map_or(Ok(model.clone()), |adapter| model.with_adapter(&adapter))?)

@@ -15,6 +15,7 @@ mod inspect;
 mod limits;
 mod model;
 mod npy;
+mod paths;
 mod profile;
 mod progress;
 mod refit;

@@ -14,6 +14,7 @@ use unladen::{Program, Source};
 use crate::checkpoint::is_adapter;
 use crate::files::with_advice;
 use crate::limits;
+use crate::paths;
 use crate::progress::Progress;
 use crate::text::printable;
 use crate::weights::{self, Checking};
@@ -38,7 +39,7 @@ pub(crate) struct Refit {
     data: Vec<PathBuf>,
     /// A data file (.ptd) to write the parameters that match GLOB to, or all the rest; repeat for
     /// several
-    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_parser = paths::parser(paths::route), value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     #[command(flatten)]
     checking: Checking,
@@ -80,9 +81,9 @@ impl Refit {
 
 fn open_source(program: &Program, source: &Path) -> Result<export::Refit> {
     if !source.is_dir() && pt2::is_archive(&Source::map(source).open()?.bytes) {
-        return Ok(export::Refit::from_file(program, source)?);
+        return Ok(export::Refit::from_file(program, limits::source(source))?);
     }
-    let (path, files) = DataFile::open_checkpoint(source)?;
+    let (path, files) = DataFile::open_checkpoint(source, limits::chosen())?;
     let tensors = MergedMap::new(files.iter().map(DataFile::map))?;
     Ok(export::Refit::from_map(program, &tensors)?.protect(path))
 }

@@ -1,6 +1,7 @@
 //! The `unladen` command, run as a user would.
 
 mod exporting;
+mod faults;
 mod generating;
 mod input_files;
 mod other_files;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
 use unladen_data_map::MergedMap;
 use unladen_data_map::write::{PtdWriter, WriteError, write_safetensors};
-use unladen_tensor::{DimOrder, Layout, ScalarType, TensorView};
+use unladen_tensor::{DimOrder, Layout, Limits, ScalarType, TensorView};
 
 use crate::data_file::Checksums;
 use crate::output::Output;
@@ -28,6 +28,7 @@ pub struct Convert<'a> {
     input: PathBuf,
     program: Option<&'a Package>,
     shard_bytes: u64,
+    limits: Limits,
 }
 
 /// An entry on its way to the output.
@@ -47,7 +48,12 @@ impl<'a> Convert<'a> {
     /// `input` is a `.ptd` of either layout, a safetensors file, the index of a sharded
     /// checkpoint, or a folder that holds one checkpoint.
     pub fn new(input: impl Into<PathBuf>) -> Self {
-        Self { input: input.into(), program: None, shard_bytes: Self::SHARD_BYTES }
+        Self {
+            input: input.into(),
+            program: None,
+            shard_bytes: Self::SHARD_BYTES,
+            limits: Limits::default(),
+        }
     }
 
     /// Gives entries that have no layout theirs from `program`, and stores tensors in its dim order.
@@ -60,10 +66,15 @@ impl<'a> Convert<'a> {
         Self { shard_bytes, ..self }
     }
 
+    /// Reads the input under other limits than the default ones.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
     /// Writes `output`, whose name ends in `.ptd`, `.safetensors` or `.safetensors.index.json`.
     pub fn write(&self, output: impl AsRef<Path>, options: &Options) -> Result<Report> {
         let output = output.as_ref();
-        let (input, files) = DataFile::open_checkpoint(&self.input)?;
+        let (input, files) = DataFile::open_checkpoint(&self.input, self.limits)?;
         MergedMap::new(files.iter().map(|file| Arc::clone(&file.map)))?;
         let entries = self.entries(&files)?;
         if !options.unchecked {

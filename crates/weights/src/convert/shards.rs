@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use unladen_backend_api::{Error, ErrorKind, Result};
 use unladen_schema::FileKind;
-use unladen_tensor::Source;
+use unladen_tensor::{Limit, Limits, Source};
 
 use crate::{DataFile, keys};
 
@@ -24,11 +24,11 @@ impl DataFile {
     /// Opens a data file, the index of a sharded checkpoint, or a folder that holds one checkpoint.
     /// Gives the file or index that `input` stands for, and the files that hold its tensors.
     #[doc(hidden)]
-    pub fn open_checkpoint(input: &Path) -> Result<(PathBuf, Vec<Self>)> {
+    pub fn open_checkpoint(input: &Path, limits: Limits) -> Result<(PathBuf, Vec<Self>)> {
         let input = locate(input)?;
         let files = match input.extension().is_some_and(|end| end == "json") {
-            true => open(&input)?,
-            false => vec![Self::open(&input)?],
+            true => open(&input, limits)?,
+            false => vec![Self::open(Source::map(&input).limits(limits))?],
         };
         Ok((input, files))
     }
@@ -53,7 +53,10 @@ fn locate(input: &Path) -> Result<PathBuf> {
 }
 
 /// The shards that the index at `path` lists.
-fn open(path: &Path) -> Result<Vec<DataFile>> {
+fn open(path: &Path, limits: Limits) -> Result<Vec<DataFile>> {
+    let len = path.metadata().map_or(0, |it| it.len().try_into().unwrap_or(usize::MAX));
+    let allowed = limits.check(Limit::JsonBytes, len, "bytes of JSON");
+    allowed.map_err(|error| Error::from(error).within(path.display()))?;
     let json = Source::read(path).open()?.bytes;
     let index: Index =
         serde_json::from_str(&encoding_rs::UTF_8.decode(&json).0).map_err(|error| {
@@ -68,7 +71,7 @@ fn open(path: &Path) -> Result<Vec<DataFile>> {
         if Path::new(name).file_name() != Some(name.as_ref()) {
             return Err(refuse(path, format!("the shard {} is not beside it", keys::quoted(name))));
         }
-        let shard = DataFile::open(path.with_file_name(name))?;
+        let shard = DataFile::open(Source::map(path.with_file_name(name)).limits(limits))?;
         keys.retain(|key| shard.map.get(key).is_none());
         match keys.is_empty() {
             true => Ok(shard),

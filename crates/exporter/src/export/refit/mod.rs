@@ -74,14 +74,16 @@ impl Refit {
     }
 
     /// Refits `program` from a `.pt2` archive, or from a safetensors file of a `state_dict`.
-    pub fn from_file(program: &Program, checkpoint: impl AsRef<Path>) -> Result<Self> {
-        let path = checkpoint.as_ref();
-        let refit = if pt2::is_archive(&Source::map(path).open().map_err(DataError::from)?.bytes) {
-            Self::new(program, pt2::tensors(path)?)
+    pub fn from_file(program: &Program, checkpoint: impl Into<Source>) -> Result<Self> {
+        let source = checkpoint.into();
+        let path = source.path().map(Path::to_path_buf);
+        let file = source.open().map_err(DataError::from)?;
+        let refit = if pt2::is_archive(&file.bytes) {
+            Self::new(program, pt2::tensors(file)?)
         } else {
-            Self::from_map(program, &*unladen_data_map::open(path)?)
+            Self::from_map(program, &*unladen_data_map::open(file)?)
         };
-        Ok(refit?.protect(path))
+        Ok(path.into_iter().fold(refit?, Self::protect))
     }
 
     /// Refits `program` from the tensors of `checkpoint`, whose keys are those of a `state_dict`.

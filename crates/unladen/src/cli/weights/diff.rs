@@ -76,7 +76,7 @@ impl Diff {
                 let [program, other] =
                     if a_is_program { [&self.a, &self.b] } else { [&self.b, &self.a] };
                 // If it is no data file either, what it is says more.
-                DataFile::open(other)?;
+                DataFile::open(source(other))?;
                 bail!(
                     "{} is a program and {} is not; compare two of a kind",
                     program.display(),

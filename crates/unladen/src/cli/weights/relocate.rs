@@ -1,15 +1,18 @@
 //! `unladen split`, `merge` and `share`.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueHint;
+use clap_lex::OsStrExt;
 use indicatif::HumanBytes;
 use unladen::weights::{Route, share};
 
 use super::{Checking, open_files, open_package, print_report};
 use crate::files::FileArgs;
+use crate::paths;
 
 /// Move the weights out of a finished program, wherever they lie
 #[derive(clap::Args)]
@@ -24,7 +27,7 @@ pub(crate) struct Split {
     output: PathBuf,
     /// A data file (.ptd) to write the weights whose names or keys match GLOB to, or all the rest;
     /// repeat for several
-    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, required = true, value_name = "[GLOB=]FILE", value_parser = paths::parser(paths::route), value_hint = ValueHint::FilePath)]
     weights: Vec<Route>,
     #[command(flatten)]
     checking: Checking,
@@ -67,7 +70,7 @@ impl Merge {
     unladen run out/chat.pte --data out/common.ptd --data out/chat.ptd --input input.safetensors")]
 pub(crate) struct Share {
     /// A model: the name for its new files, its program, and its data files; repeat for each
-    #[arg(long, required = true, value_name = "NAME=PROGRAM[,FILE]...", value_parser = parse_model)]
+    #[arg(long, required = true, value_name = "NAME=PROGRAM[,FILE]...", value_parser = paths::parser(parse_model))]
     model: Vec<NamedModel>,
     /// The data file (.ptd) for the weights that two or more models have
     #[arg(long, value_name = "FILE")]
@@ -86,10 +89,10 @@ struct NamedModel {
     data: Vec<PathBuf>,
 }
 
-fn parse_model(text: &str) -> Result<NamedModel, &'static str> {
-    let parts = text.split_once('=').filter(|(_, files)| !files.split(',').any(str::is_empty));
+fn parse_model(text: &OsStr) -> Result<NamedModel, &'static str> {
+    let parts = paths::split_name(text).filter(|(_, files)| !files.split(",").any(OsStr::is_empty));
     let (name, files) = parts.ok_or("expected NAME=PROGRAM[,FILE]...")?;
-    let mut files = files.split(',').map(PathBuf::from);
+    let mut files = files.split(",").map(PathBuf::from);
     Ok(NamedModel {
         name: name.into(),
         program: files.next().unwrap_or_default(),
