@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Matrix;
-use super::matrix::Element;
+use super::matrix::{Element, span};
 use super::split::even_size;
 use crate::simd::{Floats, Simd};
 
@@ -25,8 +25,8 @@ pub(super) fn multiply<S: Simd, T: Element>(
     sums: &mut [f32],
 ) {
     let (a, b) = (*a, *b);
-    assert!(a.columns == b.rows && a.offset(a.rows - 1, 0) + a.columns <= a.data.len());
-    let sums = &mut sums[..a.rows * STREAMS * len];
+    assert!(a.columns == b.rows && span(a.rows, a.row_stride, a.columns) <= a.data.len());
+    let sums = &mut sums[..a.rows.saturating_mul(len).saturating_mul(STREAMS)];
     // Between short columns that do not follow one another, that means the same place in a later one.
     let ahead = match LOOKAHEAD / size_of::<T>() {
         ahead if b.column_stride == b.rows || b.rows > 4 * ahead => ahead,

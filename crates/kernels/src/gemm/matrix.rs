@@ -39,6 +39,13 @@ pub(super) fn tail<T>(values: &[T], count: usize) -> &[T] {
     values.get(count..).unwrap_or_default()
 }
 
+/// The elements from the start of the first of `count` runs to the end of the last. It saturates,
+/// so that a bound which guards unchecked access cannot wrap around.
+#[inline(always)]
+pub(crate) fn span(count: usize, stride: usize, len: usize) -> usize {
+    count.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(len))
+}
+
 /// A float that widens to `f32` as it is loaded.
 pub(crate) trait Element: Copy + Into<f32> {
     /// Loads up to a whole vector, with zeros past the end of `from`.

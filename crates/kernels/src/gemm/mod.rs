@@ -45,8 +45,8 @@ pub(crate) mod workspace;
 
 pub use batch::{BatchAxis, batched};
 pub use epilogue::{Bias, Epilogue};
-pub(crate) use matrix::with_values;
 pub use matrix::{Matrix, Values};
+pub(crate) use matrix::{span, with_values};
 use method::Method;
 pub use output::MatrixMut;
 use unladen_threads::Threads;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use unladen_threads::Threads;
 
 use super::BatchAxis;
+use super::matrix::span;
 
 /// A writable row-major matrix whose rows may have gaps between them.
 #[derive(Debug)]
@@ -46,11 +47,8 @@ impl<'a, T: Send> MatrixMut<'a, T> {
             owned: data.len(),
             borrow: PhantomData,
         };
-        let end = rows
-            .checked_sub(1)
-            .map_or(0, |last| last.saturating_mul(stride).saturating_add(columns));
         assert!(
-            stride >= columns && end <= data.len(),
+            stride >= columns && span(rows, stride, columns) <= data.len(),
             "{rows} rows of {columns} do not fit {}",
             data.len()
         );

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::blocked::Right;
-use super::matrix::{Element, tail, with_values};
+use super::matrix::{Element, span, tail, with_values};
 use super::prefetch::Prefetch;
 use super::split::ranges;
 use super::{Matrix, Values, tile};
@@ -107,7 +107,7 @@ fn transpose_squares<S: Simd, T: Element>(
     to: &mut [f32],
     width: usize,
 ) {
-    assert!(from.len() >= (count - 1) * stride + len && to.len() >= (len - 1) * width + S::LANES);
+    assert!(from.len() >= span(count, stride, len) && to.len() >= span(len, width, S::LANES));
     let (whole, last) = (len / S::LANES * S::LANES, (count - 1) * stride);
     macro_rules! square {
         ($at:expr, $len:expr) => {{

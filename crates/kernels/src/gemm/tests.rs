@@ -186,3 +186,11 @@ fn overlapping_outputs_are_refused() {
     let axes = [BatchAxis { len: 2, a: 0, b: 4, c: 3 }];
     batched(Isa::best(), &Threads::serial(), &product, &axes, MatrixMut::new(&mut [0.0; 8], 2, 2));
 }
+
+#[test]
+#[should_panic(expected = "span(a.rows")]
+fn a_stride_that_wraps_around_is_refused() {
+    let a = Matrix::strided(&[0.0; 64][..], 3, 64, 1 << (usize::BITS - 1), 1);
+    let b = Matrix::new(&[0.0_f32; 64][..], 1, 64).transposed();
+    dots::multiply(crate::simd::Portable, &a, &b, ([0; 4], 1), &mut [0.0; 12]);
+}

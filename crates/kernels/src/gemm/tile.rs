@@ -157,7 +157,7 @@ impl Area<'_> {
                 while row + R <= self.rows.end {
                     let mut column = self.columns.start;
                     while column < self.columns.end {
-                        let panel = &self.panels[column * depth..][..width * depth];
+                        let panel = &self.panels[column * depth..][..width.saturating_mul(depth)];
                         if depth <= SHORT_DEPTH {
                             let mut start = c.row(row).as_ptr().wrapping_add(column);
                             for _ in 0..R {

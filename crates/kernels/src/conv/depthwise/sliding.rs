@@ -3,7 +3,7 @@
 //! Each column of the input is loaded once, and added to the sums of all the windows that cover it.
 
 use super::{Line, Slab};
-use crate::gemm::MatrixMut;
+use crate::gemm::{MatrixMut, span};
 use crate::simd::{Floats, Simd};
 
 /// A larger image is taken to come from beyond the second-level cache, and so is prefetched.
@@ -26,7 +26,7 @@ pub(super) fn convolve<
     let (channels, width) = (c.columns(), slab.geometry.input[1]);
     let filter_step = slab.filter_stride;
     let inputs: [_; INPUTS] = std::array::from_fn(|tap| slab.input_row(line, tap));
-    let filter = &slab.operands.filter[..(K * K - 1) * filter_step + channels];
+    let filter = &slab.operands.filter[..span(K * K, filter_step, channels)];
     let (left, pixels) = (slab.geometry.position(1, line.x, 0), c.rows() / ROWS);
     let ahead =
         (slab.operands.input.len() > CACHED_LEN).then_some(ROWS * STRIDE * width * channels);
