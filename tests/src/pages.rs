@@ -14,5 +14,6 @@ pages! {
     library: "docs/library.md",
     limits: "docs/limits.md",
     llm: "docs/llm.md",
+    security: "docs/security.md",
     updates: "docs/weights/updates.md",
 }

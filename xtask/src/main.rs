@@ -4,9 +4,11 @@ mod arm;
 mod builds;
 mod codegen;
 mod compare;
+mod fuzz;
 mod install;
 mod layering;
 mod package;
+mod sanitize;
 mod workspace;
 
 use std::path::Path;
@@ -23,6 +25,8 @@ usage: cargo xtask TASK
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
   arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
+  fuzz [TARGET]    fuzz the parsers and the runtime (see --help)
+  sanitize         run the tests under AddressSanitizer and ThreadSanitizer (see --help)
   compare          time unladen beside its peers, and update docs/performance.md (see --help)
   features         lint each crate alone: with no features, with each, and with all
   msrv             type-check on the minimum version of Rust (see --help)
@@ -40,6 +44,8 @@ fn main() -> ExitCode {
         ["layering"] => layering::check(),
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
         ["arm", ref filters @ ..] => arm::test(filters),
+        ["fuzz", ..] => fuzz::fuzz(&fuzz::Options::parse_from(&args)),
+        ["sanitize", ..] => sanitize::sanitize(&sanitize::Options::parse_from(&args)),
         ["compare", ..] => compare::compare(&compare::Options::parse_from(&args)),
         ["features"] => builds::features(),
         ["msrv", ..] => builds::Msrv::parse_from(&args).check(),
