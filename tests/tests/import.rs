@@ -280,6 +280,28 @@ fn damage(json: &mut Value, places: &[String], random: &mut fastrand::Rng) {
 }
 
 #[test]
+fn one_large_number_cannot_ask_for_endless_nodes() {
+    let order = serde_json::json!({ "name": "n", "arg": { "as_int": 1 << 30 } });
+    let archive = Archive::named("weights").with_operators(&["aten.diff.default"]);
+    let archive = archive.edited(GRAPH, |json| {
+        nodes(json)[0]["inputs"][0]["name"] = "self".into();
+        nodes(json)[0]["inputs"][1] = order;
+    });
+    let message = archive.refusal().to_string();
+    assert!(message.contains("the order is 1073741824, but at most 4096"), "{message}");
+}
+
+#[test]
+fn a_weight_that_repeats_one_element_counts_in_full() {
+    let archive = Archive::named("weights").edited("weights_config.json", |json| {
+        let meta = &mut json["config"]["turned"]["tensor_meta"];
+        meta["sizes"] = vec![serde_json::json!({ "as_int": 1 << 24 }); 2].into();
+        meta["strides"] = vec![serde_json::json!({ "as_int": 0 }); 2].into();
+    });
+    assert!(matches!(archive.refusal(), Problem::Limit(_)));
+}
+
+#[test]
 fn damaged_graphs_are_imported_or_refused_without_a_panic() {
     let rounds = std::env::var("UNLADEN_DAMAGE_ROUNDS").map_or(8, |text| text.parse().unwrap());
     assert_each(cases(SOURCES), |case| {

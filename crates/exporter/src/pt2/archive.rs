@@ -21,7 +21,7 @@ pub fn is_archive(bytes: &[u8]) -> bool {
 pub(super) struct Archive {
     bytes: Bytes,
     zip: ZipArchive<Cursor<Bytes>>,
-    limits: Limits,
+    pub(super) limits: Limits,
     /// The folder that holds everything, with its slash. PyTorch names it after the file.
     root: String,
     /// The name under which the program was saved.

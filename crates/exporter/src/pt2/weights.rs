@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use unladen_tensor::Limit;
+
 use super::Problem;
 use super::archive::Archive;
 use super::schema::{InputSpec, Payload, Signature, SymInt};
@@ -56,6 +58,9 @@ impl Weights {
         }
         let all: Vec<Weight> =
             groups.iter().map(|group| group.load(archive)).collect::<Result<_, _>>()?;
+        // Strides let a few bytes stand for a tensor of any size, which an export writes in full.
+        let len = all.iter().map(|it| it.constant.byte_len()).fold(0, usize::saturating_add);
+        archive.limits.check(Limit::ArchiveBytes, len, "bytes of weights")?;
         let mut by_path: HashMap<_, Vec<_>> = HashMap::new();
         for (position, weight) in all.iter().enumerate() {
             by_path.entry(weight.path.clone()).or_default().push(position);

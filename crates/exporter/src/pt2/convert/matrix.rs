@@ -110,6 +110,8 @@ fn by_groups(b: &Builder, a: &Arguments) -> Result<Value> {
     let ([rows, _], [_, _, columns]) = (shared::sizes_of(b, x)?, shared::sizes_of(b, weights)?);
     let mut y = b.full(sizes![&rows, columns], 0, b.dtype(x)?)?;
     let mut start = b.operand(0, ScalarType::I64)?;
+    let groups = shared::unrolled(b.size(weights, 0)?.upper(), "the number of groups")?;
+    shared::require(b.sizes(ends)? == [groups], "it needs one offset for each group")?;
     let ends = view::unbind(b, b.cast(ends, ScalarType::I64)?, 0)?;
     for (weight, end) in view::unbind(b, b.transpose(weights, 1, 2)?, 0)?.into_iter().zip(ends) {
         let count = b.bound(b.call(Op::Item, args![b.sub(end, start)?])?, 0..=rows.upper())?;

@@ -1,7 +1,7 @@
 //! Sums, extremes, moments and norms over dimensions, and their running forms.
 
 use super::pointwise::{log_add_exp, power};
-use super::shared::{one_on_dim, square, with_rank};
+use super::shared::{one_on_dim, square, unrolled, with_rank};
 use super::view::diagonal;
 use super::*;
 
@@ -187,7 +187,7 @@ fn running(
 }
 
 fn difference(b: &Builder, a: &Arguments) -> Result<Value> {
-    let (dim, times) = (a.int("dim", -1), a.int("n", 1));
+    let (dim, times) = (a.int("dim", -1), unrolled(a.int("n", 1), "the order")?);
     let parts = [a.optional("prepend"), Some(a.x()?), a.optional("append")];
     if times == 0 {
         return a.x();

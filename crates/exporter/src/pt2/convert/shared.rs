@@ -11,6 +11,13 @@ pub(super) fn fixed(size: &Size, what: &str) -> Result<i64> {
     size.fixed().ok_or_else(|| invalid(format!("{what} must not be dynamic")))
 }
 
+/// How often a converter repeats its nodes, where one number in the archive says so.
+pub(super) fn unrolled(count: i64, what: &str) -> Result<i64> {
+    const MOST: i64 = 4096;
+    require(count <= MOST, &format!("{what} is {count}, but at most {MOST} is supported"))?;
+    Ok(count)
+}
+
 /// The numbers below `count`, along a dimension that `trailing` dimensions of size 1 follow.
 pub(super) fn positions(b: &Builder, count: impl Into<Size>, trailing: usize) -> Result<Value> {
     with_trailing(b, b.arange(count, ScalarType::I64)?, trailing)
