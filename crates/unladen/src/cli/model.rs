@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use unladen::backend::OptionValue;
-use unladen::{Method, Module};
+use unladen::{Method, Module, Source};
 
 use crate::files::FileArgs;
 
@@ -19,6 +19,9 @@ pub(crate) struct ModelArgs {
     /// MiB of memory that a method may spend on faster forms of its weights [default: 32]
     #[arg(long, value_name = "N")]
     derived_mib: Option<usize>,
+    /// Read the files into private memory, so that changes to them cannot harm the process
+    #[arg(long)]
+    no_mmap: bool,
     /// A backend's option, such as XnnpackBackend.fusion=false; repeat for several
     #[arg(long, value_name = "BACKEND.KEY=VALUE", value_parser = parse_option)]
     option: Vec<(String, String, OptionValue)>,
@@ -35,9 +38,10 @@ impl ModelArgs {
         if let Some(mib) = self.derived_mib {
             limits.derived_bytes = mib.saturating_mul(1 << 20);
         }
-        let mut builder = Module::builder(&self.program).limits(limits);
+        let source = |path| if self.no_mmap { Source::read(path) } else { Source::map(path) };
+        let mut builder = Module::builder(source(&self.program)).limits(limits);
         for file in &self.data {
-            builder = builder.data(file);
+            builder = builder.data(source(file));
         }
         for (backend, key, value) in &self.option {
             builder = builder.option(backend, key, value.clone());
@@ -46,7 +50,10 @@ impl ModelArgs {
             builder = builder.threads(threads.get());
         }
         let module = builder.open()?;
-        Ok(self.overlay.iter().try_fold(module, |module, file| module.with_overlay(file))?)
+        Ok(self
+            .overlay
+            .iter()
+            .try_fold(module, |module, file| module.with_overlay(source(file)))?)
     }
 
     pub(crate) fn prepare(&self, module: &Module, method: &str) -> Result<Method> {

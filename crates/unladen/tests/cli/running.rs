@@ -24,6 +24,14 @@ fn the_first_command_of_the_readme_reads_a_seven_with_both_sets_of_weights() {
 }
 
 #[test]
+fn files_that_are_read_give_the_results_of_mapped_ones() {
+    let folder = digits();
+    folder.run(&format!("{RUN} --input seven.safetensors --output mapped"), 0);
+    folder.run(&format!("{RUN} --input seven.safetensors --output read --no-mmap"), 0);
+    assert_eq!(fs::read(folder.path("mapped")).unwrap(), fs::read(folder.path("read")).unwrap());
+}
+
+#[test]
 fn several_inputs_are_calls_in_one_session() {
     let folder = Folder::copy_of("tests/corpus/flow/buffer_initialized");
     folder.run(
