@@ -18,7 +18,8 @@ const OUTPUT_ELEMENTS: usize = 4096;
 /// A program whose arguments are whatever the blob declares, or `None` if this is no blob.
 pub(crate) fn wrap(blob: &[u8]) -> Option<Vec<u8>> {
     let header = XnnHeader::parse(blob).ok()?;
-    let graph = unladen_schema::verify::<xnn::Graph>(&blob[header.flatbuffer], limits().tables).ok()?;
+    let graph =
+        unladen_schema::verify::<xnn::Graph>(&blob[header.flatbuffer], limits().tables).ok()?;
     let tensors = graph.values()?.iter().filter_map(|value| {
         value.kind_as_tensor().or_else(|| value.kind_as_quantized_tensor()?.tensor())
     });

@@ -1,7 +1,7 @@
 //! Reads a `.ptd` or a safetensors file.
 
 use unladen::data::{MergedMap, NamedDataMap, PtdMap};
-use unladen::weights::{DataFile, Options};
+use unladen::weights::DataFile;
 use unladen::{Bytes, Source, Tensor};
 
 use crate::{accept, choices, limits};
@@ -20,6 +20,7 @@ pub fn read_data(input: &[u8]) -> usize {
     let keys = map.keys();
     for key in &keys {
         let entry = map.require(key).unwrap();
+        accept(map.checksum(key));
         if let Some(layout) = entry.layout() {
             let bytes = entry.require_layout(key, layout).unwrap();
             accept(Tensor::from_bytes(*layout, bytes).and_then(|it| it.view().to_tensor()));
@@ -28,8 +29,6 @@ pub fn read_data(input: &[u8]) -> usize {
     assert_eq!(MergedMap::new([map.clone(), map.clone()]).unwrap().keys().len(), keys.len());
 
     if let Some(file) = accept(DataFile::open(source())) {
-        let keys = Vec::from_iter(keys.iter().map(ToString::to_string));
-        accept(file.verify(&keys, &Options::default()));
         file.summary();
         accept(file.diff(&file, None));
     }

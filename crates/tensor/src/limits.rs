@@ -84,7 +84,8 @@ limits! {
     NestedPrograms, nested_programs: usize = 10_000;
     /// Instructions in one call, those of nested programs included. The default is ten million.
     Instructions, instructions: u64 = 10_000_000;
-    /// The length of a `.pt2` archive. The default is 1 TiB.
+    /// The length of a `.pt2` archive, and likewise of its weights once each is laid out in full.
+    /// The default is 1 TiB.
     ArchiveBytes, archive_bytes: u64 = 1 << 40;
     /// The length of one JSON text: a graph, a header, an index, a config, a tokenizer or a
     /// manifest. The default is 512 MiB.
