@@ -114,7 +114,7 @@ impl Slab<'_> {
         (y < height).then(|| {
             let row = line.image * height + y;
             let row = if row < self.ring { row } else { row % self.ring };
-            let len = width * self.geometry.groups;
+            let len = width.saturating_mul(self.geometry.groups);
             &self.operands.input[row * len..][..len]
         })
     }
