@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use unladen_tensor::{ScalarType, Tensor};
 
 /// The layer's name.
+#[cfg(feature = "export")]
 pub(crate) const HEAD: &str = "lm_head";
 /// The copy's name in an adapter.
 pub(super) const SAVED_HEAD: &str = "lm_head.base_layer.weight";

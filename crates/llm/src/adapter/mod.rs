@@ -35,7 +35,7 @@ pub struct Adapter {
     base: Option<String>,
     pub(crate) layers: BTreeMap<String, Layer>,
     /// The weight under its `lm_head`, if it has a copy of that.
-    pub(crate) saved_head: Option<Tensor>,
+    pub(crate) saved_head: Option<Box<Tensor>>,
     pub(crate) text: TextFiles,
 }
 
@@ -89,7 +89,7 @@ impl Adapter {
             folder: folder.to_owned(),
             base: config.base,
             layers,
-            saved_head,
+            saved_head: saved_head.map(Box::new),
             text: TextFiles::in_folder(folder, &limits)?,
         })
     }
