@@ -19,6 +19,7 @@
 mod bottleneck;
 mod depthwise;
 mod geometry;
+mod narrow_groups;
 mod patches;
 mod planar;
 mod prepacked;
@@ -177,6 +178,9 @@ impl Conv {
         }
         match &self.method {
             Method::Nothing => {}
+            Method::Patches if narrow_groups::suits(isa, &self.geometry) => {
+                narrow_groups::run(call, output)
+            }
             Method::Patches => patches::run(call, output),
             Method::FewPatches => patches::run_few(call, output, scratch),
             Method::Winograd(plan) => plan.run(call, winograd::Order::Ohwi, output, scratch),

@@ -198,10 +198,33 @@ fn prepacked_filters_match_the_definition_across_groups_stretches_and_tasks() {
 
 #[test]
 fn every_depthwise_width_and_stride_matches_its_definition() {
-    for (seed, [kernel, stride]) in (0..).zip([[3, 1], [3, 2], [5, 1], [5, 2], [7, 1]]) {
+    for (seed, [kernel, stride]) in (0..).zip([[1, 1], [3, 1], [3, 2], [5, 1], [5, 2], [7, 1]]) {
         for kind in [Kind::NhwcDepthwise, Kind::Nchw] {
             check(square(2, [13, 21], kernel, stride, [35, 1, 1]), kind, seed);
         }
+    }
+}
+
+#[test]
+fn dilated_depthwise_windows_match_their_definition() {
+    for (seed, [kernel, dilation, width]) in (0..).zip([[3, 2, 11], [5, 2, 6], [3, 7, 5]]) {
+        let (dilation, padding) = ([dilation; 2], [kernel / 2 * dilation; 2]);
+        let g = Geometry { dilation, padding, ..square(1, [9, width], kernel, 1, [19, 1, 1]) };
+        check(g, Kind::NhwcDepthwise, seed);
+    }
+}
+
+#[test]
+fn narrow_groups_match_their_definition() {
+    let shapes = [
+        square(2, [15, 13], 3, 1, [9, 4, 4]),
+        square(1, [9, 8], 3, 2, [5, 8, 8]),
+        square(1, [4, 5], 5, 1, [11, 2, 2]),
+        square(1, [5, 5], 1, 1, [7, 3, 4]),
+    ];
+    for (g, seed) in shapes.into_iter().zip(0..) {
+        assert!(narrow_groups::suits(Isa::best(), &g) || Isa::best().lanes() < 8, "{g:?}");
+        check(g, Kind::Nhwc, seed);
     }
 }
 

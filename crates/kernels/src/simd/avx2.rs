@@ -304,6 +304,10 @@ impl Simd for Avx2 {
             }
         }
 
+        fn permute(self, vector: F32x8, sources: I32x8) -> F32x8 {
+            F32x8(_mm256_permutevar8x32_ps(vector.0, sources.0))
+        }
+
         fn transpose(self, rows: Self::Square) -> Self::Square {
             let mut columns = rows;
             for half in 0..2 {

@@ -304,6 +304,10 @@ impl Simd for Avx512 {
             }
         }
 
+        fn permute(self, vector: F32x16, sources: I32x16) -> F32x16 {
+            F32x16(_mm512_permutexvar_ps(sources.0, vector.0))
+        }
+
         fn transpose(self, rows: Self::Square) -> Self::Square {
             // First the 4x4 blocks within each quarter of the vectors, then the quarters.
             let mut blocks = [rows[0].0; LANES];

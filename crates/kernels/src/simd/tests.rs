@@ -77,6 +77,10 @@ fn check_movement<S: Simd>(simd: S) {
         simd.store_partial(simd.load(&values), &mut stored[..len]);
         assert_eq!(stored, expected);
     }
+    let sources: [i32; MAX_LANES] = std::array::from_fn(|lane| 5 * lane as i32 - 3);
+    let picked = sources[..S::LANES].iter().map(|&source| values[source as usize % S::LANES]);
+    let permuted = simd.permute(simd.load(&values), simd.load_i32(&sources));
+    assert_eq!(lanes(simd, permuted), Vec::from_iter(picked));
     let mut square = simd.square();
     for (row, from) in square.as_mut().iter_mut().zip(values.chunks(S::LANES)) {
         *row = simd.load(from);

@@ -64,6 +64,15 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     /// Lane `j` of vector `i` becomes lane `i` of vector `j`.
     fn transpose(self, rows: Self::Square) -> Self::Square;
 
+    /// The lane of `vector` that each of `sources` names, modulo the number of lanes.
+    #[inline(always)]
+    fn permute(self, vector: Self::F32, sources: Self::I32) -> Self::F32 {
+        let (mut lanes, mut indices) = ([0.0; MAX_LANES], [0; MAX_LANES]);
+        self.store(vector, &mut lanes);
+        self.store_i32(sources, &mut indices);
+        self.load(&indices.map(|index| lanes[index as usize % Self::LANES]))
+    }
+
     /// The sum of the lanes of each vector.
     #[inline(always)]
     fn sums(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {

@@ -16,6 +16,10 @@ const BLOCK_BYTES: usize = 8 * 1024;
 const RUN_BYTES: usize = 128;
 /// Less than this is not worth handing to another thread.
 const TASK_BYTES: usize = 48 * 1024;
+/// The same for the channels of an image, whose pixels the threads are likely to hold already.
+const JOIN_BYTES: usize = 6 * 1024;
+/// The fewest pixels that convolutions share among threads.
+const JOIN_ROWS: usize = 24;
 
 /// The planes of a color image, which are too few for a tile.
 const COLORS: usize = 3;
@@ -56,6 +60,12 @@ fn transposes(walk: &Walk) -> bool {
     walk.rows.source == 1 && walk.columns.target == 1 && walk.columns.source > 1
 }
 
+/// Whether the copy looks like one part of a concatenation of images along their channels.
+fn joins_channels(walk: &Walk) -> bool {
+    let (Axis { len: pixels, source, target }, channels) = (walk.rows, walk.columns);
+    channels.is_dense() && source == channels.len && target > source && pixels >= JOIN_ROWS
+}
+
 pub(super) fn run(threads: &Threads, walk: &Walk, source: &[u8], target: &mut [u8]) {
     assert!(walk.spans[0] <= source.len() && walk.spans[1] <= target.len(), "{walk:?} overruns");
     let ends = &Ends { source: source.as_ptr(), target: target.as_mut_ptr() };
@@ -69,7 +79,8 @@ pub(super) fn run(threads: &Threads, walk: &Walk, source: &[u8], target: &mut [u
     let blocks = Blocks::new(walk);
     let count = walk.planes() * blocks.down * blocks.across;
     let bytes = walk.planes() * walk.rows.len * walk.columns.len * walk.element_size;
-    let per_task = crate::split::per_task(threads, count, bytes / TASK_BYTES);
+    let least = if joins_channels(walk) { JOIN_BYTES } else { TASK_BYTES };
+    let per_task = crate::split::per_task(threads, count, bytes / least);
     threads.for_each(count.div_ceil(per_task), |task, _| {
         let range = task * per_task..count.min((task + 1) * per_task);
         // SAFETY: both spans were checked above, and each block belongs to one task.

@@ -84,7 +84,8 @@ impl Slab<'_> {
         let Geometry { kernel, stride, dilation, groups, group_outputs, output, .. } =
             self.geometry;
         let ([height, width], mut done) = (output, 0);
-        let slides = group_outputs == 1 && dilation[1] == 1 && groups >= isa.lanes();
+        let slides =
+            group_outputs == 1 && (dilation[1] == 1 || stride[1] == 1) && groups >= isa.lanes();
         let pairs = slides && (kernel, stride, dilation) == ([3; 2], [1; 2], [1; 2]);
         while done < c.rows() {
             let (row, x) = ((top + done) / width, (top + done) % width);
@@ -95,6 +96,7 @@ impl Slab<'_> {
             let c = &mut c.block(done..end, 0..c.columns());
             with_token!(isa, |simd| match (slides, kernel, stride[1]) {
                 _ if pair => sliding::convolve::<_, 3, 1, 2, 4>(simd, self, line, c),
+                (true, [1, 1], 1) => sliding::convolve::<_, 1, 1, 1, 1>(simd, self, line, c),
                 (true, [3, 3], 1) => sliding::convolve::<_, 3, 1, 1, 3>(simd, self, line, c),
                 (true, [3, 3], 2) => sliding::convolve::<_, 3, 2, 1, 3>(simd, self, line, c),
                 (true, [5, 5], 1) => sliding::convolve::<_, 5, 1, 1, 5>(simd, self, line, c),

@@ -10,7 +10,7 @@ use crate::simd::{Floats, Simd};
 const CACHED_LEN: usize = 128 * 1024;
 
 /// Convolves `ROWS` like lines that read `INPUTS` rows. The filter is `K` by `K`, and the channels
-/// fill a vector.
+/// fill a vector. With a stride, it has no dilation along the rows.
 pub(super) fn convolve<
     S: Simd,
     const K: usize,
@@ -41,6 +41,8 @@ pub(super) fn convolve<
             let (min, max) = (simd.splat(slab.operands.min), simd.splat(slab.operands.max));
             // `sums[row][age]` belongs to the window that started `age` steps ago.
             let oldest = const { K.div_ceil(STRIDE) - 1 };
+            // With a dilation, windows that lie that far apart share their columns.
+            let spacing = if const { ROWS * STRIDE == 1 } { slab.geometry.dilation[1] } else { 1 };
             for channel in (0..channels).step_by(S::LANES) {
                 // The last vector overlaps the one before it, rather than be cut short.
                 let channel = channel.min(channels - S::LANES);
@@ -54,41 +56,51 @@ pub(super) fn convolve<
                     Some(bias) => simd.load(&bias[channel..]),
                     None => simd.zero(),
                 };
-                let (mut sums, mut x) = ([[bias; K]; ROWS], left);
-                for index in 0..pixels + oldest {
-                    for phase in 0..STRIDE {
-                        if x < width {
-                            let at = x * channels + channel;
-                            for (y, input) in inputs.iter().enumerate() {
-                                let Some(input) = input else { continue };
-                                // SAFETY: a row has `width` pixels, and the lanes lie within one.
-                                let lanes = unsafe { input.get_unchecked(at..at + S::LANES) };
-                                add::<S, K, STRIDE, ROWS>(
-                                    &mut sums,
-                                    simd.load(lanes),
-                                    &weights,
-                                    [y, phase],
-                                );
-                                if let Some(ahead) = ahead.filter(|_| y + ROWS * STRIDE >= INPUTS) {
-                                    simd.prefetch(lanes.as_ptr().wrapping_add(ahead));
+                for first in 0..spacing.min(pixels) {
+                    let (mut sums, mut x) = ([[bias; K]; ROWS], left.wrapping_add(first));
+                    let (mut done, mut warming) = (first, oldest);
+                    while done < pixels {
+                        for phase in 0..STRIDE {
+                            if x < width {
+                                let at = x * channels + channel;
+                                for (y, input) in inputs.iter().enumerate() {
+                                    let Some(input) = input else { continue };
+                                    // SAFETY: a row has `width` pixels, and the lanes lie within one.
+                                    let lanes = unsafe { input.get_unchecked(at..at + S::LANES) };
+                                    add::<S, K, STRIDE, ROWS>(
+                                        &mut sums,
+                                        simd.load(lanes),
+                                        &weights,
+                                        [y, phase],
+                                    );
+                                    if let Some(ahead) =
+                                        ahead.filter(|_| y + ROWS * STRIDE >= INPUTS)
+                                    {
+                                        simd.prefetch(lanes.as_ptr().wrapping_add(ahead));
+                                    }
                                 }
                             }
+                            x = x.wrapping_add(spacing);
                         }
-                        x = x.wrapping_add(1);
-                    }
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        if index >= oldest {
-                            let (pixel, mut sum) = (row * pixels + index - oldest, sums[oldest]);
-                            if let Some(residual) = residual {
-                                sum = sum + simd.load(&residual[pixel * c.stride() + channel..]);
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            if warming == 0 {
+                                let (pixel, mut sum) = (row * pixels + done, sums[oldest]);
+                                if let Some(residual) = residual {
+                                    sum =
+                                        sum + simd.load(&residual[pixel * c.stride() + channel..]);
+                                }
+                                let to = &mut c.row(pixel)[channel..channel + S::LANES];
+                                simd.store(sum.clamp(min, max), to);
                             }
-                            let to = &mut c.row(pixel)[channel..channel + S::LANES];
-                            simd.store(sum.clamp(min, max), to);
+                            // Not a shift in place, which compiles to a copy of memory.
+                            let mut younger = bias;
+                            for sum in sums {
+                                younger = std::mem::replace(sum, younger);
+                            }
                         }
-                        // Not a shift in place, which compiles to a copy of memory.
-                        let mut younger = bias;
-                        for sum in sums {
-                            younger = std::mem::replace(sum, younger);
+                        match warming.checked_sub(1) {
+                            Some(left) => warming = left,
+                            None => done = done.saturating_add(spacing),
                         }
                     }
                 }
