@@ -60,3 +60,4 @@ pub use model::LanguageModel;
 pub use sampling::Sampling;
 pub use session::Session;
 pub use text::{Message, Tokenizer};
+pub use unladen_backend_api::{CancelToken, Limits};

@@ -47,5 +47,5 @@ pub use options::Options;
 pub use output::{Report, WrittenFile};
 pub use package::Package;
 pub use relocate::share;
-pub use unladen_backend_api::{Error, ErrorKind, Result, Settings};
+pub use unladen_backend_api::{Error, ErrorKind, Limits, Result, Settings};
 pub use unladen_data_map::write::Route;
