@@ -12,6 +12,8 @@ pub struct Scratch {
     arena: Arena,
     /// The most that was asked for. Pages past this are untouched, and cost nothing.
     used: usize,
+    /// What [`RunContext::spare_arena`] has given out, to nested programs too.
+    given: usize,
 }
 
 /// The threads and the working memory of one call.
@@ -103,9 +105,9 @@ impl<'a> RunContext<'a> {
 
     #[cold]
     fn grow_scratch(&mut self, len: usize) -> Result<()> {
-        self.limits.check(Limit::ArenaBytes, len, "bytes of scratch memory")?;
+        self.check_scratch(len, self.scratch.given)?;
         if len > self.scratch.arena.len() {
-            *self.scratch = Scratch::default();
+            (self.scratch.arena, self.scratch.used) = (Arena::default(), 0);
             // Room to spare keeps the pages that were touched when a later step asks for more.
             let spare = len.clamp(4 << 20, 32 << 20);
             self.scratch.arena = Arena::new(len.saturating_add(spare))?;
@@ -113,6 +115,21 @@ impl<'a> RunContext<'a> {
         self.scratch.arena.expect_use(len);
         self.scratch.used = len;
         Ok(())
+    }
+
+    /// Working memory for the caller to keep. It counts as scratch memory from now on.
+    #[doc(hidden)]
+    pub fn spare_arena(&mut self, len: usize) -> Result<Arena> {
+        let given = self.scratch.given.saturating_add(len);
+        self.check_scratch(self.scratch.used, given)?;
+        let arena = Arena::new(len)?;
+        self.scratch.given = given;
+        Ok(arena)
+    }
+
+    fn check_scratch(&self, lent: usize, given: usize) -> Result<()> {
+        let total = lent.saturating_add(given);
+        Ok(self.limits.check(Limit::ArenaBytes, total, "bytes of scratch memory")?)
     }
 
     /// Counts one instruction against the limit for the call, unless the call is cancelled.

@@ -114,8 +114,18 @@ impl Instance {
 
     fn interpret(&mut self, context: &mut RunContext<'_>) -> Result<()> {
         let (plan, mut next) = (&*self.plan, 0);
+        let spare_arenas = self.store.arenas_mut().len() - plan.fallbacks.len();
+        let fall_back = |number: usize, store: &mut Store, context: &mut RunContext<'_>| {
+            contain_panic(|| plan.fallbacks[number].run(spare_arenas + number, store, context))
+        };
         while let Some(step) = plan.steps.get(next) {
             let jump = context.count_instruction().and_then(|()| match step {
+                // A view that failed once is not tried again, since its error allocates.
+                &Step::Call(Call { target: Target::View(_, number), .. })
+                    if !self.store.arenas_mut()[spare_arenas + number].is_empty() =>
+                {
+                    fall_back(number, &mut self.store, context).map(|()| None)
+                }
                 Step::Call(call) => {
                     let args = self.store.args(&plan.arguments[call.arguments.clone()])?;
                     let outcome = contain_panic(|| {
@@ -126,11 +136,7 @@ impl Instance {
                     }
                     match (outcome?, &call.target) {
                         (Err(_), &Target::View(_, number)) => {
-                            let arena =
-                                self.store.arenas_mut().len() - plan.fallbacks.len() + number;
-                            contain_panic(|| {
-                                plan.fallbacks[number].run(arena, &mut self.store, context)
-                            })
+                            fall_back(number, &mut self.store, context)
                         }
                         (outcome, _) => outcome,
                     }

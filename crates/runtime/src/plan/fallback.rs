@@ -3,11 +3,12 @@
 //! A copy is left out if its source and its result have the same bounds. A dynamic source can still
 //! be smaller than the result in one call, as when a dimension of one is expanded.
 
-use unladen_backend_api::{Kernel, Limit, Result, RunContext};
-use unladen_tensor::store::{Arena, Argument, Store};
+use unladen_backend_api::{Kernel, Result, RunContext};
+use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Layout};
 
-/// Makes the copy in an arena of its own, which is allocated on first use, and views that.
+/// Makes the copy in an arena of its own, and views that. The arena is allocated on first use, since
+/// the bounds of all such copies can add up to far more than the program plans.
 pub(crate) struct Fallback {
     pub(super) kernel: Box<dyn Kernel>,
     /// The instruction's own, but for the last, which is the spare tensor.
@@ -30,9 +31,7 @@ impl Fallback {
     ) -> Result<()> {
         let (arenas, len) = (store.arenas_mut(), self.layout.byte_len());
         if arenas[arena].len() < len {
-            let total = arenas.iter().map(|arena| arena.len()).fold(len, usize::saturating_add);
-            context.limits().check(Limit::ArenaBytes, total, "bytes of planned memory")?;
-            arenas[arena] = Arena::new(len)?;
+            arenas[arena] = context.spare_arena(len)?;
         }
         self.kernel.run(&store.args(&self.arguments)?, context)?;
         let pair = [(self.spare, Access::Read), (self.result, Access::View)];
