@@ -43,6 +43,7 @@ impl XnnDelegate {
         (settings.limits.derived_bytes, settings.limits.tables) = (0, usize::MAX);
         settings.set_option(XnnBackend::ID, "isa", self.options.isa.name());
         settings.set_option(XnnBackend::ID, "fusion", false);
+        settings.set_option(XnnBackend::ID, "bf16_activations", self.options.bf16_activations);
         let context = InitContext::new(&settings, &weights, &budget, "");
         let delegate = Arc::new(Self::new(&self.unfused.blob, &context)?);
         Ok(Arc::clone(self.unfused.delegate.get_or_init(|| delegate)))

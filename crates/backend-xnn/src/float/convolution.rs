@@ -52,17 +52,19 @@ impl Kernel for Convolve {
 
     fn run(&self, call: Call<'_>) -> Result<()> {
         let Call { inputs, output, dims, residual, clamp, scratch, threads } = call;
+        let plan = self.plan(inputs[0].dims, dims);
+        let prepacked = self.prepacked.as_ref().filter(|_| plan.prepacked_len().is_some());
         let operands = Operands {
             input: inputs[0].elements(),
             filter: inputs[1].elements(),
-            prepacked: self.prepacked.as_ref().map(Prepacked::get).transpose()?,
+            prepacked: prepacked.map(Prepacked::get).transpose()?,
             bias: inputs.get(2).map(Input::elements),
             residual,
             min: clamp.min,
             max: clamp.max,
         };
         let (output, scratch) = (cast_slice_mut(output), cast_slice_mut(scratch));
-        self.plan(inputs[0].dims, dims).run(self.isa, threads, operands, output, scratch);
+        plan.run(self.isa, threads, operands, output, scratch);
         Ok(())
     }
 }
