@@ -91,10 +91,20 @@ fn check([m, n, k]: [usize; 3], count: usize, seed: u64) {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+fn multiplies_bf16(isa: Isa) -> bool {
+    pairs::Pairs::detect(isa).is_some()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn multiplies_bf16(_: Isa) -> bool {
+    false
+}
+
 #[test]
-fn rounding_gives_the_product_of_either_the_activations_or_their_nearest_bf16() {
+fn activations_are_rounded_to_their_nearest_bf16_only_where_the_cpu_multiplies_those() {
     let random = &mut fastrand::Rng::with_seed(1);
-    for [m, n, k] in [[8, 1, 2], [17, 13, 34], [40, 50, 70], [70, 7, 1570]] {
+    for [m, n, k] in [[8, 2, 2], [17, 13, 34], [40, 50, 70], [70, 7, 1570]] {
         // Ten bits, of which rounding keeps eight. Sums stay exact.
         let a: Vec<_> = (0..m * k).map(|_| f32::from(random.i16(-1023..1024))).collect();
         let b: Vec<_> = integers(random, n * k).into_iter().map(bf16::from_f32).collect();
@@ -109,11 +119,12 @@ fn rounding_gives_the_product_of_either_the_activations_or_their_nearest_bf16() 
             b: Matrix::new(Values::Bf16(&b), n, k).transposed(),
             epilogue: Epilogue::default(),
         };
-        let allowed = [plain(|value| value), plain(|value| bf16::from_f32(value).to_f32())];
+        let (exact, rounded) = (plain(|value| value), plain(|value| bf16::from_f32(value).into()));
         for (isa, threads) in main_setups() {
             let mut output = vec![f32::NAN; m * n];
             gemm_rounding(isa, threads, &product, MatrixMut::new(&mut output, m, n));
-            assert!(allowed.contains(&output), "{isa:?}, {threads:?}, {m}x{n}x{k}");
+            let expected = if multiplies_bf16(isa) { &rounded } else { &exact };
+            assert!(output == *expected, "{isa:?}, {threads:?}, {m}x{n}x{k}");
         }
     }
 }
