@@ -24,14 +24,12 @@ impl Page {
             let line = cpus.lines().find(|line| line.starts_with(name));
             line.and_then(|line| line.split_once(": ")).map_or("unknown", |(_, value)| value)
         };
-        let (name, family) = (field("model name"), field("cpu family"));
+        let [name, family, model] = ["model name", "cpu family", "model\t"].map(field);
+        let vectors = if field("flags").contains("avx512f") { "with" } else { "without" };
+        let cpu = format!("{name} (family {family}, model {model}, {vectors} AVX-512)");
         let cores = std::thread::available_parallelism()?;
         let flags = format!("--repeats {repeats} --rounds {rounds}");
-        Ok(Self {
-            caption: format!(
-                "Measured on {cores} cores of {name} (family {family}), with `{flags}`."
-            ),
-        })
+        Ok(Self { caption: format!("Measured on {cores} cores of {cpu}, with `{flags}`.") })
     }
 
     pub(super) fn replace(&self, part: &str, markdown: &str) -> Result<()> {
