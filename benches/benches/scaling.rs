@@ -91,7 +91,10 @@ fn main() -> Result<()> {
 fn keys(costs: &mut Costs, folder: &Path, count: usize) -> Result<()> {
     let [ptd, safetensors] = ["a.ptd", "a.safetensors"].map(|name| folder.join(name));
     let options = Options::default();
-    costs.measure("write", || anyhow::Ok(write_keys(&ptd, count)))?;
+    costs.measure("write", || {
+        write_keys(&ptd, count);
+        anyhow::Ok(())
+    })?;
     costs.measure("open .ptd", || unladen::data::open(&ptd))?;
     costs.measure("convert", || Convert::new(&ptd).write(&safetensors, &options))?;
     costs.measure("open safetensors", || unladen::data::open(&safetensors))?;

@@ -81,7 +81,8 @@ fn sparse(folder: &Path, name: &str, start: &[u8], len: u64) -> std::path::PathB
 fn import(source: Source) -> Result<()> {
     match pt2::import(source, "forward", &pt2::Options::default()).map_err(|error| error.problem) {
         Err(Problem::Limit(error)) => Err(error.into()),
-        other => Ok(other.map(drop).unwrap()),
+        Err(other) => panic!("{other:?}"),
+        Ok(_) => Ok(()),
     }
 }
 

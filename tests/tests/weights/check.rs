@@ -76,7 +76,7 @@ fn damage_stops_a_checked_load_and_is_not_copied_into_new_files() {
     assert!(damaged.builder().open().is_ok());
     assert_refused(damaged.builder().open_checked(), &[&key]);
     assert_refused(folder.split(&damaged, "split"), &[&key, "--unchecked"]);
-    package(&damaged).merge(&folder.path("merged.pte"), &options().unchecked(true)).unwrap();
+    package(&damaged).merge(folder.path("merged.pte"), &options().unchecked(true)).unwrap();
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_program_runs_from_its_converted_weights_with_or_without_layouts() {
     }
     let other = package(&separation("portable_linear"));
     let refused =
-        Convert::new(&case.data[0]).program(&other).write(&folder.path("x.ptd"), &options());
+        Convert::new(&case.data[0]).program(&other).write(folder.path("x.ptd"), &options());
     assert_refused(refused, &["uses none of its keys"]);
 }
 
@@ -99,7 +99,7 @@ fn sharded_checkpoints_are_written_and_read() {
         );
     }
 
-    let attempt = || Convert::new(&index).write(&folder.path("x.ptd"), &options());
+    let attempt = || Convert::new(&index).write(folder.path("x.ptd"), &options());
     fs::remove_file(shards.path("model-00002-of-00003.safetensors")).unwrap();
     assert_refused(attempt(), &["model-00002-of-00003"]);
     fs::write(&index, r#"{"weight_map": {"w": "../elsewhere.safetensors"}}"#).unwrap();
@@ -110,7 +110,7 @@ fn sharded_checkpoints_are_written_and_read() {
 fn an_output_of_no_known_format_is_refused() {
     let folder = Folder::new();
     assert_refused(
-        Convert::new(digits("digits.ptd")).write(&folder.path("a.bin"), &options()),
+        Convert::new(digits("digits.ptd")).write(folder.path("a.bin"), &options()),
         &["must end in"],
     );
     assert_eq!(folder.file_count(), 0);

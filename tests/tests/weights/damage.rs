@@ -32,7 +32,7 @@ fn every_tool_takes_or_refuses_damaged_files() {
                 damaged.diff(&sound),
             );
             let _ = damaged.refit(&sound, routes(), &options);
-            if damaged.split(&folder.path("model.pte"), routes(), &options).is_ok() {
+            if damaged.split(folder.path("model.pte"), routes(), &options).is_ok() {
                 let data = DataFile::open(folder.path("model.ptd"))?;
                 Package::open(folder.path("model.pte"), [data], settings.clone())?;
             }

@@ -28,7 +28,7 @@ fn changed_entries_have_their_largest_difference_and_make_an_overlay() {
         );
     }
 
-    diff.write_overlay(&folder.path("head.ptd"), &options()).unwrap();
+    diff.write_overlay(folder.path("head.ptd"), &options()).unwrap();
     assert_eq!(keys(&folder.path("head.ptd")), ["head.bias", "head.weight"]);
     let module = |weights| Module::builder(digits("digits.pte")).data(weights).open().unwrap();
     let image = read_tensors(digits("seven.safetensors"));
@@ -49,13 +49,13 @@ fn what_no_overlay_can_express_is_listed_and_refused() {
     let diff = shape.diff(&dtype, None).unwrap();
     let Change::Reshaped { from, to, .. } = &diff.entries()[0].change else { panic!("{diff:?}") };
     assert_eq!([from, to], ["f32[11, 5]", "f64[5, 11]"]);
-    assert_refused(diff.write_overlay(&folder.path("a.ptd"), &options()), &["proj.weight"]);
+    assert_refused(diff.write_overlay(folder.path("a.ptd"), &options()), &["proj.weight"]);
 
     let (before, after) = (data("refit/float_before"), data("refit/float_after"));
     let diff = before.diff(&after, None).unwrap();
     let added = diff.entries().iter().filter(|entry| matches!(entry.change, Change::Added { .. }));
     assert_eq!((added.count(), diff.entries().len()), (4, 8));
-    assert_refused(diff.write_overlay(&folder.path("a.ptd"), &options()), &["unladen refit"]);
+    assert_refused(diff.write_overlay(folder.path("a.ptd"), &options()), &["unladen refit"]);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn weights_that_were_equal_and_no_longer_are_are_refused() {
     }
     let zeros: Arc<dyn NamedDataMap> = Arc::new(zeros);
     let untrained = package(&newer).with_overlay(zeros.into()).unwrap();
-    untrained.merge(&folder.path("old.pte"), &options()).unwrap();
+    untrained.merge(folder.path("old.pte"), &options()).unwrap();
     let shipped = newer.with_files(folder.path("old.pte"), [""; 0]);
     assert_refused(refit(&shipped, &newer, &folder), &["was equal to", "no longer is"]);
 }

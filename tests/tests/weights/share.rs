@@ -72,7 +72,7 @@ fn a_failure_leaves_nothing_behind() {
     let nothing: Arc<dyn NamedDataMap> = Arc::new(MemoryMap::default());
     let lacking = Package::open(&case.program, [nothing.into()], Settings::default()).unwrap();
     let attempt =
-        |models: &[_], common| share(models, &folder.path(common), &folder.path("out"), &options());
+        |models: &[_], common| share(models, folder.path(common), folder.path("out"), &options());
     assert_refused(attempt(&[("a", &whole), ("a", &whole)], "common.ptd"), &["two models"]);
     assert_refused(attempt(&[("../a", &whole)], "common.ptd"), &["../a"]);
     assert_refused(attempt(&[("a", &whole), ("b", &lacking)], "common.ptd"), &["missing key"]);

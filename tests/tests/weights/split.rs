@@ -81,7 +81,7 @@ fn merging_takes_overlays_in() {
     let (before, after, folder) =
         (separation("retrained_before"), separation("retrained_after"), Folder::new());
     let package = package(&before).with_overlay(DataFile::open(&after.data[0]).unwrap()).unwrap();
-    package.merge(&folder.path("model.pte"), &options()).unwrap();
+    package.merge(folder.path("model.pte"), &options()).unwrap();
     after.with_files(folder.path("model.pte"), [""; 0]).run().unwrap();
 }
 

@@ -1,5 +1,7 @@
 //! The `unladen` command, run as a user would.
 
+#![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
+
 mod exporting;
 mod faults;
 mod generating;

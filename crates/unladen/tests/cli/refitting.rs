@@ -98,7 +98,7 @@ fn a_sharded_checkpoint_is_read_by_its_index_or_its_folder() {
     let index = "shards/model.safetensors.index.json";
     fs::create_dir(folder.path("shards")).unwrap();
     let convert = unladen::weights::Convert::new(folder.path("retrained.safetensors"));
-    convert.shard_bytes(1024).write(&folder.path(index), &Default::default()).unwrap();
+    convert.shard_bytes(1024).write(folder.path(index), &Default::default()).unwrap();
     folder.run("refit a.pte --from retrained.safetensors --weights whole.ptd", 0);
     for source in [index, "shards"] {
         folder.run(&format!("refit a.pte --from {source} --weights b.ptd"), 0);
