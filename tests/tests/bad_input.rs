@@ -141,7 +141,7 @@ fn a_dimension_past_its_bound_is_blamed_for_the_failure_that_it_causes() {
 fn an_option_that_nothing_reads_is_refused() {
     let case = Case::load("separation/portable_linear");
     for (backend, key, words) in [
-        ("XnnpackBackend", "fusoin", "only [\"isa\", \"fusion\"]"),
+        ("XnnpackBackend", "fusoin", "only [\"isa\", \"fusion\", \"bf16_activations\"]"),
         ("Interpreter", "isa", "only [\"fusion\"]"),
         ("Xnnpack", "fusion", "XnnpackBackend"),
     ] {
