@@ -40,12 +40,6 @@ impl Avx512 {
         Avx2::detect().filter(|_| found).map(Self)
     }
 
-    /// The token of the narrower vectors.
-    #[inline(always)]
-    pub fn avx2(self) -> Avx2 {
-        self.0
-    }
-
     /// Wraps the result of an intrinsic. `From` goes the other way.
     #[inline(always)]
     pub fn floats(self, raw: __m512) -> F32x16 {

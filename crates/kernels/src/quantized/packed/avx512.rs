@@ -31,10 +31,24 @@ fn add_pairs(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
     sum
 }
 
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut vector: __m512i) -> __m512i {
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        asm!("/* {} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags))
+    };
+    vector
+}
+
 impl Packed for Avx512 {
     const MASKS_STORES: bool = true;
 
     intrinsics! {
+        fn settle(self, vector: Self::I32) -> Self::I32 {
+            self.ints(opaque(vector.into()))
+        }
+
         fn load_bytes(self, from: &[u8]) -> Self::I32 {
             self.ints(_mm512_loadu_si512(from[..64].as_ptr().cast()))
         }

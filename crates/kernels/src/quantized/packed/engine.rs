@@ -5,10 +5,10 @@ use super::Packed;
 use super::avx512::Vnni;
 #[cfg(target_arch = "aarch64")]
 use super::neon::DotProduct;
-#[cfg(target_arch = "x86_64")]
-use crate::simd::Avx2;
 #[cfg(target_arch = "aarch64")]
 use crate::simd::Neon;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx2, Avx512};
 use crate::simd::{Isa, Portable, Simd};
 
 /// The integer vector of a [`Multiplier`].
@@ -79,6 +79,8 @@ pub(in crate::quantized) enum Choice {
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "x86_64")]
     Vnni(Vnni),
     #[cfg(target_arch = "aarch64")]
     Neon(Neon),
@@ -94,6 +96,8 @@ macro_rules! engage {
             Choice::Portable($multiplier) => engage!(@ $multiplier, $body),
             #[cfg(target_arch = "x86_64")]
             Choice::Avx2($multiplier) => engage!(@ $multiplier, $body),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Avx512($multiplier) => engage!(@ $multiplier, $body),
             #[cfg(target_arch = "x86_64")]
             Choice::Vnni($multiplier) => engage!(@ $multiplier, $body),
             #[cfg(target_arch = "aarch64")]
@@ -115,9 +119,8 @@ impl Engine {
             Isa::Portable(simd) => Choice::Portable(simd),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(simd) => Choice::Avx2(simd),
-            // Too few CPUs have AVX-512 without VNNI to compile every product once more for them.
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx2(simd.avx2()), Choice::Vnni),
+            Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx512(simd), Choice::Vnni),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon(simd) => {
                 DotProduct::detect(simd).map_or(Choice::Neon(simd), Choice::DotProduct)
@@ -129,6 +132,12 @@ impl Engine {
     #[cfg(test)]
     pub(in crate::quantized) fn available() -> Vec<Self> {
         let engines = Isa::available().map(Self::best);
+        #[cfg(target_arch = "x86_64")]
+        let engines = engines.chain(
+            Avx512::detect()
+                .filter(|&simd| Vnni::detect(simd).is_some())
+                .map(|simd| Self(Choice::Avx512(simd))),
+        );
         #[cfg(target_arch = "aarch64")]
         let engines = engines.chain(Neon::detect().map(|simd| Self(Choice::Neon(simd))));
         engines.collect()
@@ -168,6 +177,8 @@ impl Engine {
             Choice::Portable(multiplier) => of(multiplier),
             #[cfg(target_arch = "x86_64")]
             Choice::Avx2(multiplier) => of(multiplier),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Avx512(multiplier) => of(multiplier),
             #[cfg(target_arch = "x86_64")]
             Choice::Vnni(multiplier) => of(multiplier),
             #[cfg(target_arch = "aarch64")]
