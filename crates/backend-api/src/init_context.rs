@@ -84,6 +84,7 @@ impl<'a> InitContext<'a> {
     }
 
     /// The same context over other data, such as these weights plus a nested program's own.
+    #[doc(hidden)]
     pub fn with_data<'b>(&self, data: &'b dyn NamedDataMap) -> InitContext<'b>
     where
         'a: 'b,
@@ -107,11 +108,13 @@ impl<'a> InitContext<'a> {
     }
 
     /// How many programs enclose the one being prepared.
+    #[doc(hidden)]
     pub fn depth(&self) -> usize {
         self.depth
     }
 
     /// The context for a program inside the current blob, unless they nest too deep or are too many.
+    #[doc(hidden)]
     pub fn nested(&self) -> Result<Self> {
         let (mut claims, limits) = (self.budget.0.borrow_mut(), &self.settings.limits);
         limits.check(Limit::Nesting, self.depth + 1, "levels of nested programs")?;

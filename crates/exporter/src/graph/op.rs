@@ -68,6 +68,7 @@ macro_rules! operators {
             /// A kernel outside the table, whose result types the caller gave.
             Custom(Arc<CustomOp>),
             /// A lowered partition, by a number that the exporter chooses.
+            #[doc(hidden)]
             Delegate(usize),
         }
 
