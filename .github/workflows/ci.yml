@@ -55,6 +55,10 @@ jobs:
           - task: features
           - task: package
           - task: install
+          - task: fuzz
+            setup: cargo install --locked cargo-fuzz
+          - task: sanitize
+            setup: rustup component add rust-src
           - task: msrv
             setup: rustup toolchain install --profile minimal "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
           - task: targets
