@@ -42,6 +42,15 @@ fn narrower_weights_are_smaller_and_close() {
 }
 
 #[test]
+fn rounding_activations_to_bf16_stays_close() {
+    let exported = Exported::new(&checkpoint("llama").format(WeightFormat::BFloat16));
+    let builder = Module::builder(exported.path("model.pte")).data(exported.path("model.ptd"));
+    let module = builder.option("XnnpackBackend", "bf16_activations", true).open().unwrap();
+    let error = Expected::of("llama").error(&mut LanguageModel::new(&module).unwrap().session());
+    assert!(error < 0.02, "off by {error}");
+}
+
+#[test]
 fn the_metadata_is_that_of_export_llm() {
     let module = Exported::new(&checkpoint("llama").context(50)).module();
     let expected = [("get_max_context_len", 50), ("get_vocab_size", 260), ("get_eos_ids", 257)];
