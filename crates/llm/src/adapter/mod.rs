@@ -26,8 +26,8 @@ const WEIGHTS_FILE: &str = "adapter_model.safetensors";
 /// The outputs and inputs of each linear layer of a model, by the layer's name.
 pub(crate) type Projections = BTreeMap<String, [usize; 2]>;
 
-/// A folder that PEFT's `save_pretrained` wrote. Its weights are mapped, not read, so replace the
-/// file only by renaming another over it.
+/// A folder that PEFT's `save_pretrained` wrote. Its weights are mapped unless
+/// [`read`](Self::read) is used, so replace the file only by renaming another over it.
 #[derive(Clone, Debug)]
 pub struct Adapter {
     pub(crate) folder: PathBuf,
@@ -68,7 +68,15 @@ impl Adapter {
 
     /// Like [`open`](Self::open), under other limits than the default ones.
     pub fn open_with_limits(folder: impl AsRef<Path>, limits: Limits) -> Result<Self> {
-        let folder = folder.as_ref();
+        Self::load(folder.as_ref(), Source::map, limits)
+    }
+
+    /// Reads an adapter into private memory, so that later changes to its files do no harm.
+    pub fn read(folder: impl AsRef<Path>, limits: Limits) -> Result<Self> {
+        Self::load(folder.as_ref(), Source::read, limits)
+    }
+
+    fn load(folder: &Path, source: fn(PathBuf) -> Source, limits: Limits) -> Result<Self> {
         let name = folder.display().to_string();
         files::require_folder(folder, "an adapter", CONFIG_FILE)?;
         let config = Config::read(&folder.join(CONFIG_FILE), &limits)?;
@@ -77,7 +85,7 @@ impl Adapter {
             let feature = "a pickled adapter_model.bin (save it with `safe_serialization=True`)";
             return Err(Error::unsupported(name, feature));
         }
-        let tensors = SafetensorsMap::open(Source::map(file).limits(limits))?;
+        let tensors = SafetensorsMap::open(source(file).limits(limits))?;
         let (heads, matrices): (Vec<_>, _) =
             tensors.entries().into_iter().partition(|(key, _)| without_wrapper(key) == SAVED_HEAD);
         let saved_head = heads.first().map(|(key, entry)| matrix(&name, key, entry)).transpose()?;

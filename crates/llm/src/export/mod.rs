@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use unladen_exporter::graph::{Builder, Method, Model, Op};
 use unladen_exporter::{Export, Parameter, WeightFormat, args};
+use unladen_schema::FileKind;
 use unladen_tensor::Limits;
 
 use self::config::Config;
@@ -18,7 +19,7 @@ pub(crate) use self::weights::{INDEX_FILE, SINGLE_FILE, shards};
 use crate::adapter::Slots;
 use crate::adapter::head::{self, HEAD};
 use crate::text::TextFiles;
-use crate::{Adapter, Error, Result, files};
+use crate::{Adapter, Error, Result, Tokenizer, files};
 
 /// The longest context that an export has unless it is given one.
 const DEFAULT_CONTEXT: usize = 4096;
@@ -211,11 +212,21 @@ impl Checkpoint {
         if text.chat.stop_ids.is_empty() {
             text.chat.stop_ids.clone_from(&self.config.stop_ids);
         }
+        let mut folder = &self.folder;
         if let Lora::Fixed(adapter) = &self.lora {
             text = text.overridden_by(&adapter.text);
+            folder = if adapter.text.has_vocabulary() { &adapter.folder } else { folder };
         }
-        if !text.has_vocabulary() {
-            tracing::warn!("{} has no tokenizer.json, so generating will need one", self.name);
+        if text.has_vocabulary() {
+            // Otherwise a damaged file would first show on a device.
+            Tokenizer::new(text.clone(), folder.join("tokenizer.json").display())?;
+        } else {
+            let is_older = folder.join("tokenizer.model").exists();
+            let advice = if is_older { FileKind::TokenizerModel.advice() } else { "" };
+            tracing::warn!(
+                "{} has no tokenizer.json, so generating will need one{advice}",
+                self.name
+            );
         }
         Ok(text)
     }
@@ -241,7 +252,7 @@ impl Checkpoint {
         let ids = |ids: &[u32]| ids.iter().map(|&id| id as usize).collect::<Vec<_>>();
         // An adapter may name its end token without giving its id.
         let stop_ids = match &text.chat.stop_ids[..] {
-            [] => crate::Tokenizer::new(text.clone(), "tokenizer.json")
+            [] => Tokenizer::new(text.clone(), "tokenizer.json")
                 .map_or(Vec::new(), |it| it.stop_tokens()),
             given => given.to_vec(),
         };

@@ -1,10 +1,9 @@
-//! The part of `unladen export` and `unladen refit` that concerns language models.
+//! The part of `unladen export` that concerns language models.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use unladen::Module;
 use unladen::data::internal::Routes;
 use unladen::export::{Export, Route, WeightFormat};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
@@ -119,21 +118,4 @@ fn download(name: &str) -> Result<PathBuf> {
     folder.with_context(|| {
         format!("there is no folder {name}, so it was taken for a Hugging Face name")
     })
-}
-
-/// Writes the adapter in `folder` as files that fill the slots of `program`.
-pub(crate) fn refit(
-    program: &Path,
-    data: &[PathBuf],
-    folder: &Path,
-    routes: Vec<Route>,
-    out: &mut impl Write,
-) -> Result<()> {
-    let builder = Module::builder(program).threads(1);
-    let module = data.iter().fold(builder, |builder, file| builder.data(file)).open()?;
-    Adapter::open_with_limits(folder, limits::chosen())?.write(&module, routes.clone())?;
-    for file in Routes::new(routes)?.files() {
-        writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
-    }
-    Ok(())
 }

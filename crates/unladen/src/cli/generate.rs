@@ -92,12 +92,13 @@ impl Generate {
 
     fn open(&self) -> Result<LanguageModel> {
         let module = self.model.open()?;
-        let adapter = self.adapter.as_ref().map(Adapter::open).transpose()?;
+        let limits = crate::limits::chosen();
+        let open = if self.model.no_mmap { Adapter::read } else { Adapter::open_with_limits };
+        let adapter = self.adapter.as_ref().map(|folder| open(folder, limits)).transpose()?;
         let model = match &self.tokenizer {
-            Some(path) => LanguageModel::with_tokenizer(
-                &module,
-                &Tokenizer::open_with_limits(path, crate::limits::chosen())?,
-            )?,
+            Some(path) => {
+                LanguageModel::with_tokenizer(&module, &Tokenizer::open_with_limits(path, limits)?)?
+            }
             None => LanguageModel::new(&module)?,
         };
         Ok(adapter.map_or(Ok(model.clone()), |adapter| model.with_adapter(&adapter))?)
@@ -143,7 +144,8 @@ fn read_message() -> Result<Option<String>> {
     }
     match io::stdin().lines().next().transpose() {
         Err(error) => bail!("cannot read a message from standard input: {error}"),
-        Ok(line) => Ok(line),
+        // Some editors and shells put a byte-order mark first.
+        Ok(line) => Ok(line.map(|line| line.trim_start_matches('\u{feff}').to_owned())),
     }
 }
 

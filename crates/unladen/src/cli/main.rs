@@ -110,8 +110,12 @@ fn wrong_usage(problem: impl std::fmt::Display) -> ! {
 }
 
 fn start_logging() {
-    let chosen = std::env::var("RUST_LOG").ok().and_then(|targets| targets.parse().ok());
-    let targets = chosen.unwrap_or_else(|| Targets::new().with_default(LevelFilter::WARN));
-    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr);
-    tracing_subscriber::registry().with(log.with_span_events(FmtSpan::CLOSE)).with(targets).init();
+    let chosen: Option<Targets> =
+        std::env::var("RUST_LOG").ok().and_then(|targets| targets.parse().ok());
+    let (log, all) = (tracing_subscriber::fmt::layer(), tracing_subscriber::registry());
+    let log = log.with_writer(io::stderr);
+    match chosen {
+        Some(targets) => all.with(log.with_span_events(FmtSpan::CLOSE)).with(targets).init(),
+        None => all.with(log.without_time().with_target(false)).with(LevelFilter::WARN).init(),
+    }
 }

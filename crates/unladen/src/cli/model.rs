@@ -21,7 +21,7 @@ pub(crate) struct ModelArgs {
     derived_mib: Option<usize>,
     /// Read the files into private memory, so that changes to them cannot harm the process
     #[arg(long)]
-    no_mmap: bool,
+    pub(crate) no_mmap: bool,
     /// A backend's option, such as XnnpackBackend.fusion=false; repeat for several
     #[arg(long, value_name = "BACKEND.KEY=VALUE", value_parser = parse_option)]
     option: Vec<(String, String, OptionValue)>,

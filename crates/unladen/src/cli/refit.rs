@@ -4,12 +4,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueHint;
 use unladen::data::MergedMap;
+use unladen::data::internal::Routes;
 use unladen::export::{self, Provenance, Route, pt2};
+use unladen::llm::Adapter;
 use unladen::weights::DataFile;
-use unladen::{Program, Source};
+use unladen::{Module, Program, Source};
 
 use crate::checkpoint::is_adapter;
 use crate::files::with_advice;
@@ -48,14 +50,13 @@ pub(crate) struct Refit {
 impl Refit {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
         if is_adapter(&self.from) {
-            return crate::checkpoint::refit(
-                &self.program,
-                &self.data,
-                &self.from,
-                self.weights,
-                out,
-            );
+            return self.write_adapter(out);
         }
+        ensure!(
+            !self.from.ends_with("adapter_model.safetensors"),
+            "{} needs the config beside it; give --from its folder",
+            self.from.display()
+        );
         if !self.from.is_dir() && weights::is_program(&self.from)? {
             let shipped = weights::open_package(&self.program, &[])?;
             let newer = weights::open_package(&self.from, &self.data)?;
@@ -76,6 +77,18 @@ impl Refit {
         drop(progress);
         print_notes(provenance);
         Ok(files.iter().try_for_each(|file| writeln!(out, "{}", printable(&file.to_string())))?)
+    }
+
+    /// Writes a PEFT adapter as files that fill the program's slots.
+    fn write_adapter(self, out: &mut impl Write) -> Result<()> {
+        let builder = Module::builder(&self.program).limits(limits::chosen()).threads(1);
+        let module = self.data.iter().fold(builder, |builder, file| builder.data(file)).open()?;
+        let adapter = Adapter::open_with_limits(&self.from, limits::chosen())?;
+        adapter.write(&module, self.weights.clone())?;
+        for file in Routes::new(self.weights)?.files() {
+            writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
+        }
+        Ok(())
     }
 }
 

@@ -82,7 +82,8 @@ fn a_token_that_only_the_tokenizer_config_lists_is_one_token() {
 fn a_chat_goes_on_until_the_context_is_full() {
     let folder = exported("");
     let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
-    command.current_dir(folder.path("")).args(GENERATE.split(' ')).write_stdin("Où?\n\n".repeat(9));
+    let typed = format!("\u{feff}{}", "Où?\n\n".repeat(9));
+    command.current_dir(folder.path("")).args(GENERATE.split(' ')).write_stdin(typed);
     let done = command.output().expect("a process");
     assert!(done.stdout.starts_with(reply("llama").as_bytes()));
     let error = String::from_utf8_lossy(&done.stderr);
@@ -97,4 +98,39 @@ fn mistakes_are_named() {
     folder.refuses("export . --output n.pte --lora-rank 4 --weights *norm*=n.ptd", "'*lora*=FILE'");
     folder.refuses("export lora --output n.pte", "--adapter");
     folder.refuses("export absent/model.pt2 --output n.pte", "absent/model.pt2");
+}
+
+#[test]
+fn a_damaged_tokenizer_is_refused_and_an_older_one_gets_advice() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    std::fs::write(folder.path("tokenizer.json"), r#"{"a":"#).expect("a file");
+    folder.refuses("export . --output m.pte", "./tokenizer.json: not a valid tokenizer.json");
+    std::fs::rename(folder.path("tokenizer.json"), folder.path("tokenizer.model")).expect("a move");
+    let (_, warning) = folder.run("export . --output m.pte", 0);
+    assert!(warning.contains("save_pretrained"), "{warning}");
+}
+
+#[test]
+fn adapters_are_opened_under_the_limits_and_as_folders() {
+    let folder = exported("--lora-rank 6");
+    folder.refuses("refit m.pte --from lora --weights a.ptd --limit rank=2", "the limit `rank`");
+    folder
+        .refuses("refit m.pte --from lora/adapter_model.safetensors --weights a.ptd", "its folder");
+    let padded = [folder.read("lora/adapter_config.json"), vec![b' '; 1 << 20]].concat();
+    std::fs::write(folder.path("lora/adapter_config.json"), padded).expect("a file");
+    let generate = format!("{GENERATE} --adapter lora --prompt Où?");
+    folder.refuses(&format!("{generate} --limit json_bytes=1MiB"), "adapter_config.json");
+    assert_eq!(folder.run(&format!("{generate} --no-mmap"), 0).0, reply("lora"));
+}
+
+#[test]
+fn an_adapter_that_was_read_outlives_its_file() {
+    use unladen::llm::{Adapter, LanguageModel};
+
+    let folder = exported("--lora-rank 6");
+    let adapter = Adapter::read(folder.path("lora"), unladen::Limits::default()).expect("LoRA");
+    std::fs::write(folder.path("lora/adapter_model.safetensors"), "").expect("a file");
+    let module = unladen::Module::builder(folder.path("m.pte")).data(folder.path("m.ptd"));
+    let model = LanguageModel::new(&module.open().expect("a module")).expect("a model");
+    assert!(model.with_adapter(&adapter).is_ok());
 }
