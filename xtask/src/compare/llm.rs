@@ -172,15 +172,23 @@ impl Llama {
             comparison.time(&folder, &input, &[&[thread_flag.as_str()], flags].concat())
         };
         let rounding = ["--option=XnnpackBackend.bf16_activations=true"];
-        let rounded_prefill = ours(exports.join(FORMATS[BF16].1), PREFILL, &rounding)?;
-        let mut times = [[[0.0; 2]; PHASES.len()]; FORMATS.len()];
-        for (phase, (_, flags)) in PHASES.into_iter().enumerate() {
-            for (times, (_, format)) in times.iter_mut().zip(FORMATS) {
-                times[phase] =
-                    [ours(exports.join(format), phase, &[])?, self.time(format, flags, threads)?];
+        let export = |at: usize| exports.join(FORMATS[at].1);
+        // Whatever is compared takes turns, so that all of it meets the same noise.
+        let round = |phase: usize, other: &dyn Fn() -> Result<f64>| {
+            let mut times = [0.0; 2 * FORMATS.len() + 1];
+            for (at, (_, format)) in FORMATS.into_iter().enumerate() {
+                times[2 * at] = ours(export(at), phase, &[])?;
+                times[2 * at + 1] = self.time(format, PHASES[phase].1, threads)?;
             }
-        }
-        let peer_export_step = ours(models.join("smollm2-8da4w"), STEP, &[])?;
+            times[2 * FORMATS.len()] = other()?;
+            Ok(times)
+        };
+        let [prefills @ .., rounded_prefill] =
+            comparison.medians(|| round(PREFILL, &|| ours(export(BF16), PREFILL, &rounding)))?;
+        let [steps @ .., peer_export_step] = comparison
+            .medians(|| round(STEP, &|| ours(models.join("smollm2-8da4w"), STEP, &[])))?;
+        let times =
+            std::array::from_fn(|at| [prefills, steps].map(|it| [it[2 * at], it[2 * at + 1]]));
         Ok(Repeat { times, rounded_prefill, peer_export_step })
     }
 

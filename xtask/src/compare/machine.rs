@@ -13,8 +13,8 @@ use super::report::{Table, number, repeated};
 use super::timing::Comparison;
 use crate::{capture, root, run};
 
-/// What one repeat measures, close together in time.
-struct Repeat {
+/// What one round measures, close together in time.
+struct Round {
     /// By thread count, with the widest vectors and with those of AVX2.
     widest: Vec<Limits>,
     narrow: Vec<Limits>,
@@ -28,7 +28,8 @@ pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
     let peers = comparison.peers;
     let programs =
         [compile(peers, "limits", &[])?, compile(peers, "limits-avx2", &["-mno-avx512f"])?];
-    let repeats = comparison.repeat(|| Repeat::measure(comparison, &programs))?;
+    let repeats =
+        comparison.repeat(|| comparison.rounds(|| Round::measure(comparison, &programs)))?;
     Ok(format!("{}\n{}", limits_table(&repeats), products_table(&repeats)))
 }
 
@@ -39,7 +40,7 @@ fn compile(peers: &Peers, name: &str, flags: &[&str]) -> Result<PathBuf> {
     Ok(peers.path(name))
 }
 
-impl Repeat {
+impl Round {
     fn measure(comparison: &Comparison<'_>, [widest, narrow]: &[PathBuf; 2]) -> Result<Self> {
         let model = comparison.peers.path("models/smollm2");
         let (weights, step) = (model.join("model.ptd"), model.join("in1.safetensors"));
@@ -57,7 +58,12 @@ impl Repeat {
     }
 }
 
-fn limits_table(repeats: &[Repeat]) -> Table {
+/// A cell with each repeat's median of `figure`.
+fn of_each(repeats: &[Vec<Round>], figure: impl Fn(&Round) -> f64) -> String {
+    repeated(repeats.iter().map(|rounds| median(rounds.iter().map(&figure))))
+}
+
+fn limits_table(repeats: &[Vec<Round>]) -> Table {
     let mut table = Table::new([
         "Threads",
         "FMA, GFLOP/s",
@@ -65,31 +71,32 @@ fn limits_table(repeats: &[Repeat]) -> Table {
         "Reading weights, GB/s",
         "A SmolLM2 step, % of that",
     ]);
-    for at in 0..repeats[0].widest.len() {
-        let limit = |pick: &dyn Fn(&Repeat) -> f64| number(median(repeats.iter().map(pick)));
-        let share = |repeat: &Repeat| 100.0 * repeat.decoding[at] / repeat.widest[at].bandwidth;
+    for at in 0..repeats[0][0].widest.len() {
+        let limit =
+            |pick: &dyn Fn(&Round) -> f64| number(median(repeats.iter().flatten().map(pick)));
+        let share = |round: &Round| 100.0 * round.decoding[at] / round.widest[at].bandwidth;
         let cells = [
-            limit(&|repeat| repeat.widest[at].gflops),
-            limit(&|repeat| repeat.narrow[at].gflops),
-            limit(&|repeat| repeat.widest[at].bandwidth),
-            repeated(repeats.iter().map(share)),
+            limit(&|round| round.widest[at].gflops),
+            limit(&|round| round.narrow[at].gflops),
+            limit(&|round| round.widest[at].bandwidth),
+            of_each(repeats, share),
         ];
         table.row(at + 1, cells);
     }
     table
 }
 
-fn products_table(repeats: &[Repeat]) -> Table {
-    let sets = &repeats[0].products;
+fn products_table(repeats: &[Vec<Round>]) -> Table {
+    let sets = &repeats[0][0].products;
     let shapes = sets.values().take(1).flat_map(BTreeMap::keys).cloned();
     let heading = "A product of M × K × N on one thread, % of the FMA limit".to_owned();
     let mut table = Table::new([heading].into_iter().chain(shapes));
     for (set, rates) in sets {
-        let share = |repeat: &Repeat, shape: &str| {
-            let limits = if set == "avx2" { &repeat.narrow } else { &repeat.widest };
-            100.0 * repeat.products[set][shape] / limits[0].gflops
+        let share = |round: &Round, shape: &str| {
+            let limits = if set == "avx2" { &round.narrow } else { &round.widest };
+            100.0 * round.products[set][shape] / limits[0].gflops
         };
-        let cell = |shape: &String| repeated(repeats.iter().map(|repeat| share(repeat, shape)));
+        let cell = |shape: &String| of_each(repeats, |round| share(round, shape));
         table.row(format!("`{set}`"), rates.keys().map(cell));
     }
     table

@@ -27,15 +27,12 @@ pub(super) fn measure(comparison: &Comparison<'_>, model: &Path) -> Result<Strin
     for threads in &comparison.options.threads {
         let mut serving = comparison.benchmark("serving");
         serving.args([model.join("model.pte"), model.join("model.ptd")]).arg(threads.to_string());
-        let repeats: Vec<Serving> =
-            comparison.repeat(|| Ok(serde_json::from_str(&capture(&mut serving)?)?))?;
-        let cell = |pick: fn(&Serving) -> f64| repeated(repeats.iter().map(pick));
-        let cells = [
-            cell(|each| each.cycling_over_sorted),
-            cell(|each| each.two_callers_over_one),
-            cell(|each| each.idle_cpu_ms),
-        ];
-        table.row(threads, cells);
+        let mut round = || {
+            let found: Serving = serde_json::from_str(&capture(&mut serving)?)?;
+            Ok([found.cycling_over_sorted, found.two_callers_over_one, found.idle_cpu_ms])
+        };
+        let repeats = comparison.repeat(|| comparison.medians(&mut round))?;
+        table.row(threads, [0, 1, 2].map(|at| repeated(repeats.iter().map(|each| each[at]))));
     }
     Ok(table.to_string())
 }

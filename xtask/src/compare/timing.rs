@@ -83,6 +83,20 @@ impl Comparison<'_> {
         (0..self.options.repeats).map(|_| measure()).collect()
     }
 
+    /// One result of `measure` for each round of a repeat.
+    pub(super) fn rounds<T>(&self, mut measure: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.options.rounds).map(|_| measure()).collect()
+    }
+
+    /// The median of each figure over the rounds, in each of which `measure` gives them all.
+    pub(super) fn medians<const N: usize>(
+        &self,
+        measure: impl FnMut() -> Result<[f64; N]>,
+    ) -> Result<[f64; N]> {
+        let rounds = self.rounds(measure)?;
+        Ok(std::array::from_fn(|at| median(rounds.iter().map(|round| round[at]))))
+    }
+
     /// One of the programs in `benches/src/bin`.
     pub(super) fn benchmark(&self, name: &str) -> Command {
         Command::new(self.binaries.join(name))
