@@ -9,6 +9,9 @@ use super::{Body, Builder, Graph, GraphError, Node, Value};
 impl Graph {
     /// Makes everything that reads a key of `replacements` read its value instead.
     pub(crate) fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
+        if replacements.is_empty() {
+            return;
+        }
         let replace = |value| replacements.get(&value).copied().unwrap_or(value);
         self.body.map_uses(&replace);
         self.updates.iter_mut().for_each(|(_, next)| *next = replace(*next));
@@ -19,8 +22,7 @@ impl Graph {
         fn count(body: &Body, counts: &mut [usize]) {
             body.outputs.iter().for_each(|output| counts[output.0] += 1);
             for node in &body.nodes {
-                let own = Node::new(node.op.clone(), node.args.clone(), Vec::new());
-                own.operands().iter().for_each(|operand| counts[operand.0] += 1);
+                node.operands_with(&[]).iter().for_each(|operand| counts[operand.0] += 1);
                 node.bodies.iter().for_each(|body| count(body, counts));
             }
         }

@@ -91,21 +91,27 @@ impl Arg {
 
     /// The values that the argument holds, less those behind its sizes.
     pub fn values(&self) -> Vec<Value> {
-        match self {
-            Self::Value(value) => vec![*value],
-            Self::Tensors(values) => values.clone(),
-            Self::OptionalTensors(values) => values.iter().flatten().copied().collect(),
-            _ => Vec::new(),
-        }
+        self.each_value().collect()
     }
 
-    fn values_mut(&mut self) -> Vec<&mut Value> {
-        match self {
-            Self::Value(value) => vec![value],
-            Self::Tensors(values) => values.iter_mut().collect(),
-            Self::OptionalTensors(values) => values.iter_mut().flatten().collect(),
-            _ => Vec::new(),
-        }
+    fn each_value(&self) -> impl Iterator<Item = Value> {
+        let (present, optional): (&[_], &[_]) = match self {
+            Self::Value(value) => (std::slice::from_ref(value), &[]),
+            Self::Tensors(values) => (values, &[]),
+            Self::OptionalTensors(values) => (&[], values),
+            _ => (&[], &[]),
+        };
+        present.iter().chain(optional.iter().flatten()).copied()
+    }
+
+    fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        let (present, optional): (&mut [_], &mut [_]) = match self {
+            Self::Value(value) => (std::slice::from_mut(value), &mut []),
+            Self::Tensors(values) => (values, &mut []),
+            Self::OptionalTensors(values) => (&mut [], values),
+            _ => (&mut [], &mut []),
+        };
+        present.iter_mut().chain(optional.iter_mut().flatten())
     }
 
     /// The integers that the argument holds.
@@ -189,7 +195,12 @@ impl Node {
     /// Everything that must exist before the node runs, each once, in order of first use: its
     /// arguments, the values that its data-dependent sizes come from, and what its bodies capture.
     pub fn operands(&self) -> Vec<Value> {
-        let mut operands: Vec<Value> = self.args.iter().flat_map(Arg::values).collect();
+        self.operands_with(&self.bodies)
+    }
+
+    /// The operands, with what only these `bodies` capture.
+    pub(super) fn operands_with(&self, bodies: &[Body]) -> Vec<Value> {
+        let mut operands: Vec<Value> = self.args.iter().flat_map(Arg::each_value).collect();
         for size in self.args.iter().flat_map(Arg::sizes) {
             size.for_each_symbol(&mut |symbol| match symbol.source {
                 SymbolSource::Integer(value) | SymbolSource::Extent(value, _) => {
@@ -198,9 +209,14 @@ impl Node {
                 SymbolSource::Declared(_) => {}
             });
         }
-        operands.extend(self.bodies.iter().flat_map(Body::captures));
-        let mut seen = HashSet::new();
-        operands.retain(|value| seen.insert(*value));
+        operands.extend(bodies.iter().flat_map(Body::captures));
+        // Most nodes read a value or two, and every pass asks, so a set is worth avoiding.
+        if operands.len() <= 2 {
+            operands.dedup();
+        } else {
+            let mut seen = HashSet::new();
+            operands.retain(|value| seen.insert(*value));
+        }
         operands
     }
 
