@@ -1,6 +1,6 @@
 //! The streaming `.ptd` writer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
@@ -98,7 +98,7 @@ pub struct PtdWriter<W: Destination> {
     base: u64,
     /// Counted from `base`.
     segments: Vec<Range<u64>>,
-    by_hash: HashMap<String, u32>,
+    by_hash: IndexMap<String, u32>,
     records: IndexMap<String, Record>,
     manifest: Manifest,
 }
@@ -121,7 +121,7 @@ impl<W: Destination> PtdWriter<W> {
             file,
             base,
             segments: Vec::new(),
-            by_hash: HashMap::new(),
+            by_hash: IndexMap::new(),
             records: IndexMap::new(),
             manifest: Manifest::default(),
         })

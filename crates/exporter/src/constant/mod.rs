@@ -19,6 +19,7 @@ mod tests;
 mod view;
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use unladen_tensor::{Bytes, Element, Layout, Scalar, ScalarType, Tensor};
@@ -38,18 +39,22 @@ pub(crate) use view::restride;
 ///
 /// Clones are cheap. Two constants are equal if they are made in the same way from the same
 /// parameters, or from literals with the same bytes.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Constant(Arc<Inner>);
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct Inner {
+    /// Of the other fields. Every pass looks constants up, and a recipe is spread over the heap.
+    hash: u64,
     layout: Layout,
     recipe: Recipe,
 }
 
 impl Constant {
     fn new(dtype: ScalarType, shape: &[usize], recipe: Recipe) -> Result<Self> {
-        Ok(Self(Arc::new(Inner { layout: Layout::new(dtype, shape)?, recipe })))
+        let (layout, mut hasher) = (Layout::new(dtype, shape)?, DefaultHasher::new());
+        (layout, &recipe).hash(&mut hasher);
+        Ok(Self(Arc::new(Inner { hash: hasher.finish(), layout, recipe })))
     }
 
     /// A constant that no checkpoint holds, from its bytes in row-major order.
@@ -168,6 +173,12 @@ impl Constant {
             Recipe::Reshape(source) => source,
             _ => self,
         }
+    }
+}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
     }
 }
 

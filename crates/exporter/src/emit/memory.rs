@@ -79,28 +79,49 @@ fn find_periods(
     }
 }
 
-/// Ranges that do not touch, as the end of each by its start.
+/// Ranges that do not touch. Most periods have one at most, which takes no allocation.
 #[derive(Clone, Default)]
-struct Addresses(BTreeMap<u64, u64>);
+enum Addresses {
+    #[default]
+    None,
+    One(Range<u64>),
+    /// The end of each by its start.
+    Many(BTreeMap<u64, u64>),
+}
 
 impl Addresses {
     /// The end of the last range that overlaps `place`.
     fn overlap_end(&self, place: &Range<u64>) -> Option<u64> {
-        let (_, &end) = self.0.range(..place.end).next_back()?;
-        (end > place.start).then_some(end)
+        let end = match self {
+            Self::None => None,
+            Self::One(only) => (only.start < place.end).then_some(only.end),
+            Self::Many(ranges) => ranges.range(..place.end).next_back().map(|(_, &end)| end),
+        };
+        end.filter(|&end| end > place.start)
     }
 
     fn insert(&mut self, mut place: Range<u64>) {
-        while let Some((&start, &end)) = self.0.range(..=place.end).next_back()
-            && end >= place.start
-        {
-            if start <= place.start && place.end <= end {
-                return;
+        match self {
+            Self::None => *self = Self::One(place),
+            Self::One(only) if only.start <= place.end && place.start <= only.end => {
+                *only = only.start.min(place.start)..only.end.max(place.end);
             }
-            self.0.remove(&start);
-            place = start.min(place.start)..end.max(place.end);
+            Self::One(only) => {
+                *self = Self::Many([(only.start, only.end), (place.start, place.end)].into());
+            }
+            Self::Many(ranges) => {
+                while let Some((&start, &end)) = ranges.range(..=place.end).next_back()
+                    && end >= place.start
+                {
+                    if start <= place.start && place.end <= end {
+                        return;
+                    }
+                    ranges.remove(&start);
+                    place = start.min(place.start)..end.max(place.end);
+                }
+                ranges.insert(place.start, place.end);
+            }
         }
-        self.0.insert(place.start, place.end);
     }
 }
 

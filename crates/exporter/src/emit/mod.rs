@@ -8,6 +8,7 @@ mod values;
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
 use unladen_program::model::{self, Delegate, Instruction, Operator};
 use unladen_tensor::Scalar;
 
@@ -68,9 +69,9 @@ impl Emittable {
             written: written_in(&self.graph.body),
             method: model::Method { name: name.into(), ..model::Method::default() },
             ids: HashMap::new(),
-            homes: HashMap::new(),
+            homes: IndexMap::new(),
             slots: Vec::new(),
-            literals: HashMap::new(),
+            literals: IndexMap::new(),
             stored: HashMap::new(),
         };
         emitter.emit_method()?;
@@ -104,11 +105,11 @@ struct Emitter<'a> {
     written: HashSet<Value>,
     method: model::Method,
     ids: HashMap<Value, Id>,
-    homes: HashMap<Id, Home>,
+    homes: IndexMap<Id, Home>,
     /// Time 0 is when the inputs are set, so instruction `i` runs at time `i + 1`.
     slots: Vec<memory::Slot>,
     /// Values that never change, by their `Debug` text.
-    literals: HashMap<String, Id>,
+    literals: IndexMap<String, Id>,
     /// Each constant in the shape in which it is stored.
     stored: HashMap<ConstantId, Id>,
 }

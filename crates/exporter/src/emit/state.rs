@@ -1,8 +1,7 @@
 //! Gives state of one name and type the same place in every method, so that a session can share it.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
+use indexmap::IndexMap;
+use indexmap::map::Entry;
 use unladen_tensor::Layout;
 
 use super::values::bounds;
@@ -13,7 +12,7 @@ use crate::{Error, Result};
 /// The state of all the methods of a program.
 #[derive(Default)]
 pub(crate) struct StateArena {
-    offsets: HashMap<(String, Layout), usize>,
+    offsets: IndexMap<(String, Layout), usize>,
     byte_len: usize,
 }
 

@@ -1,8 +1,9 @@
 //! Runs the partitioners in turn, and then has each backend lower all of its partitions at once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use indexmap::IndexMap;
 use unladen_program::model::Delegate;
 use unladen_tensor::Layout;
 
@@ -42,7 +43,7 @@ impl<'a> Delegation<'a> {
         graph: &mut Graph,
         rules: &Rules,
     ) -> Result<()> {
-        let mut reasons = HashMap::new();
+        let mut reasons = IndexMap::new();
         for partitioner in self.partitioners {
             let lowering = partitioner.lowering();
             let _span =

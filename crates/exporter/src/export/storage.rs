@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
+use indexmap::{IndexMap, IndexSet};
 use unladen_data_map::internal::sha256;
 use unladen_data_map::write::{PtdWriter, Segment};
 use unladen_data_map::{NamedDataMap, PtdMap};
@@ -96,8 +97,7 @@ pub(super) struct Storage<'a> {
 
 impl<'a> Storage<'a> {
     pub(super) fn new(constants: &'a Constants, placement: &'a Placement) -> Result<Self> {
-        let mut namesakes: HashMap<String, Vec<&Constant>> = HashMap::new();
-        let mut entries = Vec::new();
+        let (mut namesakes, mut entries) = (IndexMap::new(), Vec::new());
         for (user, constant) in &constants.entries {
             let by_name = *user != User::Delegate || constants.rules.must_be_swappable(constant);
             let naming = match constant.label().filter(|_| by_name) {
@@ -134,7 +134,7 @@ impl<'a> Storage<'a> {
         let mut sinks = sinks.collect::<Result<Vec<_>>>()?;
         let mut spool = open(None, spool, program)?;
 
-        let mut segments = HashMap::new();
+        let mut segments = IndexMap::new();
         for sink in sinks.iter_mut().chain([&mut spool]) {
             for &constant in &sink.contents {
                 let segment = sink.writer.append(|into| progress.write(constant, into));
@@ -181,10 +181,13 @@ impl<'a> Storage<'a> {
         let any_hash = "0".repeat(HASH_LEN);
         let may_be_contested = file != self.placement.catch_all;
         // Two users of one constant may share its key, and must not make the file differ.
-        let bounds =
-            entries().map(|it| (it.constant, it.key(&any_hash, may_be_contested), it.layout()));
-        let bounds: HashSet<_> = bounds.collect();
-        let writer = PtdWriter::new(handle, bounds.iter().map(|(_, key, of)| (key.len(), *of)))?;
+        let mut keys = IndexSet::new();
+        let bounds = entries().filter_map(|it| {
+            let key = it.key(&any_hash, may_be_contested);
+            let bound = (key.len(), it.layout());
+            keys.insert((it.constant, key, bound.1.is_some())).then_some(bound)
+        });
+        let writer = PtdWriter::new(handle, bounds)?;
 
         // The order depends on the constants alone, and not on who uses them or when.
         let (mut seen, mut contents) = (HashSet::new(), Vec::new());
@@ -201,12 +204,14 @@ impl<'a> Storage<'a> {
 
     fn assign_keys(&self, segments: &[&Segment]) -> Vec<Outcome<'a>> {
         let entries = || self.entries.iter().zip(segments.iter().map(|segment| segment.sha256()));
-        let mut holders: HashMap<&str, HashSet<Option<usize>>> = HashMap::new();
+        let (mut first_holders, mut shared) = (HashMap::new(), HashSet::new());
         for (entry, hash) in entries().filter(|(entry, _)| matches!(entry.naming, Naming::Hash)) {
-            holders.entry(hash).or_default().insert(entry.file);
+            if *first_holders.entry(hash).or_insert(entry.file) != entry.file {
+                shared.insert(hash);
+            }
         }
         let outcome = |(entry, hash): (&Entry<'a>, &str)| {
-            let is_shared = holders.get(hash).is_some_and(|files| files.len() > 1);
+            let is_shared = shared.contains(hash);
             Outcome {
                 constant: entry.constant,
                 key: entry.key(hash, is_shared && entry.file != self.placement.catch_all),
@@ -251,7 +256,7 @@ struct Sink<'a, 'p> {
 fn distinguish<'a>(
     label: String,
     constant: &'a Constant,
-    namesakes: &mut HashMap<String, Vec<&'a Constant>>,
+    namesakes: &mut IndexMap<String, Vec<&'a Constant>>,
 ) -> String {
     let known = namesakes.entry(label.clone()).or_default();
     let is_same =

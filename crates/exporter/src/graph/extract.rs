@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::size::SymbolSource;
 use super::{Arg, Body, Graph, Size, Type, Value};
 
 impl Graph {
@@ -15,7 +14,7 @@ impl Graph {
         while let Some(value) = pending.pop() {
             if mentioned.insert(value) {
                 let mut ty = self.ty(value).clone();
-                sizes_mut(&mut ty).iter().for_each(|size| list_sources(size, &mut pending));
+                sizes_mut(&mut ty).iter().for_each(|size| size.list_sources(&mut pending));
             }
         }
         let numbers: HashMap<_, _> = mentioned.iter().copied().zip((0..).map(Value)).collect();
@@ -44,16 +43,9 @@ fn list_values(body: &Body, values: &mut Vec<Value>) {
     values.extend(body.inputs.iter().chain(&body.outputs));
     for node in &body.nodes {
         values.extend(node.args.iter().flat_map(Arg::values).chain(node.results.iter().copied()));
-        node.args.iter().flat_map(Arg::sizes).for_each(|size| list_sources(size, values));
+        node.list_size_sources(values);
         node.bodies.iter().for_each(|body| list_values(body, values));
     }
-}
-
-fn list_sources(size: &Size, values: &mut Vec<Value>) {
-    size.for_each_symbol(&mut |symbol| match symbol.source {
-        SymbolSource::Integer(value) | SymbolSource::Extent(value, _) => values.push(value),
-        SymbolSource::Declared(_) => {}
-    });
 }
 
 /// Renumbers all that [`Body::map_uses`] does not.

@@ -5,7 +5,6 @@ use std::fmt;
 
 use unladen_tensor::ScalarType;
 
-use super::size::SymbolSource;
 use super::{Op, Size};
 
 /// A tensor or a scalar in one [`Graph`](super::Graph), defined once and never changed.
@@ -94,7 +93,7 @@ impl Arg {
         self.each_value().collect()
     }
 
-    fn each_value(&self) -> impl Iterator<Item = Value> {
+    pub(crate) fn each_value(&self) -> impl Iterator<Item = Value> {
         let (present, optional): (&[_], &[_]) = match self {
             Self::Value(value) => (std::slice::from_ref(value), &[]),
             Self::Tensors(values) => (values, &[]),
@@ -201,14 +200,7 @@ impl Node {
     /// The operands, with what only these `bodies` capture.
     pub(super) fn operands_with(&self, bodies: &[Body]) -> Vec<Value> {
         let mut operands: Vec<Value> = self.args.iter().flat_map(Arg::each_value).collect();
-        for size in self.args.iter().flat_map(Arg::sizes) {
-            size.for_each_symbol(&mut |symbol| match symbol.source {
-                SymbolSource::Integer(value) | SymbolSource::Extent(value, _) => {
-                    operands.push(value)
-                }
-                SymbolSource::Declared(_) => {}
-            });
-        }
+        self.list_size_sources(&mut operands);
         operands.extend(bodies.iter().flat_map(Body::captures));
         // Most nodes read a value or two, and every pass asks, so a set is worth avoiding.
         if operands.len() <= 2 {
@@ -218,6 +210,11 @@ impl Node {
             operands.retain(|value| seen.insert(*value));
         }
         operands
+    }
+
+    /// Adds the values that the sizes among its arguments are read from.
+    pub(crate) fn list_size_sources(&self, values: &mut Vec<Value>) {
+        self.args.iter().flat_map(Arg::sizes).for_each(|size| size.list_sources(values));
     }
 
     /// Replaces each value that the node or its bodies read by what `replace` returns for it.

@@ -1,8 +1,8 @@
 //! The constants that an export stores, and the keys that they get.
 
-use std::collections::HashMap;
 use std::ops::Index;
 
+use indexmap::IndexSet;
 use unladen_tensor::{Bytes, Layout};
 
 use crate::Constant;
@@ -27,8 +27,8 @@ pub(crate) enum User {
 #[derive(Debug, Default)]
 pub struct Constants {
     pub(crate) rules: Rules,
-    pub(crate) entries: Vec<(User, Constant)>,
-    ids: HashMap<(User, Constant), ConstantId>,
+    /// By [`ConstantId`].
+    pub(crate) entries: IndexSet<(User, Constant)>,
 }
 
 impl Constants {
@@ -43,10 +43,7 @@ impl Constants {
     }
 
     pub(crate) fn register_for(&mut self, user: User, constant: &Constant) -> ConstantId {
-        *self.ids.entry((user, constant.clone())).or_insert_with(|| {
-            self.entries.push((user, constant.clone()));
-            ConstantId(self.entries.len() - 1)
-        })
+        ConstantId(self.entries.insert_full((user, constant.clone())).0)
     }
 }
 

@@ -9,6 +9,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 
+use indexmap::IndexMap;
+
 use super::{Declined, Partition, Partitioner};
 use crate::graph::{Arg, Body, Graph, Node, Op, Value};
 use crate::passes::{producers, written_by, written_in};
@@ -19,7 +21,7 @@ pub(crate) struct Cut {
     /// The partitions, in the order of their delegates' numbers.
     pub(crate) bodies: Vec<Body>,
     /// Why each remaining node was left, by its first result.
-    pub(crate) declined: HashMap<Value, Declined>,
+    pub(crate) declined: IndexMap<Value, Declined>,
 }
 
 /// Replaces what `partitioner` accepts by delegate calls, which are numbered from `first`.
@@ -151,12 +153,12 @@ fn overwritten(node: &Node) -> Vec<Value> {
 /// For each node, the earlier ones that must run before it.
 fn dependencies(body: &Body, operands: &[Vec<Value>]) -> Vec<Vec<usize>> {
     let producers = producers(body);
-    let mut readers: HashMap<Value, Vec<usize>> = HashMap::new();
+    let mut readers: IndexMap<Value, Vec<usize>> = IndexMap::new();
     let of_node = |(at, (node, operands)): (usize, (&Node, &Vec<Value>))| {
         let mut before: Vec<usize> =
             operands.iter().filter_map(|it| producers.get(it)).copied().collect();
         // Whatever reads a tensor must be done before the tensor is overwritten.
-        before.extend(overwritten(node).iter().filter_map(|it| readers.remove(it)).flatten());
+        before.extend(overwritten(node).iter().filter_map(|it| readers.swap_remove(it)).flatten());
         operands.iter().for_each(|&operand| readers.entry(operand).or_default().push(at));
         before
     };

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
 use unladen_tensor::{Scalar, ScalarType};
 
 use super::evaluate::Evaluation;
@@ -35,7 +36,7 @@ pub(super) fn run(graph: &mut Graph, rules: &Rules, weights: Weights) -> Result<
         graph,
         rules,
         pinned: pinned(&graph.body),
-        recipes: HashMap::new(),
+        recipes: IndexMap::new(),
         numbers: HashMap::new(),
         room: KEPT,
     };
@@ -74,7 +75,7 @@ struct Folder<'a> {
     graph: &'a Graph,
     rules: &'a Rules,
     pinned: HashSet<Value>,
-    recipes: HashMap<Value, Recipe>,
+    recipes: IndexMap<Value, Recipe>,
     /// Scalars that are the same in every call.
     numbers: HashMap<Value, Arg>,
     room: usize,
@@ -197,7 +198,7 @@ fn substitute(node: &mut Node, numbers: &HashMap<Value, Arg>) {
 fn adopt(
     graph: &mut Graph,
     body: &mut Body,
-    recipes: &HashMap<Value, Recipe>,
+    recipes: &IndexMap<Value, Recipe>,
     numbers: &HashMap<Value, Arg>,
 ) {
     body.nodes.retain_mut(|node| {

@@ -13,20 +13,22 @@ mod tests;
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::{IndexMap, IndexSet};
+
 pub use compress::WeightFormat;
 pub(crate) use compress::{Choice, Compressor};
 
 use self::fold::Weights;
-use crate::graph::{Arg, Body, Graph, Node, Op, Value};
+use crate::graph::{Body, Graph, Node, Value};
 use crate::{Constant, Result};
 
 /// What a pass may do with parameters.
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
     /// The data file of each parameter, by name. The rest stay in the program.
-    pub(crate) files: HashMap<String, usize>,
+    pub(crate) files: IndexMap<String, usize>,
     /// The parameters that may be stored only in forms that `refit` can make again.
-    pub(crate) swappable: HashSet<String>,
+    pub(crate) swappable: IndexSet<String>,
 }
 
 impl Rules {
@@ -92,15 +94,12 @@ pub(crate) fn written_in(body: &Body) -> HashSet<Value> {
 /// The values that must keep their identity: those that are overwritten, and those from which a
 /// size that depends on data is read.
 fn pinned(body: &Body) -> HashSet<Value> {
-    let mut pinned = written_in(body);
+    let mut pinned = Vec::new();
     for node in body.all_nodes() {
-        let dynamic = |arg: &&Arg| arg.sizes().iter().any(|size| size.fixed().is_none());
-        let sizes: Vec<Arg> = node.args.iter().filter(dynamic).cloned().collect();
-        if !sizes.is_empty() {
-            pinned.extend(Node::new(Op::View, sizes, Vec::new()).operands());
-        }
+        pinned.extend(written_by(node));
+        node.list_size_sources(&mut pinned);
     }
-    pinned
+    pinned.into_iter().collect()
 }
 
 /// Calls `edit` on the graph's body and on every body nested in it, innermost first.

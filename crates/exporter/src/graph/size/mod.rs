@@ -286,6 +286,14 @@ impl Size {
         Self(Repr::Sum(Arc::new(Sum { terms: terms.collect(), ..**sum })))
     }
 
+    /// Adds the values that it is read from.
+    pub(super) fn list_sources(&self, values: &mut Vec<Value>) {
+        self.for_each_symbol(&mut |symbol| match symbol.source {
+            SymbolSource::Integer(value) | SymbolSource::Extent(value, _) => values.push(value),
+            SymbolSource::Declared(_) => {}
+        });
+    }
+
     /// Calls `visit` with each symbol in the expression.
     pub(super) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
         let Repr::Sum(sum) = &self.0 else { return };
