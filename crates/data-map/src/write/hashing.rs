@@ -1,5 +1,6 @@
 //! The hash behind keys and checksums.
 
+use std::fmt;
 use std::io::{self, Write};
 
 use sha2::{Digest, Sha256};
@@ -13,17 +14,39 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+/// What [`sha256`] gives, held inline, since a writer looks one up for each key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct HexDigest([u8; 64]);
+
+impl HexDigest {
+    fn new(hasher: Sha256) -> Self {
+        let mut digits = [0; 64];
+        hex::encode_to_slice(hasher.finalize(), &mut digits).expect("32 bytes take 64 digits");
+        Self(digits)
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).expect("digits are ASCII")
+    }
+}
+
+impl fmt::Debug for HexDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
 /// Bytes with their hash, which a [`PtdWriter`](super::PtdWriter) then need not compute again.
 #[derive(Clone, Debug)]
 pub struct Hashed {
     bytes: Bytes,
-    sha256: String,
+    sha256: HexDigest,
 }
 
 impl Hashed {
     /// Reads all of `bytes`.
     pub fn new(bytes: Bytes) -> Self {
-        Self { sha256: sha256(&bytes), bytes }
+        Self { sha256: HexDigest::new(Sha256::new_with_prefix(&bytes[..])), bytes }
     }
 
     /// The bytes.
@@ -33,7 +56,11 @@ impl Hashed {
 
     /// Their hash, as [`sha256`] spells it.
     pub fn sha256(&self) -> &str {
-        &self.sha256
+        self.sha256.as_str()
+    }
+
+    pub(super) fn digest(&self) -> HexDigest {
+        self.sha256
     }
 }
 
@@ -50,8 +77,8 @@ impl<W: Write> HashingSink<W> {
     }
 
     /// The hash and the length of all that was written.
-    pub(super) fn finish(self) -> (String, u64) {
-        (hex::encode(self.hasher.finalize()), self.len)
+    pub(super) fn finish(self) -> (HexDigest, u64) {
+        (HexDigest::new(self.hasher), self.len)
     }
 }
 

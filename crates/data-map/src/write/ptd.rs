@@ -12,7 +12,7 @@ use unladen_schema::{DataHeader, SEGMENT_ALIGNMENT};
 use unladen_tensor::Layout;
 
 use super::WriteError;
-use super::hashing::{Hashed, HashingSink};
+use super::hashing::{Hashed, HashingSink, HexDigest};
 use super::index::{self, Record};
 use super::outputs::Outputs;
 use crate::{Manifest, ManifestEntry, NamedDataMap};
@@ -63,14 +63,14 @@ impl Destination for Cursor<Vec<u8>> {
 /// Bytes that a [`PtdWriter`] has stored, for its keys to point at.
 #[derive(Clone, Debug)]
 pub struct Segment {
-    sha256: String,
+    sha256: HexDigest,
     len: u64,
 }
 
 impl Segment {
     /// The SHA-256 of the bytes, in lowercase hexadecimal.
     pub fn sha256(&self) -> &str {
-        &self.sha256
+        self.sha256.as_str()
     }
 }
 
@@ -98,7 +98,7 @@ pub struct PtdWriter<W: Destination> {
     base: u64,
     /// Counted from `base`.
     segments: Vec<Range<u64>>,
-    by_hash: IndexMap<String, u32>,
+    by_hash: IndexMap<HexDigest, u32>,
     records: IndexMap<String, Record>,
     manifest: Manifest,
 }
@@ -142,7 +142,7 @@ impl<W: Destination> PtdWriter<W> {
     /// Stores bytes whose hash is known, unless the file has them already.
     #[doc(hidden)]
     pub fn append_hashed(&mut self, hashed: &Hashed) -> Result<Segment, WriteError> {
-        let segment = Segment { sha256: hashed.sha256().into(), len: hashed.bytes().len() as u64 };
+        let segment = Segment { sha256: hashed.digest(), len: hashed.bytes().len() as u64 };
         if self.by_hash.contains_key(&segment.sha256) {
             return Ok(segment);
         }
@@ -171,8 +171,10 @@ impl<W: Destination> PtdWriter<W> {
         }
         self.record(key, segment, layout)?;
         let entry = self.manifest.entries.entry(key.into());
-        let entry = entry
-            .or_insert_with(|| ManifestEntry { sha256: segment.sha256.clone(), names: Vec::new() });
+        let entry = entry.or_insert_with(|| ManifestEntry {
+            sha256: segment.sha256().into(),
+            names: Vec::new(),
+        });
         entry.names.extend(names.into_iter().map(Into::into));
         entry.names.sort();
         entry.names.dedup();
@@ -190,7 +192,7 @@ impl<W: Destination> PtdWriter<W> {
         }
         let json = serde_json::to_vec(&manifest).map_err(io::Error::from)?;
         let segment = self.append_bytes(&json)?;
-        self.record(&format!("{}{}", Manifest::KEY_PREFIX, segment.sha256), &segment, None)?;
+        self.record(&format!("{}{}", Manifest::KEY_PREFIX, segment.sha256()), &segment, None)?;
 
         let (base, segments_len) = (self.base, self.segments_len());
         let start = index::build(&self.segments, &self.records);
@@ -215,7 +217,7 @@ impl<W: Destination> PtdWriter<W> {
 
     /// Makes a segment of the bytes just written at `start`, unless they are a repeat.
     fn keep(&mut self, start: u64, segment: Segment) -> Segment {
-        self.by_hash.entry(segment.sha256.clone()).or_insert_with(|| {
+        self.by_hash.entry(segment.sha256).or_insert_with(|| {
             self.segments.push(start..start + segment.len);
             self.segments.len() as u32 - 1
         });

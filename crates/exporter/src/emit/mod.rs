@@ -14,7 +14,7 @@ use unladen_tensor::Scalar;
 
 pub(crate) use state::StateArena;
 
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Value, ValueTable};
 use crate::lowering::{ConstantId, Constants, Keys, User};
 use crate::passes::written_in;
 use crate::{Error, Result};
@@ -43,7 +43,7 @@ pub(crate) struct Context<'a> {
 /// A graph that [`finish`](crate::passes::finish) has been through, and the ids of its constants.
 pub(crate) struct Emittable {
     graph: Graph,
-    constants: HashMap<Value, ConstantId>,
+    constants: ValueTable<ConstantId>,
 }
 
 impl Emittable {
@@ -52,8 +52,9 @@ impl Emittable {
             let constant = graph.constant(value).filter(|constant| constant.byte_len() > 0)?;
             Some((value, constants.register_for(user, constant.unshaped())))
         };
-        let constants = free_values(&graph).into_iter().filter_map(register).collect();
-        Self { graph, constants }
+        let mut ids = ValueTable::new();
+        ids.extend(graph.free_values().into_iter().filter_map(register));
+        Self { graph, constants: ids }
     }
 
     pub(crate) fn graph(&self) -> &Graph {
@@ -68,8 +69,8 @@ impl Emittable {
             context,
             written: written_in(&self.graph.body),
             method: model::Method { name: name.into(), ..model::Method::default() },
-            ids: HashMap::new(),
-            homes: IndexMap::new(),
+            ids: ValueTable::new(),
+            homes: Vec::new(),
             slots: Vec::new(),
             literals: IndexMap::new(),
             stored: HashMap::new(),
@@ -77,13 +78,6 @@ impl Emittable {
         emitter.emit_method()?;
         emitter.place_slots()
     }
-}
-
-/// The constants and the state that a graph uses, in order of first use.
-fn free_values(graph: &Graph) -> Vec<Value> {
-    let mut values = graph.body.captures();
-    values.extend(graph.updates.iter().flat_map(|&(state, next)| [state, next]));
-    values
 }
 
 /// A position among a method's values.
@@ -100,12 +94,13 @@ enum Home {
 
 struct Emitter<'a> {
     graph: &'a Graph,
-    constants: &'a HashMap<Value, ConstantId>,
+    constants: &'a ValueTable<ConstantId>,
     context: &'a Context<'a>,
     written: HashSet<Value>,
     method: model::Method,
-    ids: HashMap<Value, Id>,
-    homes: IndexMap<Id, Home>,
+    ids: ValueTable<Id>,
+    /// One for each of the method's values.
+    homes: Vec<Option<Home>>,
     /// Time 0 is when the inputs are set, so instruction `i` runs at time `i + 1`.
     slots: Vec<memory::Slot>,
     /// Values that never change, by their `Debug` text.
@@ -126,7 +121,7 @@ impl Emitter<'_> {
         let overwritten = self.prepare_assignment(&mut updates);
         for &output in &body.outputs {
             let id = self.id(output)?;
-            let is_lost = self.homes.get(&id).is_some_and(|home| overwritten.contains(home));
+            let is_lost = self.homes[id].is_some_and(|home| overwritten.contains(&home));
             // ExecuTorch points an output without bytes of its own at a buffer of the caller's.
             let is_unplanned = self.method.values[id].as_tensor().is_some_and(|tensor| {
                 tensor.slot.is_none() && !matches!(tensor.data, model::Data::Stored(_))
@@ -146,11 +141,11 @@ impl Emitter<'_> {
     /// Readies pairs of a target and a source to be copied one after another as if all at once,
     /// and returns the homes that those copies overwrite.
     fn prepare_assignment(&mut self, pairs: &mut Vec<(Id, Id)>) -> HashSet<Home> {
-        pairs.retain(|(target, source)| self.homes.get(target) != self.homes.get(source));
-        let targets = pairs.iter().filter_map(|(target, _)| self.homes.get(target));
-        let overwritten: HashSet<Home> = targets.copied().collect();
+        pairs.retain(|&(target, source)| self.homes[target] != self.homes[source]);
+        let overwritten: HashSet<Home> =
+            pairs.iter().filter_map(|&(target, _)| self.homes[target]).collect();
         for (_, source) in pairs {
-            if self.homes.get(source).is_some_and(|home| overwritten.contains(home)) {
+            if self.homes[*source].is_some_and(|home| overwritten.contains(&home)) {
                 *source = self.snapshot(*source);
             }
         }
@@ -163,7 +158,7 @@ impl Emitter<'_> {
     }
 
     fn keep_alive(&mut self, id: Id, time: usize) {
-        if let Some(&Home::Slot(slot)) = self.homes.get(&id) {
+        if let Some(Home::Slot(slot)) = self.homes[id] {
             let life = &mut self.slots[slot].life;
             let start = if life.end == 0 { time } else { life.start };
             *life = start..life.end.max(time + 1);
@@ -212,8 +207,8 @@ impl Emitter<'_> {
         let activations = isize::try_from(padded)
             .map_err(|_| Error::ArenaTooLarge { method: self.method.name.clone() })?;
         let mut arenas = 1;
-        for (&id, &home) in &self.homes {
-            let model::Value::Tensor(tensor) = &mut self.method.values[id] else { continue };
+        for (value, &home) in self.method.values.iter_mut().zip(&self.homes) {
+            let (model::Value::Tensor(tensor), Some(home)) = (value, home) else { continue };
             let Some(slot) = &mut tensor.slot else { continue };
             if let Home::Slot(index) = home {
                 slot.offset = offsets[index] as usize;

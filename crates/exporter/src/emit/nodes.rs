@@ -64,12 +64,12 @@ impl Emitter<'_> {
         let result = node.results[0];
         let ty = self.graph.tensor(result).ok_or_else(|| refusal(node, "it gives no tensor"))?;
         let ((layout, dynamic), source) = (bounds(ty)?, self.argument(&node.args[0])?);
-        let home = self.homes.get(&source).copied();
+        let home = self.homes[source];
         let id = if home.is_some() && !dynamic {
             self.tensor(layout, false, home)
         } else {
             let (sizes, id) = (self.argument(&node.args[1])?, self.tensor(layout, true, None));
-            self.homes.extend(home.map(|home| (id, home)));
+            self.homes[id] = home;
             self.call("executorch_prim::et_view", "default", vec![source, sizes, id]);
             id
         };

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 use unladen_tensor::Layout;
 
+use super::memory;
 use super::values::bounds;
-use super::{free_values, memory};
 use crate::graph::Graph;
 use crate::{Error, Result};
 
@@ -19,7 +19,7 @@ pub(crate) struct StateArena {
 impl StateArena {
     /// Makes room for the state that `graph` uses and no earlier method did.
     pub(crate) fn add(&mut self, method: &str, graph: &Graph) -> Result<()> {
-        for value in free_values(graph) {
+        for value in graph.free_values() {
             let Some((state, ty)) = graph.state(value).zip(graph.tensor(value)) else { continue };
             let layout = bounds(ty)?.0;
             if let Entry::Vacant(place) = self.offsets.entry((state.name.clone(), layout)) {

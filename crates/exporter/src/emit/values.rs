@@ -16,13 +16,13 @@ pub(super) fn bounds(ty: &TensorType) -> Result<(Layout, bool)> {
 impl Emitter<'_> {
     /// A value that has been defined, or a constant or state, which is added on first use.
     pub(super) fn id(&mut self, value: Value) -> Result<Id> {
-        if let Some(&id) = self.ids.get(&value) {
+        if let Some(id) = self.ids.get(value) {
             return Ok(id);
         }
         let id = match self.graph.origin(value) {
             Origin::Computed => return Err(GraphError::Undefined { value }.into()),
-            Origin::Constant(constant) => match self.constants.get(&value) {
-                Some(&stored) => self.constant(constant.layout(), stored),
+            Origin::Constant(constant) => match self.constants.get(value) {
+                Some(stored) => self.constant(constant.layout(), stored),
                 None => self.planned(constant.layout(), false),
             },
             Origin::State(state) => self.state(value, state)?,
@@ -106,7 +106,7 @@ impl Emitter<'_> {
         });
         let tensor = Tensor { layout, dynamic, slot, data: Data::None, name: None };
         let id = self.add(model::Value::Tensor(Box::new(tensor)));
-        self.homes.extend(home.map(|home| (id, home)));
+        self.homes[id] = home;
         id
     }
 
@@ -118,6 +118,7 @@ impl Emitter<'_> {
 
     pub(super) fn add(&mut self, value: model::Value) -> Id {
         self.method.values.push(value);
+        self.homes.push(None);
         self.method.values.len() - 1
     }
 

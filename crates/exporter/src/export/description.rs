@@ -88,7 +88,7 @@ impl Description {
     }
 
     pub(super) fn add_constants(&mut self, outcomes: &[Outcome<'_>]) {
-        for Outcome { constant, key, sha256, is_named, in_program } in outcomes {
+        for Outcome { constant, key, segment, is_named, in_program } in outcomes {
             let form = constant.form().filter(|_| *is_named);
             self.swappable &= form.is_some() || constant.is_literal();
             if form.is_none() && (*in_program || !constant.is_literal()) {
@@ -103,7 +103,7 @@ impl Description {
                     .insert(name.clone(), ParameterRecord { layout, tied: tied.to_vec() });
             }
             let (layout, in_program) =
-                (LayoutRecord::new(constant.layout()), in_program.then(|| sha256.clone()));
+                (LayoutRecord::new(constant.layout()), in_program.then(|| segment.sha256().into()));
             self.constants.insert(key.clone(), ConstantRecord { layout, form, in_program });
         }
     }

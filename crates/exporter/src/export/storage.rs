@@ -75,7 +75,7 @@ impl Entry<'_> {
 pub(super) struct Outcome<'a> {
     pub(super) constant: &'a Constant,
     pub(super) key: String,
-    pub(super) sha256: String,
+    pub(super) segment: Segment,
     pub(super) is_named: bool,
     pub(super) in_program: bool,
 }
@@ -141,13 +141,11 @@ impl<'a> Storage<'a> {
                 segments.insert(constant, segment.map_err(|error| error.writing(sink.path))?);
             }
         }
-        let segments: Vec<_> =
-            self.entries.iter().map(|it| &segments[it.constant.unshaped()]).collect();
         let constants = self.assign_keys(&segments);
 
         let finish = |sink: Sink<'_, '_>| {
             let path = sink.path;
-            self.finish(sink, &constants, &segments, metadata).map_err(|error| error.writing(path))
+            self.finish(sink, &constants, metadata).map_err(|error| error.writing(path))
         };
         let data = sinks.into_iter().map(|sink| Ok(finish(sink)?.0)).collect::<Result<_>>()?;
         let (program, spool) = finish(spool)?;
@@ -202,20 +200,23 @@ impl<'a> Storage<'a> {
         Ok(Sink { file, path, writer, contents })
     }
 
-    fn assign_keys(&self, segments: &[&Segment]) -> Vec<Outcome<'a>> {
-        let entries = || self.entries.iter().zip(segments.iter().map(|segment| segment.sha256()));
+    fn assign_keys(&self, segments: &IndexMap<&Constant, Segment>) -> Vec<Outcome<'a>> {
+        let entries = || self.entries.iter().map(|it| (it, &segments[it.constant.unshaped()]));
         let (mut first_holders, mut shared) = (HashMap::new(), HashSet::new());
-        for (entry, hash) in entries().filter(|(entry, _)| matches!(entry.naming, Naming::Hash)) {
+        for (entry, segment) in entries().filter(|(entry, _)| matches!(entry.naming, Naming::Hash))
+        {
+            let hash = segment.sha256();
             if *first_holders.entry(hash).or_insert(entry.file) != entry.file {
                 shared.insert(hash);
             }
         }
-        let outcome = |(entry, hash): (&Entry<'a>, &str)| {
+        let outcome = |(entry, segment): (&Entry<'a>, &Segment)| {
+            let hash = segment.sha256();
             let is_shared = shared.contains(hash);
             Outcome {
                 constant: entry.constant,
                 key: entry.key(hash, is_shared && entry.file != self.placement.catch_all),
-                sha256: hash.into(),
+                segment: segment.clone(),
                 is_named: matches!(entry.naming, Naming::Name(_)),
                 in_program: entry.file.is_none(),
             }
@@ -227,17 +228,21 @@ impl<'a> Storage<'a> {
         &self,
         mut sink: Sink<'_, '_>,
         outcomes: &[Outcome<'_>],
-        segments: &[&Segment],
         metadata: &BTreeMap<String, String>,
     ) -> Result<(WrittenFile, File)> {
-        let mut held: Vec<usize> =
-            (0..outcomes.len()).filter(|&at| self.entries[at].file == sink.file).collect();
-        held.sort_by_key(|&at| &outcomes[at].key);
-        let mut lengths = HashMap::new();
-        for at in held {
-            let Outcome { constant, key, sha256, .. } = &outcomes[at];
-            sink.writer.insert(key, segments[at], self.entries[at].layout(), constant.names())?;
-            lengths.insert(sha256, constant.byte_len() as u64);
+        // Keys are in another order than the constants, so each one's parts are gathered first.
+        let (mut held, mut lengths) = (Vec::new(), HashMap::new());
+        for (entry, outcome) in
+            self.entries.iter().zip(outcomes).filter(|it| it.0.file == sink.file)
+        {
+            let Outcome { constant, key, segment, .. } = outcome;
+            let names = Vec::from_iter(constant.names().into_iter().map(String::from));
+            held.push((key.as_str(), segment, entry, names));
+            lengths.insert(segment.sha256(), constant.byte_len() as u64);
+        }
+        held.sort_by_key(|&(key, ..)| key);
+        for (key, segment, entry, names) in held {
+            sink.writer.insert(key, segment, entry.layout(), names)?;
         }
         let handle = sink.writer.finish(metadata.clone())?;
         Ok((WrittenFile::new(sink.path, handle.metadata()?.len(), lengths.into_values()), handle))

@@ -1,18 +1,16 @@
 //! The edits that passes are made of.
 
-use std::collections::HashMap;
-
 use super::error::Result;
 use super::validate::expect_count;
-use super::{Body, Builder, Graph, GraphError, Node, Value};
+use super::{Body, Builder, Graph, GraphError, Node, Value, ValueTable};
 
 impl Graph {
     /// Makes everything that reads a key of `replacements` read its value instead.
-    pub(crate) fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
+    pub(crate) fn replace_uses(&mut self, replacements: &ValueTable<Value>) {
         if replacements.is_empty() {
             return;
         }
-        let replace = |value| replacements.get(&value).copied().unwrap_or(value);
+        let replace = |value| replacements.resolve(value);
         self.body.map_uses(&replace);
         self.updates.iter_mut().for_each(|(_, next)| *next = replace(*next));
     }
@@ -34,15 +32,16 @@ impl Graph {
 
     /// Removes the nodes that contribute to no output and to no state.
     pub(crate) fn remove_dead_nodes(&mut self) {
-        fn sweep(body: &mut Body, live: &mut [bool]) {
+        fn sweep(body: &mut Body, live: &mut [bool], reads: &mut Vec<Value>) {
             body.outputs.iter().for_each(|output| live[output.0] = true);
             body.nodes.reverse();
             body.nodes.retain_mut(|node| {
                 let needed =
                     node.results.iter().any(|result| live[result.0]) || writes_in_place(node);
                 if needed {
-                    node.bodies.iter_mut().for_each(|body| sweep(body, live));
-                    node.operands().iter().for_each(|operand| live[operand.0] = true);
+                    node.bodies.iter_mut().for_each(|body| sweep(body, live, reads));
+                    node.list_reads(reads);
+                    reads.drain(..).for_each(|value| live[value.0] = true);
                 }
                 needed
             });
@@ -50,7 +49,7 @@ impl Graph {
         }
         let mut live = vec![false; self.value_count()];
         self.updates.iter().for_each(|(_, next)| live[next.0] = true);
-        sweep(&mut self.body, &mut live);
+        sweep(&mut self.body, &mut live, &mut Vec::new());
     }
 
     /// Offers each node in order, nested ones too, to `replace`, which returns `None` to keep it,
@@ -65,7 +64,7 @@ impl Graph {
     ) -> Result<(), E> {
         let mut body = std::mem::take(&mut self.body);
         let builder = Builder::extending(std::mem::take(self));
-        let mut replacements = HashMap::new();
+        let mut replacements = ValueTable::new();
         let outcome = rewrite_body(&mut body, &builder, &mut replacements, &mut replace);
         *self = Self { body, ..builder.into_graph() };
         self.replace_uses(&replacements);
@@ -83,14 +82,17 @@ type Replace<'a, E> = dyn FnMut(&Builder, &Node) -> Result<Option<Vec<Value>>, E
 fn rewrite_body<E: From<GraphError>>(
     body: &mut Body,
     builder: &Builder,
-    replacements: &mut HashMap<Value, Value>,
+    replacements: &mut ValueTable<Value>,
     replace: &mut Replace<'_, E>,
 ) -> Result<(), E> {
-    for mut node in std::mem::take(&mut body.nodes) {
+    let room = Vec::with_capacity(body.nodes.len());
+    for mut node in std::mem::replace(&mut body.nodes, room) {
         for nested in &mut node.bodies {
             rewrite_body(nested, builder, replacements, replace)?;
         }
-        node.map_uses(&|value| replacements.get(&value).copied().unwrap_or(value));
+        if !replacements.is_empty() {
+            node.map_uses(&|value| replacements.resolve(value));
+        }
         let replacement = replace(builder, &node)?;
         body.nodes.extend(builder.take_nodes());
         match replacement {

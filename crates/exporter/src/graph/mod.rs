@@ -33,6 +33,7 @@ mod model;
 mod node;
 mod op;
 mod size;
+mod table;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -46,6 +47,7 @@ pub use model::{Method, Model, State};
 pub use node::{Arg, Body, Node, Value};
 pub use op::{CustomOp, Op};
 pub use size::Size;
+pub(crate) use table::ValueTable;
 pub(crate) use types::broadcast;
 pub use types::{TensorType, Type};
 
@@ -120,6 +122,23 @@ impl Graph {
     /// The recipe of `value`, if it is a constant.
     pub fn constant(&self, value: Value) -> Option<&Constant> {
         if let Origin::Constant(constant) = self.origin(value) { Some(constant) } else { None }
+    }
+
+    /// Whether any node, nested ones included, calls one of `ops`.
+    pub(crate) fn calls(&self, ops: &[Op]) -> bool {
+        self.body.all_nodes().iter().any(|node| ops.contains(&node.op))
+    }
+
+    /// The constants and the state that it uses, each once, in order of first use.
+    pub(crate) fn free_values(&self) -> Vec<Value> {
+        let mut values = Vec::new();
+        self.body.list_uses(&mut values);
+        values.extend(self.updates.iter().flat_map(|&(state, next)| [state, next]));
+        let mut seen = ValueTable::new();
+        values.retain(|&value| {
+            !matches!(self.origin(value), Origin::Computed) && seen.insert(value, ()).is_none()
+        });
+        values
     }
 
     /// Every constant that has been added, whether or not anything uses it.

@@ -199,8 +199,8 @@ impl Node {
 
     /// The operands, with what only these `bodies` capture.
     pub(super) fn operands_with(&self, bodies: &[Body]) -> Vec<Value> {
-        let mut operands: Vec<Value> = self.args.iter().flat_map(Arg::each_value).collect();
-        self.list_size_sources(&mut operands);
+        let mut operands = Vec::new();
+        self.list_reads(&mut operands);
         operands.extend(bodies.iter().flat_map(Body::captures));
         // Most nodes read a value or two, and every pass asks, so a set is worth avoiding.
         if operands.len() <= 2 {
@@ -210,6 +210,12 @@ impl Node {
             operands.retain(|value| seen.insert(*value));
         }
         operands
+    }
+
+    /// Adds the values that it reads outside its bodies, as often as it reads them.
+    pub(super) fn list_reads(&self, values: &mut Vec<Value>) {
+        values.extend(self.args.iter().flat_map(Arg::each_value));
+        self.list_size_sources(values);
     }
 
     /// Adds the values that the sizes among its arguments are read from.
@@ -247,6 +253,15 @@ impl Body {
         uses.filter(|value| known.insert(*value)).collect()
     }
 
+    /// Adds each value that the body reads or returns, at any depth, as often as it does.
+    pub(super) fn list_uses(&self, values: &mut Vec<Value>) {
+        for node in &self.nodes {
+            node.list_reads(values);
+            node.bodies.iter().for_each(|body| body.list_uses(values));
+        }
+        values.extend(&self.outputs);
+    }
+
     /// Replaces each value that the body reads or returns by what `replace` returns for it.
     pub(crate) fn map_uses(&mut self, replace: &dyn Fn(Value) -> Value) {
         self.nodes.iter_mut().for_each(|node| node.map_uses(replace));
@@ -255,7 +270,7 @@ impl Body {
 
     /// Every node, each followed by those nested in it.
     pub fn all_nodes(&self) -> Vec<&Node> {
-        let mut nodes = Vec::new();
+        let mut nodes = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             nodes.push(node);
             nodes.extend(node.bodies.iter().flat_map(Self::all_nodes));

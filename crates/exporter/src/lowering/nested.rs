@@ -1,10 +1,10 @@
 //! A partition as a program of its own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::{Constants, Lowered, Partition, User};
 use crate::emit::{Context, Emittable, StateArena};
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueTable};
 use crate::{Result, passes};
 
 impl Partition<'_> {
@@ -31,7 +31,7 @@ impl Partition<'_> {
 }
 
 fn pass_state_as_inputs(graph: &mut Graph) {
-    let mut replacements = HashMap::new();
+    let mut replacements = ValueTable::new();
     for position in 0..graph.body.inputs.len() {
         let input = graph.body.inputs[position];
         if graph.state(input).is_some() {

@@ -7,9 +7,9 @@
 //! halved in the order of its nodes, so that paths lead only from the first half to the second.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{Declined, Partition, Partitioner};
 use crate::graph::{Arg, Body, Graph, Node, Op, Value};
@@ -51,7 +51,8 @@ impl Cutter<'_> {
     /// `kept` are read after the body, as its outputs are.
     fn cut_body(&mut self, body: &Body, kept: &[Value]) -> Body {
         let operands: Vec<Vec<Value>> = body.nodes.iter().map(Node::operands).collect();
-        let before = dependencies(body, &operands);
+        let producers = producers(body);
+        let before = dependencies(body, &operands, &producers);
         let nodes = body.nodes.iter().zip(&operands);
         let accepted: Vec<bool> =
             nodes.map(|(node, operands)| self.offer(node, operands)).collect();
@@ -61,29 +62,47 @@ impl Cutter<'_> {
         for at in (0..body.nodes.len()).filter(|&at| accepted[at]) {
             groups.entry(stages[at]).or_default().push(at);
         }
-        let mut exposed: HashSet<Value> = body.outputs.iter().chain(kept).copied().collect();
-        let (producers, mut last_readers) = (producers(body), HashMap::new());
+        // A value that is read outside its group counts as read after every node.
+        let mut last_readers: HashMap<Value, usize> =
+            body.outputs.iter().chain(kept).map(|&value| (value, usize::MAX)).collect();
+        let in_one_group =
+            |a: usize, b: usize| accepted[a] && accepted[b] && stages[a] == stages[b];
         for (at, operands) in operands.iter().enumerate() {
-            let crosses = |&from: &usize| !accepted[at] || stages[from] != stages[at];
-            exposed.extend(operands.iter().filter(|it| producers.get(it).is_some_and(crosses)));
-            last_readers.extend(operands.iter().map(|&operand| (operand, at)));
+            for (&operand, &from) in operands.iter().filter_map(|it| producers.get_key_value(it)) {
+                let last = last_readers.entry(operand).or_default();
+                *last = if in_one_group(from, at) { at.max(*last) } else { usize::MAX };
+            }
         }
+        let graph = self.graph;
+        let enclose = |members: &[usize], nodes: Vec<Node>| {
+            let is_member = |&at: &usize| at >= members[0] && in_one_group(at, members[0]);
+            let is_input = |it: &Value| {
+                graph.constant(*it).is_none() && !producers.get(it).is_some_and(is_member)
+            };
+            let reads = members.iter().flat_map(|&at| &operands[at]).copied();
+            let inputs = IndexSet::<Value>::from_iter(reads.filter(is_input)).into_iter().collect();
+            let is_output = |it: &Value| last_readers.get(it) > members.last();
+            let results = nodes.iter().flat_map(|node| &node.results).copied();
+            Body { inputs, outputs: results.filter(is_output).collect(), nodes }
+        };
 
         // A partition is known by its first node, and any other node by itself.
         let mut leaders: Vec<usize> = (0..body.nodes.len()).collect();
         let mut calls = HashMap::new();
-        let mut pending: Vec<&[usize]> = groups.values().map(Vec::as_slice).rev().collect();
-        while let Some(members) = pending.pop() {
-            let nodes = members.iter().map(|&at| body.nodes[at].clone()).collect();
-            let is_output =
-                |it: &Value| exposed.contains(it) || last_readers.get(it) > members.last();
-            let part = self.enclose(nodes, is_output);
-            if members.len() > 1 && !self.partitioner.fits(&self.partition(&part)) {
-                let (first, second) = members.split_at(members.len() / 2);
-                pending.extend([second, first]);
-            } else if let Some(call) = self.delegate(part) {
-                members.iter().for_each(|&at| leaders[at] = members[0]);
-                calls.insert(members[0], call);
+        let copies = |members: &[usize]| members.iter().map(|&at| body.nodes[at].clone()).collect();
+        for group in groups.values() {
+            let mut pending = vec![(&group[..], copies(group))];
+            while let Some((members, nodes)) = pending.pop() {
+                let mut part = enclose(members, nodes);
+                if members.len() > 1 && !self.partitioner.fits(&self.partition(&part)) {
+                    let (first, second) = members.split_at(members.len() / 2);
+                    let later = part.nodes.split_off(first.len());
+                    part.nodes.shrink_to_fit();
+                    pending.extend([(second, later), (first, part.nodes)]);
+                } else if let Some(call) = self.delegate(part) {
+                    members.iter().for_each(|&at| leaders[at] = members[0]);
+                    calls.insert(members[0], call);
+                }
             }
         }
         let node = |at| calls.remove(&at).unwrap_or_else(|| self.cut_nested(&body.nodes[at]));
@@ -115,15 +134,6 @@ impl Cutter<'_> {
         self.cut.declined.extend(node.results.first().map(|&result| (result, reason)));
     }
 
-    fn enclose(&self, nodes: Vec<Node>, is_output: impl Fn(&Value) -> bool) -> Body {
-        let outputs =
-            nodes.iter().flat_map(|node| &node.results).copied().filter(is_output).collect();
-        let mut body = Body { inputs: Vec::new(), nodes, outputs };
-        body.inputs = body.captures();
-        body.inputs.retain(|&value| self.graph.constant(value).is_none());
-        body
-    }
-
     fn partition<'b>(&'b self, body: &'b Body) -> Partition<'b> {
         Partition { method: self.method, graph: self.graph, body }
     }
@@ -151,15 +161,21 @@ fn overwritten(node: &Node) -> Vec<Value> {
 }
 
 /// For each node, the earlier ones that must run before it.
-fn dependencies(body: &Body, operands: &[Vec<Value>]) -> Vec<Vec<usize>> {
-    let producers = producers(body);
+fn dependencies(
+    body: &Body,
+    operands: &[Vec<Value>],
+    producers: &HashMap<Value, usize>,
+) -> Vec<Vec<usize>> {
+    let written = written_in(body);
     let mut readers: IndexMap<Value, Vec<usize>> = IndexMap::new();
     let of_node = |(at, (node, operands)): (usize, (&Node, &Vec<Value>))| {
         let mut before: Vec<usize> =
             operands.iter().filter_map(|it| producers.get(it)).copied().collect();
         // Whatever reads a tensor must be done before the tensor is overwritten.
         before.extend(overwritten(node).iter().filter_map(|it| readers.swap_remove(it)).flatten());
-        operands.iter().for_each(|&operand| readers.entry(operand).or_default().push(at));
+        for &operand in operands.iter().filter(|it| written.contains(it)) {
+            readers.entry(operand).or_default().push(at);
+        }
         before
     };
     body.nodes.iter().zip(operands).enumerate().map(of_node).collect()

@@ -1,14 +1,15 @@
 //! Folds each batch norm into the convolution or linear layer before it.
 
-use std::collections::HashMap;
-
 use super::{Rules, edit_bodies, pinned, producers};
-use crate::graph::{Arg, Graph, Node, Op};
+use crate::graph::{Arg, Graph, Node, Op, ValueTable};
 use crate::{BatchNorm, Constant};
 
 pub(super) fn run(graph: &mut Graph, rules: &Rules) {
+    if !graph.calls(&[Op::BatchNorm]) {
+        return;
+    }
     let (uses, pinned) = (graph.use_counts(), pinned(&graph.body));
-    let mut replacements = HashMap::new();
+    let mut replacements = ValueTable::new();
     edit_bodies(graph, &mut |graph, body| {
         let producers = producers(body);
         for at in 0..body.nodes.len() {

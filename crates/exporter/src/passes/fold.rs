@@ -31,7 +31,8 @@ pub(super) enum Weights {
     StaySmall,
 }
 
-pub(super) fn run(graph: &mut Graph, rules: &Rules, weights: Weights) -> Result<()> {
+/// Returns whether the graph may have changed. It leaves the nodes that this makes dead.
+pub(super) fn run(graph: &mut Graph, rules: &Rules, weights: Weights) -> Result<bool> {
     let mut folder = Folder {
         graph,
         rules,
@@ -45,11 +46,13 @@ pub(super) fn run(graph: &mut Graph, rules: &Rules, weights: Weights) -> Result<
     }
     let Folder { mut recipes, numbers, .. } = folder;
     recipes.retain(|_, recipe| recipe.is_worth_storing(weights));
+    if recipes.is_empty() && numbers.is_empty() {
+        return Ok(false);
+    }
     let mut body = std::mem::take(&mut graph.body);
     adopt(graph, &mut body, &recipes, &numbers);
     graph.body = body;
-    graph.remove_dead_nodes();
-    Ok(())
+    Ok(true)
 }
 
 #[derive(Clone)]

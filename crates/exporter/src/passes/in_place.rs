@@ -1,11 +1,12 @@
 //! Writes into state where it lies, so that updating a cache costs only the rows that change.
 
-use std::collections::HashMap;
-
-use crate::graph::{Arg, Graph, Op};
+use crate::graph::{Arg, Graph, Op, ValueTable};
 
 pub(super) fn run(graph: &mut Graph) {
-    let mut last_reads = HashMap::new();
+    if !graph.calls(&[Op::IndexPut]) {
+        return;
+    }
+    let mut last_reads = ValueTable::new();
     for (at, node) in graph.body.nodes.iter().enumerate() {
         last_reads.extend(node.operands().into_iter().map(|operand| (operand, at)));
     }
@@ -13,7 +14,7 @@ pub(super) fn run(graph: &mut Graph) {
     last_reads.extend(at_end.map(|&value| (value, usize::MAX)));
 
     for (state, next) in &graph.updates {
-        let Some(node) = last_reads.get(state).and_then(|&at| graph.body.nodes.get_mut(at)) else {
+        let Some(node) = last_reads.get(*state).and_then(|at| graph.body.nodes.get_mut(at)) else {
             continue;
         };
         let reads = node.args.iter().flat_map(Arg::values).filter(|value| value == state).count();

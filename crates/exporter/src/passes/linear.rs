@@ -8,7 +8,12 @@ use super::{edit_bodies, producers, written_in};
 use crate::args;
 use crate::graph::{Arg, Body, Graph, Node, Op, Value};
 
-pub(super) fn run(graph: &mut Graph) {
+/// Returns whether it found any.
+pub(super) fn run(graph: &mut Graph) -> bool {
+    if !graph.calls(&[Op::Permute, Op::View]) {
+        return false;
+    }
+    let mut found = false;
     let (uses, written) = (graph.use_counts(), written_in(&graph.body));
     edit_bodies(graph, &mut |graph, body| {
         let producers = producers(body);
@@ -18,10 +23,14 @@ pub(super) fn run(graph: &mut Graph) {
             let node = &body.nodes[at];
             if let Some(args) = scope.product(node).or_else(|| scope.unflattened(node)) {
                 body.nodes[at] = Node::new(Op::Linear, args, node.results.clone());
+                found = true;
             }
         }
     });
-    graph.remove_dead_nodes();
+    if found {
+        graph.remove_dead_nodes();
+    }
+    found
 }
 
 struct Scope<'a> {

@@ -54,8 +54,10 @@ impl Rules {
 pub(crate) fn optimize(graph: &mut Graph, rules: &Rules) -> Result<()> {
     let _span = tracing::debug_span!("optimize").entered();
     simplify::run(graph);
-    linear::run(graph);
-    tidy(graph, rules)?;
+    let found_layers = linear::run(graph);
+    if fold::run(graph, rules, Weights::MayGrow)? || found_layers {
+        simplify::run(graph);
+    }
     batch_norm::run(graph, rules);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::pinned;
 use crate::Constant;
-use crate::graph::{Arg, Body, Graph, Node, Op, Value};
+use crate::graph::{Arg, Body, Graph, Node, Op, Value, ValueTable};
 
 pub(super) fn run(graph: &mut Graph) {
     graph.remove_dead_nodes();
@@ -13,21 +13,26 @@ pub(super) fn run(graph: &mut Graph) {
     let mut pass = Simplifier {
         graph,
         pinned: pinned(&body),
-        replacements: HashMap::new(),
+        replacements: ValueTable::new(),
+        skipped_any: false,
         constants: HashMap::new(),
         scopes: Vec::new(),
     };
     pass.simplify(&mut body);
-    let replacements = pass.replacements;
+    let Simplifier { replacements, skipped_any, .. } = pass;
     graph.body = body;
-    graph.replace_uses(&replacements);
-    graph.remove_dead_nodes();
+    if skipped_any || !replacements.is_empty() {
+        graph.replace_uses(&replacements);
+        graph.remove_dead_nodes();
+    }
 }
 
 struct Simplifier<'a> {
     graph: &'a Graph,
     pinned: HashSet<Value>,
-    replacements: HashMap<Value, Value>,
+    replacements: ValueTable<Value>,
+    /// Whether a node was made to read past a view or a permute, which may then be dead.
+    skipped_any: bool,
     constants: HashMap<&'a Constant, Value>,
     /// One for each enclosing body.
     scopes: Vec<Scope>,
@@ -49,7 +54,7 @@ impl Simplifier<'_> {
         self.scopes.push(Scope { kept: Vec::with_capacity(body.nodes.len()), ..Scope::default() });
         for mut node in std::mem::take(&mut body.nodes) {
             node.args.iter().flat_map(Arg::each_value).for_each(|it| self.merge_constant(it));
-            node.map_uses(&|value| self.replacements.get(&value).copied().unwrap_or(value));
+            node.map_uses(&|value| self.replacements.resolve(value));
             node.bodies.iter_mut().for_each(|nested| self.simplify(nested));
             if node.results.iter().any(|result| self.pinned.contains(result)) {
                 self.scopes[depth].kept.push(node);
@@ -76,7 +81,7 @@ impl Simplifier<'_> {
     }
 
     /// Makes a view of a view, or a permute of a permute, read the original.
-    fn skip_rearrangement(&self, node: &mut Node) {
+    fn skip_rearrangement(&mut self, node: &mut Node) {
         let producer = |x| self.scopes.iter().find_map(|it| it.kept.get(*it.rearranged.get(&x)?));
         let first = node.args.first().and_then(Arg::as_value).and_then(producer);
         let Some(first) = first.filter(|first| first.op == node.op) else { return };
@@ -91,6 +96,7 @@ impl Simplifier<'_> {
                 Arg::Ints(outer.iter().map(|&dim| inner[dim as usize].clone()).collect());
         }
         node.args[0] = first.args[0].clone();
+        self.skipped_any = true;
     }
 
     /// The operand that the node's result equals, if there is one.
