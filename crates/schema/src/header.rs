@@ -203,7 +203,8 @@ fn splice(flatbuffer: &[u8], magic: &[u8; 4], len: u32, fields: &[u64]) -> Vec<u
     let gap = len.next_multiple_of(16);
     let (start, tables) = flatbuffer.split_at(SPLICE_AT);
     let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
-    let mut file = Vec::with_capacity(flatbuffer.len() + gap as usize);
+    // A program is then padded up to its segments, which must not copy it again.
+    let mut file = Vec::with_capacity(flatbuffer.len() + gap as usize + SEGMENT_ALIGNMENT);
     file.extend((root + gap).to_le_bytes());
     file.extend(&start[4..]);
     file.extend(magic);

@@ -112,7 +112,9 @@ impl<W: Destination> PtdWriter<W> {
     ) -> Result<Self, WriteError> {
         let manifest = (Manifest::KEY_PREFIX.len() + 64, None);
         let bounds = keys.into_iter().chain([manifest]);
-        let entries: usize = bounds.map(|(len, of)| index::entry_bound(len, of.as_ref())).sum();
+        let (count, entries) = bounds.fold((0, 0), |(count, bytes), (len, layout)| {
+            (count + 1, bytes + index::entry_bound(len, layout.as_ref()))
+        });
         let base = ((index::FIXED_BOUND + entries) as u64).next_multiple_of(ALIGNMENT);
         let mut file = BufWriter::new(file);
         file.rewind()?;
@@ -121,8 +123,8 @@ impl<W: Destination> PtdWriter<W> {
             file,
             base,
             segments: Vec::new(),
-            by_hash: IndexMap::new(),
-            records: IndexMap::new(),
+            by_hash: IndexMap::with_capacity(count),
+            records: IndexMap::with_capacity(count),
             manifest: Manifest::default(),
         })
     }

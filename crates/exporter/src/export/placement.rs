@@ -1,8 +1,9 @@
 //! Gives each parameter its file, before any pass has run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use indexmap::IndexMap;
 use unladen_data_map::internal::Routes;
 
 use super::Export;
@@ -34,12 +35,13 @@ pub(super) struct Placement {
 impl Placement {
     pub(super) fn new(export: &Export, routes: &Routes) -> Result<(Self, Rules)> {
         let (mut files, mut rules) = (routes.files().to_vec(), Rules::default());
-        let mut parameters: BTreeMap<&str, Vec<&Constant>> = BTreeMap::new();
+        let mut parameters: IndexMap<&str, Vec<&Constant>> = IndexMap::new();
         let graphs = export.model.methods.iter().map(|method| &method.graph);
         for source in graphs.flat_map(|graph| graph.constants()).flat_map(Constant::sources) {
             let name = source.as_parameter().map_or("", |parameter| parameter.name());
             parameters.entry(name).or_default().push(source);
         }
+        parameters.sort_keys();
         let mut weights = Vec::new();
         for (name, sources) in parameters {
             let Some(parameter) = sources[0].as_parameter() else { continue };

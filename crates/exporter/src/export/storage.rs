@@ -2,7 +2,7 @@
 
 #![allow(clippy::mutable_key_type, reason = "the caches in a constant are not hashed or compared")]
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -188,7 +188,7 @@ impl<'a> Storage<'a> {
         let writer = PtdWriter::new(handle, bounds)?;
 
         // The order depends on the constants alone, and not on who uses them or when.
-        let (mut seen, mut contents) = (HashSet::new(), Vec::new());
+        let (mut seen, mut contents) = (IndexSet::new(), Vec::new());
         for constant in entries().map(|it| it.constant.unshaped()).filter(|&it| seen.insert(it)) {
             progress.expect(constant);
             let rank =
@@ -202,7 +202,7 @@ impl<'a> Storage<'a> {
 
     fn assign_keys(&self, segments: &IndexMap<&Constant, Segment>) -> Vec<Outcome<'a>> {
         let entries = || self.entries.iter().map(|it| (it, &segments[it.constant.unshaped()]));
-        let (mut first_holders, mut shared) = (HashMap::new(), HashSet::new());
+        let (mut first_holders, mut shared) = (IndexMap::new(), HashSet::new());
         for (entry, segment) in entries().filter(|(entry, _)| matches!(entry.naming, Naming::Hash))
         {
             let hash = segment.sha256();
@@ -231,7 +231,7 @@ impl<'a> Storage<'a> {
         metadata: &BTreeMap<String, String>,
     ) -> Result<(WrittenFile, File)> {
         // Keys are in another order than the constants, so each one's parts are gathered first.
-        let (mut held, mut lengths) = (Vec::new(), HashMap::new());
+        let (mut held, mut lengths) = (Vec::new(), IndexMap::new());
         for (entry, outcome) in
             self.entries.iter().zip(outcomes).filter(|it| it.0.file == sink.file)
         {

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use indexmap::IndexMap;
+
 use super::pinned;
 use crate::Constant;
 use crate::graph::{Arg, Body, Graph, Node, Op, Value, ValueTable};
@@ -15,7 +17,7 @@ pub(super) fn run(graph: &mut Graph) {
         pinned: pinned(&body),
         replacements: ValueTable::new(),
         skipped_any: false,
-        constants: HashMap::new(),
+        constants: IndexMap::new(),
         scopes: Vec::new(),
     };
     pass.simplify(&mut body);
@@ -33,13 +35,12 @@ struct Simplifier<'a> {
     replacements: ValueTable<Value>,
     /// Whether a node was made to read past a view or a permute, which may then be dead.
     skipped_any: bool,
-    constants: HashMap<&'a Constant, Value>,
+    constants: IndexMap<&'a Constant, Value>,
     /// One for each enclosing body.
     scopes: Vec<Scope>,
 }
 
 /// The nodes of a body so far, and the positions of those that a later node may build on.
-#[derive(Default)]
 struct Scope {
     kept: Vec<Node>,
     /// By [`Simplifier::call_hash`].
@@ -51,7 +52,8 @@ struct Scope {
 impl Simplifier<'_> {
     fn simplify(&mut self, body: &mut Body) {
         let depth = self.scopes.len();
-        self.scopes.push(Scope { kept: Vec::with_capacity(body.nodes.len()), ..Scope::default() });
+        let (kept, calls) = (Vec::with_capacity(body.nodes.len()), HashMap::with_capacity(body.nodes.len()));
+self.scopes.push(Scope { kept, calls, rearranged: HashMap::new() });
         for mut node in std::mem::take(&mut body.nodes) {
             node.args.iter().flat_map(Arg::each_value).for_each(|it| self.merge_constant(it));
             node.map_uses(&|value| self.replacements.resolve(value));
