@@ -52,8 +52,9 @@ struct Scope {
 impl Simplifier<'_> {
     fn simplify(&mut self, body: &mut Body) {
         let depth = self.scopes.len();
-        let (kept, calls) = (Vec::with_capacity(body.nodes.len()), HashMap::with_capacity(body.nodes.len()));
-self.scopes.push(Scope { kept, calls, rearranged: HashMap::new() });
+        let (kept, calls) =
+            (Vec::with_capacity(body.nodes.len()), HashMap::with_capacity(body.nodes.len()));
+        self.scopes.push(Scope { kept, calls, rearranged: HashMap::new() });
         for mut node in std::mem::take(&mut body.nodes) {
             node.args.iter().flat_map(Arg::each_value).for_each(|it| self.merge_constant(it));
             node.map_uses(&|value| self.replacements.resolve(value));

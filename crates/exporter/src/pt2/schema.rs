@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use unladen_tensor::ScalarType;
@@ -59,8 +60,8 @@ pub(super) struct Graph {
     pub(super) inputs: Vec<Argument>,
     pub(super) outputs: Vec<Argument>,
     pub(super) nodes: Vec<Node>,
-    pub(super) tensor_values: HashMap<String, TensorMeta>,
-    pub(super) sym_int_values: HashMap<String, SymInt>,
+    pub(super) tensor_values: IndexMap<String, TensorMeta>,
+    pub(super) sym_int_values: IndexMap<String, SymInt>,
 }
 
 #[derive(Deserialize)]
@@ -293,7 +294,7 @@ pub(super) enum OutputSpec {
 
 #[derive(Deserialize)]
 pub(super) struct PayloadConfig {
-    pub(super) config: HashMap<String, Payload>,
+    pub(super) config: IndexMap<String, Payload>,
 }
 
 #[derive(PartialEq, Eq, Hash, Deserialize)]

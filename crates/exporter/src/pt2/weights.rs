@@ -1,7 +1,6 @@
 //! The tensors that an archive stores, as constants over its mapping.
 
-use std::collections::HashMap;
-
+use indexmap::IndexMap;
 use unladen_tensor::Limit;
 
 use super::Problem;
@@ -22,9 +21,9 @@ pub(super) struct Weight {
 
 pub(super) struct Weights {
     pub(super) all: Vec<Weight>,
-    positions: HashMap<String, usize>,
+    positions: IndexMap<String, usize>,
     /// The positions of the weights in each entry.
-    by_path: HashMap<String, Vec<usize>>,
+    by_path: IndexMap<String, Vec<usize>>,
 }
 
 /// The names that refer to the same elements of one entry.
@@ -41,7 +40,7 @@ impl Weights {
             ("constants", archive.payloads("constants")?.config),
         ];
         let mut groups: Vec<Tied<'_>> = Vec::new();
-        let (mut known, mut positions) = (HashMap::new(), HashMap::new());
+        let (mut known, mut positions) = (IndexMap::new(), IndexMap::new());
         for spec in &signature.input_specs {
             let InputSpec::Stored { name } = spec else { continue };
             let (folder, payload) = tables
@@ -61,7 +60,7 @@ impl Weights {
         // Strides let a few bytes stand for a tensor of any size, which an export writes in full.
         let len = all.iter().map(|it| it.constant.byte_len()).fold(0, usize::saturating_add);
         archive.limits.check(Limit::ArchiveBytes, len, "bytes of weights")?;
-        let mut by_path: HashMap<_, Vec<_>> = HashMap::new();
+        let mut by_path: IndexMap<_, Vec<_>> = IndexMap::new();
         for (position, weight) in all.iter().enumerate() {
             by_path.entry(weight.path.clone()).or_default().push(position);
         }
