@@ -1,7 +1,7 @@
 use unladen_tensor::ScalarType::{F32, I64};
 
 use super::*;
-use crate::graph::{Builder, GraphError};
+use crate::graph::{Arg, Builder, GraphError, Op};
 use crate::lowering::{Constants, Declined, Lowered, Lowering, Partition, Partitioner, cut};
 use crate::{args, sizes};
 
