@@ -21,7 +21,7 @@ const NODES: usize = 20_000;
 const KEYS: usize = 100_000;
 const MAX_RATIO: f64 = 15.0;
 /// Each size is timed this often, in turns, and the best time counts.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 
 /// The seconds and the peak of the calling thread's heap for each stage of one group.
 #[derive(Default)]
