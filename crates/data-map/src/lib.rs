@@ -21,12 +21,15 @@
 mod combined;
 mod entry;
 mod error;
+mod key;
 mod manifest;
 mod map;
 mod memory;
 mod open;
 mod ptd;
 mod safetensors;
+#[cfg(feature = "write")]
+mod shards;
 #[cfg(feature = "write")]
 pub mod write;
 
@@ -45,11 +48,14 @@ pub use unladen_tensor::{
 };
 
 /// What unladen's other crates share. It may change in any release.
-#[cfg(feature = "write")]
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::manifest::hash_in;
-    pub use crate::write::hashing::{Hashed, sha256};
-    pub use crate::write::outputs::Outputs;
-    pub use crate::write::routes::Routes;
+    pub use crate::key::Key;
+    #[cfg(feature = "write")]
+    pub use crate::{
+        shards::{ShardIndex, Shards},
+        write::hashing::{Hashed, sha256},
+        write::outputs::Outputs,
+        write::routes::Routes,
+    };
 }

@@ -56,12 +56,3 @@ impl Default for Manifest {
         Self { version: Self::VERSION, entries: BTreeMap::new(), metadata: BTreeMap::new() }
     }
 }
-
-/// The hash in a key of the form `HASH`, `NAME_HASH` or `HASH.DTYPE.SHAPE`.
-#[cfg_attr(not(feature = "write"), allow(unreachable_pub, reason = "only `internal` exports it"))]
-pub fn hash_in(key: &str) -> Option<&str> {
-    let is_hash = |part: &&str| {
-        part.len() == 64 && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    };
-    key.rsplit('_').next().filter(is_hash).or(key.split('.').next().filter(is_hash))
-}

@@ -9,7 +9,7 @@ use unladen_tensor::{
     Bytes, DimOrder, Layout, Limit, Limits, ScalarType, Shape, Source, TensorError,
 };
 
-use crate::manifest::hash_in;
+use crate::key::Key;
 use crate::{DataError, Entry, Manifest, NamedDataMap};
 
 /// The entries of a `.ptd` file, listed in the file's order.
@@ -95,7 +95,7 @@ impl NamedDataMap for PtdMap {
                 self.manifest().map(|manifest| self.parsed_manifest.get_or_init(|| manifest))?
             }
         };
-        let Some(manifest) = manifest else { return Ok(hash_in(key).map(String::from)) };
+        let Some(manifest) = manifest else { return Ok(Key(key).hash().map(String::from)) };
         let unlisted = || DataError::damaged(&self.name, format!("its manifest lacks `{key}`"));
         Ok(Some(manifest.entries.get(key).ok_or_else(unlisted)?.sha256.clone()))
     }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{env, fs};
 
 use sha2::{Digest, Sha256};
+use unladen_data_map::internal::{ShardIndex, Shards};
 use unladen_tensor::Limits;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::export::{INDEX_FILE, SINGLE_FILE, shards};
 use crate::{Error, Result};
 
 const CONFIG_FILE: &str = "config.json";
@@ -197,10 +197,11 @@ impl<'a> Repository<'a> {
         // What cannot be exported is refused before its weights are fetched.
         crate::export::check_config(&snapshot.join(CONFIG_FILE))?;
         TEXT_FILES.into_iter().try_for_each(|file| fetch(file).map(drop))?;
-        if !fetch(SINGLE_FILE)? {
-            require(fetch(INDEX_FILE)?, SINGLE_FILE)?;
-            for shard in shards(&snapshot.join(INDEX_FILE), &Limits::default())? {
-                require(fetch(&shard)?, &shard)?;
+        if !fetch(Shards::SINGLE_FILE)? {
+            require(fetch(Shards::INDEX_FILE)?, Shards::SINGLE_FILE)?;
+            let index = ShardIndex::read(&snapshot.join(Shards::INDEX_FILE), &Limits::default())?;
+            for shard in index.shards() {
+                require(fetch(shard)?, shard)?;
             }
         }
         let reference = self.folder.join("refs/main");

@@ -14,6 +14,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[doc(hidden)]
+pub mod description;
 mod error;
 #[doc(hidden)]
 pub mod model;
@@ -29,6 +31,7 @@ use unladen_tensor::{Bytes, Source};
 #[doc(hidden)]
 pub use write::write;
 
+use crate::description::Description;
 use crate::model::Method;
 
 /// The methods of a `.pte` file, and the named data that it carries for its backends.
@@ -38,6 +41,7 @@ pub struct Program {
     file_len: usize,
     methods: Vec<Method>,
     named_data: BTreeMap<String, Bytes>,
+    description: Option<Description>,
 }
 
 impl Program {
@@ -82,5 +86,11 @@ impl Program {
     #[doc(hidden)]
     pub fn named_data(&self) -> &BTreeMap<String, Bytes> {
         &self.named_data
+    }
+
+    /// What it says about itself, if our exporter wrote it.
+    #[doc(hidden)]
+    pub fn description(&self) -> Option<&Description> {
+        self.description.as_ref()
     }
 }

@@ -5,11 +5,6 @@
 
 use unladen_tensor::{Bytes, Layout, Scalar};
 
-/// The keys of entries that are no weights, and that ExecuTorch ignores, start with this.
-pub const RESERVED_PREFIX: &str = "unladen.";
-/// The entry of a program's named data in which our exporter describes it.
-pub const DESCRIPTION_KEY: &str = "unladen.program";
-
 /// One entry point of a program. Its parts name values by their position in [`values`](Self::values).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Method {

@@ -25,7 +25,6 @@ mod inputs;
 mod instance;
 mod method;
 mod model;
-mod names;
 mod number;
 mod outputs;
 mod overlay;

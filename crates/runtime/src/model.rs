@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
 use unladen_data_map::{LayeredMap, NamedDataMap};
+use unladen_program::description::MethodRecord;
 use unladen_program::{Fault, Program, ProgramError, model};
 use unladen_tensor::Source;
 
-use crate::names::Names;
 use crate::plan::{OPTIONS, Plan, method_label};
 use crate::requirements::add_requirements;
 use crate::{MemoryUse, Method, Session, Signature, overlay, requirements};
@@ -47,7 +47,6 @@ pub(crate) struct Common {
     pub(crate) program: Program,
     pub(crate) settings: Settings,
     pub(crate) threads: Threads,
-    names: Names,
     positions: HashMap<String, usize>,
     /// Of all methods together, once an overlay has been checked against them.
     requirements: OnceLock<Requirements>,
@@ -62,13 +61,9 @@ impl Model {
         settings: Settings,
         threads: Threads,
     ) -> Self {
-        let names = Names::read(&program);
         let positions = program.method_names().map(String::from).zip(0..).collect();
         let requirements = OnceLock::new();
-        Self::bind(
-            Arc::new(Common { program, settings, threads, names, positions, requirements }),
-            data,
-        )
+        Self::bind(Arc::new(Common { program, settings, threads, positions, requirements }), data)
     }
 
     fn bind(common: Arc<Common>, data: Arc<dyn NamedDataMap>) -> Self {
@@ -99,7 +94,7 @@ impl Model {
     /// What a method takes and gives. This needs no weights.
     pub fn signature(&self, method: &str) -> Result<Signature> {
         let method = self.definition(self.position(method)?);
-        Signature::new(method, self.common.names.methods.get(&method.name))
+        Signature::new(method, self.record(method))
             .map_err(|error| error.within(method_label(self.program(), method)))
     }
 
@@ -183,6 +178,10 @@ impl Model {
         &self.program().methods()[position]
     }
 
+    fn record(&self, method: &model::Method) -> Option<&MethodRecord> {
+        self.program().description()?.methods.get(&method.name)
+    }
+
     /// Callers that race each prepare the method and all keep the first, so none waits on another.
     pub(crate) fn method_at(&self, position: usize) -> Result<&Method> {
         if let Some(method) = self.methods[position].get() {
@@ -191,7 +190,7 @@ impl Model {
         self.settings().check_options(OPTIONS)?;
         let (method, budget) = (self.definition(position), Budget::new(self.program().file_len()));
         let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
-        let names = self.common.names.methods.get(&method.name);
+        let names = self.record(method);
         let plan =
             Plan::new(self.program(), method, names, &context).map_err(|error| {
                 match error.kind() {

@@ -2,8 +2,8 @@
 
 use unladen_backend_api::{Error, ErrorKind, Requirements, Result};
 use unladen_data_map::NamedDataMap;
+use unladen_data_map::internal::Key;
 use unladen_program::Program;
-use unladen_program::model::RESERVED_PREFIX;
 
 /// How many stray keys an error shows.
 const SHOWN: usize = 8;
@@ -25,7 +25,7 @@ pub(crate) fn check(
         match (layout, len) {
             (Some(layout), _) => drop(entry.require_layout(key, &layout)?),
             // What an export attaches, such as a tokenizer, is no weight and has no fixed length.
-            (None, Some(_)) if required.is_none() && key.starts_with(RESERVED_PREFIX) => {}
+            (None, Some(_)) if required.is_none() && Key(key).is_reserved() => {}
             (None, Some(len)) => drop(entry.require_len(key, len)?),
             (None, None) => strays.push(key),
         }

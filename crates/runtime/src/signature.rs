@@ -3,10 +3,10 @@
 use std::fmt;
 
 use unladen_backend_api::{Error, ErrorKind, Result};
+use unladen_program::description::MethodRecord;
 use unladen_program::model::{Instruction, Method, Value};
 use unladen_tensor::{Layout, ScalarType, Tensor};
 
-use crate::names::MethodNames;
 use crate::number::Number;
 
 /// The inputs and outputs of a method.
@@ -45,7 +45,7 @@ pub enum PortKind {
 }
 
 impl Signature {
-    pub(crate) fn new(method: &Method, names: Option<&MethodNames>) -> Result<Self> {
+    pub(crate) fn new(method: &Method, names: Option<&MethodRecord>) -> Result<Self> {
         let live = used_values(method);
         let ports = |values: &[usize], names: Option<&Vec<String>>| -> Result<Vec<Port>> {
             let names = names.filter(|names| names.len() == values.len());

@@ -6,6 +6,7 @@ use std::fmt;
 use indexmap::IndexSet;
 use serde::Serialize;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
+use unladen_data_map::internal::Key;
 
 use crate::data_file::Checksums;
 use crate::keys::{self, quoted};
@@ -198,7 +199,7 @@ impl Package {
         let mut seen = BTreeSet::new();
         for used in &self.uses {
             let (Some(key), Some(entry)) = (used.key(), &used.held) else { continue };
-            match keys::hash_in(key) {
+            match Key(key).hash() {
                 _ if !seen.insert((key, entry.bytes().as_ptr())) => {}
                 Some(hash) => expected.push((key, entry.clone(), hash, &[])),
                 None => {

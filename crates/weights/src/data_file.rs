@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use unladen_backend_api::{Error, Result};
-use unladen_data_map::internal::sha256;
+use unladen_data_map::internal::{Key, sha256};
 use unladen_data_map::{DataError, Manifest, NamedDataMap, PtdMap, SafetensorsMap};
 use unladen_schema::FileKind;
 use unladen_tensor::Source;
@@ -65,7 +65,7 @@ impl DataFile {
     pub(crate) fn checksum<'a>(&'a self, key: &'a str) -> Option<&'a str> {
         match &self.checksums {
             Checksums::Manifest(manifest) => Some(&manifest.entries.get(key)?.sha256),
-            Checksums::Keys => keys::hash_in(key),
+            Checksums::Keys => Key(key).hash(),
             Checksums::Unreadable(_) | Checksums::None => None,
         }
     }
@@ -80,7 +80,7 @@ impl DataFile {
 
     /// The metadata that the file's author gave it, without what our tools noted there.
     pub(crate) fn own_metadata(&self) -> impl Iterator<Item = (String, String)> {
-        self.metadata.clone().into_iter().filter(|(key, _)| !key.starts_with(keys::RESERVED_PREFIX))
+        self.metadata.clone().into_iter().filter(|(key, _)| !Key(key).is_reserved())
     }
 
     /// Fails if the file has a checksum for `key` and it is not `found`.

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use unladen_backend_api::{ConstantPlace, Error, ErrorKind, Result};
-use unladen_data_map::internal::Routes;
+use unladen_data_map::internal::{Key, Routes};
 use unladen_data_map::write::Route;
 use unladen_tensor::Bytes;
 
 use crate::diff::structural_differences;
-use crate::keys::{self, quoted};
+use crate::keys::quoted;
 use crate::output::{Item, Output, require_matches, write_error};
 use crate::package::Found;
 use crate::package::layouts::KeyLayouts;
@@ -57,7 +57,7 @@ impl Package {
             if old.held.as_ref().is_some_and(|held| held.bytes().starts_with(bytes)) {
                 continue;
             }
-            let mut names = Vec::from_iter(keys::parameter_in(key).map(String::from));
+            let mut names = Vec::from_iter(Key(key).parameter().map(String::from));
             names.extend(new.key().into_iter().flat_map(|key| found.names(key)));
             items.push(Item {
                 key: key.into(),
@@ -72,7 +72,7 @@ impl Package {
         let mut output = Output::new(self.paths().chain(newer.paths()), newer.len(), options);
         if items
             .iter()
-            .any(|it| keys::hash_in(&it.key).is_some_and(|hash| hash != it.contents.sha256()))
+            .any(|it| Key(&it.key).hash().is_some_and(|hash| hash != it.contents.sha256()))
         {
             let note = "keys that are hashes now name other bytes; on ExecuTorch's own runtime, turn \
                         XNNPACK's weight cache off, which takes equal keys for equal bytes";

@@ -1,34 +1,9 @@
 //! How a constant follows from its parameters, in a form that a program can carry.
 
-use serde::{Deserialize, Serialize};
-use unladen_tensor::ScalarType;
+use unladen_program::description::{Dtype, Form, NormForm};
 
-use super::{BatchNorm, Constant, Recipe, Scheme};
+use super::{BatchNorm, Constant, Recipe};
 use crate::{Error, Result};
-
-/// The closed set of derivations that can be repeated on another checkpoint.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Form {
-    Parameter(String),
-    Reshape { of: Box<Form>, shape: Vec<usize> },
-    Permute { of: Box<Form>, axes: Vec<usize> },
-    Cast { of: Box<Form>, dtype: String },
-    BatchNormFilter { of: Box<Form>, norm: Box<NormForm>, channels: Vec<usize> },
-    BatchNormBias { of: Option<Box<Form>>, norm: Box<NormForm> },
-    QuantizedValues { of: Box<Form>, scheme: Scheme, rotated: bool },
-    QuantizedScales { of: Box<Form>, scheme: Scheme, rotated: bool },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NormForm {
-    weight: Option<Form>,
-    bias: Option<Form>,
-    mean: Form,
-    variance: Form,
-    /// As text, which JSON libraries cannot round.
-    epsilon: String,
-}
 
 impl Constant {
     /// Its form, unless a literal or an arbitrary computation went into it.
@@ -40,15 +15,15 @@ impl Constant {
                 Form::Reshape { of: of(source)?, shape: self.shape().into() }
             }
             Recipe::Permute(source, axes) => Form::Permute { of: of(source)?, axes: axes.clone() },
-            Recipe::Cast(source) => Form::Cast { of: of(source)?, dtype: self.dtype().to_string() },
+            Recipe::Cast(source) => Form::Cast { of: of(source)?, dtype: Dtype(self.dtype()) },
             Recipe::NormalizedFilter { filter, norm, channels } => Form::BatchNormFilter {
                 of: of(filter)?,
-                norm: NormForm::of(norm)?,
+                norm: norm.form()?,
                 channels: channels.clone(),
             },
             Recipe::NormalizedBias { bias, norm } => Form::BatchNormBias {
                 of: optional_form(bias.as_ref())?.map(Box::new),
-                norm: NormForm::of(norm)?,
+                norm: norm.form()?,
             },
             Recipe::QuantizedValues(how) => Form::QuantizedValues {
                 of: of(&how.matrix)?,
@@ -79,77 +54,54 @@ fn optional_form(constant: Option<&Constant>) -> Option<Option<Form>> {
 /// Gives the parameter of a name.
 type Lookup<'a> = &'a dyn Fn(&str) -> Result<Constant>;
 
-impl Form {
-    /// The names of the parameters that it reads.
-    pub(crate) fn parameters(&self) -> Vec<&str> {
-        let (of, norm) = match self {
-            Self::Parameter(name) => return vec![name],
-            Self::Reshape { of, .. }
-            | Self::Permute { of, .. }
-            | Self::Cast { of, .. }
-            | Self::QuantizedValues { of, .. }
-            | Self::QuantizedScales { of, .. } => (Some(of), None),
-            Self::BatchNormFilter { of, norm, .. } => (Some(of), Some(norm)),
-            Self::BatchNormBias { of, norm } => (of.as_ref(), Some(norm)),
-        };
-        let statistics = norm.into_iter().flat_map(|norm| {
-            norm.bias.iter().chain(&norm.weight).chain([&norm.mean, &norm.variance])
-        });
-        of.map(|of| &**of).into_iter().chain(statistics).flat_map(Self::parameters).collect()
-    }
-
-    /// Makes the constant from the parameters that `lookup` gives.
-    pub(crate) fn apply(&self, lookup: Lookup<'_>) -> Result<Constant> {
-        match self {
-            Self::Parameter(name) => lookup(name),
-            Self::Reshape { of, shape } => of.apply(lookup)?.reshape(shape),
-            Self::Permute { of, axes } => of.apply(lookup)?.permute(axes),
-            Self::Cast { of, dtype } => of.apply(lookup)?.cast(parse_dtype(dtype)?),
-            Self::QuantizedValues { of, scheme, rotated } => {
-                of.apply(lookup)?.quantize(*scheme, *rotated).map(|[values, _]| values)
+impl Constant {
+    /// The constant that `form` makes of the parameters that `lookup` gives.
+    pub(crate) fn from_form(form: &Form, lookup: Lookup<'_>) -> Result<Self> {
+        let make = |form: &Form| Self::from_form(form, lookup);
+        match form {
+            Form::Parameter(name) => lookup(name),
+            Form::Reshape { of, shape } => make(of)?.reshape(shape),
+            Form::Permute { of, axes } => make(of)?.permute(axes),
+            Form::Cast { of, dtype } => make(of)?.cast(dtype.0),
+            Form::QuantizedValues { of, scheme, rotated } => {
+                make(of)?.quantize(*scheme, *rotated).map(|[values, _]| values)
             }
-            Self::QuantizedScales { of, scheme, rotated } => {
-                of.apply(lookup)?.quantize(*scheme, *rotated).map(|[_, scales]| scales)
+            Form::QuantizedScales { of, scheme, rotated } => {
+                make(of)?.quantize(*scheme, *rotated).map(|[_, scales]| scales)
             }
-            Self::BatchNormFilter { of, norm, channels } => {
-                norm.apply(lookup)?.fold_filter(&of.apply(lookup)?, channels)
+            Form::BatchNormFilter { of, norm, channels } => {
+                BatchNorm::from_form(norm, lookup)?.fold_filter(&make(of)?, channels)
             }
-            Self::BatchNormBias { of, norm } => {
-                let bias = of.as_ref().map(|bias| bias.apply(lookup)).transpose()?;
-                norm.apply(lookup)?.fold_bias(bias.as_ref())
+            Form::BatchNormBias { of, norm } => {
+                let bias = of.as_deref().map(make).transpose()?;
+                BatchNorm::from_form(norm, lookup)?.fold_bias(bias.as_ref())
             }
         }
     }
 }
 
-impl NormForm {
-    fn of(norm: &BatchNorm) -> Option<Box<Self>> {
-        Some(Box::new(Self {
-            weight: optional_form(norm.weight.as_ref())?,
-            bias: optional_form(norm.bias.as_ref())?,
-            mean: norm.mean.form()?,
-            variance: norm.variance.form()?,
-            epsilon: format!("{:e}", norm.epsilon),
+impl BatchNorm {
+    fn form(&self) -> Option<Box<NormForm>> {
+        Some(Box::new(NormForm {
+            weight: optional_form(self.weight.as_ref())?,
+            bias: optional_form(self.bias.as_ref())?,
+            mean: self.mean.form()?,
+            variance: self.variance.form()?,
+            epsilon: format!("{:e}", self.epsilon),
         }))
     }
 
-    fn apply(&self, lookup: Lookup<'_>) -> Result<BatchNorm> {
-        let optional = |form: &Option<Form>| form.as_ref().map(|it| it.apply(lookup)).transpose();
-        let epsilon = self.epsilon.parse().map_err(|_| {
-            Error::Constant(format!("the epsilon {:?} is not a number", self.epsilon))
+    fn from_form(form: &NormForm, lookup: Lookup<'_>) -> Result<Self> {
+        let make = |form: &Form| Constant::from_form(form, lookup);
+        let epsilon = form.epsilon.parse().map_err(|_| {
+            Error::Constant(format!("the epsilon {:?} is not a number", form.epsilon))
         })?;
-        Ok(BatchNorm {
-            weight: optional(&self.weight)?,
-            bias: optional(&self.bias)?,
-            mean: self.mean.apply(lookup)?,
-            variance: self.variance.apply(lookup)?,
+        Ok(Self {
+            weight: form.weight.as_ref().map(make).transpose()?,
+            bias: form.bias.as_ref().map(make).transpose()?,
+            mean: make(&form.mean)?,
+            variance: make(&form.variance)?,
             epsilon,
         })
     }
-}
-
-pub(crate) fn parse_dtype(name: &str) -> Result<ScalarType> {
-    let mut all = (0..=i8::MAX).filter_map(|code| ScalarType::from_code(code.into()));
-    let dtype = all.find(|dtype| dtype.name() == name);
-    dtype.ok_or_else(|| Error::Constant(format!("{name:?} is not an element type")))
 }

@@ -1,6 +1,6 @@
 //! The names under which constants are stored.
 
-use unladen_data_map::internal::sha256;
+use unladen_data_map::internal::{Key, sha256};
 use unladen_tensor::Layout;
 
 use super::{Constant, Recipe, Stored};
@@ -17,7 +17,8 @@ impl Constant {
             // One parameter can have many slices, and each must keep its key from export to export.
             steps.push(self.fingerprint()[..8].into());
         }
-        Some(format!("{name}#{}", if steps.is_empty() { "view".into() } else { steps.join(".") }))
+        let form = if steps.is_empty() { "view".into() } else { steps.join(".") };
+        Some(Key::of_form(name, &form))
     }
 
     /// A hash of how it is made, in which a parameter counts by its name and not by its values.

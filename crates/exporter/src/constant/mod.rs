@@ -25,10 +25,9 @@ use std::sync::Arc;
 use unladen_tensor::{Bytes, Element, Layout, Scalar, ScalarType, Tensor};
 
 pub(crate) use batch_norm::BatchNorm;
-pub(crate) use form::{Form, parse_dtype};
 pub use parameter::Parameter;
-pub(crate) use quantize::Scheme;
 pub(crate) use recipe::Compute;
+pub(crate) use unladen_program::description::Scheme;
 
 use crate::{Error, Result};
 use recipe::{Computed, Recipe, Stored};

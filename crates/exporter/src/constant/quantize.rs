@@ -4,10 +4,9 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
 use unladen_tensor::{Bytes, ScalarType, bf16};
 
-use super::{Constant, Recipe, float, rotation};
+use super::{Constant, Recipe, Scheme, float, rotation};
 use crate::{Error, Result};
 
 /// The fractions of the scale that just spans a group's values, among which its scale is chosen.
@@ -16,83 +15,67 @@ const FRACTIONS: [f32; 12] = [1.0, 0.98, 0.96, 0.94, 0.92, 0.9, 0.87, 0.84, 0.8,
 /// Keeps a product of scales clear of subnormal numbers, and the scale of zeros above zero.
 const MIN_SCALE: f32 = 1e-20;
 
-/// How a matrix is quantized. Both are layouts that XNNPACK reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Scheme {
-    /// Two values to a `u8`, the first in its low half and each plus 8, with a `bf16` scale for
-    /// each [`GROUP`](Self::GROUP) of a row.
-    Int4,
-    /// `i8`, with an `f32` scale for each row.
-    Int8,
+fn scheme_name(scheme: Scheme) -> &'static str {
+    match scheme {
+        Scheme::Int4 => "int4",
+        Scheme::Int8 => "int8",
+    }
 }
 
-impl Scheme {
-    pub(crate) const GROUP: usize = 32;
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Int4 => "int4",
-            Self::Int8 => "int8",
-        }
+fn range(scheme: Scheme) -> (f32, f32) {
+    match scheme {
+        Scheme::Int4 => (-8.0, 7.0),
+        Scheme::Int8 => (-127.0, 127.0),
     }
+}
 
-    fn range(self) -> (f32, f32) {
-        match self {
-            Self::Int4 => (-8.0, 7.0),
-            Self::Int8 => (-127.0, 127.0),
-        }
+fn scale_dtype(scheme: Scheme) -> ScalarType {
+    match scheme {
+        Scheme::Int4 => ScalarType::BF16,
+        Scheme::Int8 => ScalarType::F32,
     }
+}
 
-    fn scale_dtype(self) -> ScalarType {
-        match self {
-            Self::Int4 => ScalarType::BF16,
-            Self::Int8 => ScalarType::F32,
-        }
+fn group_len(scheme: Scheme, matrix: &Constant) -> usize {
+    match scheme {
+        Scheme::Int4 => Scheme::GROUP,
+        Scheme::Int8 => matrix.shape()[1],
     }
+}
 
-    fn group_len(self, matrix: &Constant) -> usize {
-        match self {
-            Self::Int4 => Self::GROUP,
-            Self::Int8 => matrix.shape()[1],
-        }
-    }
+/// The nearest level to `scaled`.
+#[inline]
+fn level(scheme: Scheme, scaled: f32) -> f32 {
+    // Adding this leaves no bits for a fraction. Unlike `round`, it vectorizes on any CPU.
+    const ROUNDER: f32 = 12_582_912.0;
+    let (low, high) = range(scheme);
+    let raised = if scaled < low { low } else { scaled };
+    (if raised > high { high } else { raised }) + ROUNDER - ROUNDER
+}
 
-    /// The nearest level to `scaled`.
-    #[inline]
-    fn level(self, scaled: f32) -> f32 {
-        // Adding this leaves no bits for a fraction. Unlike `round`, it vectorizes on any CPU.
-        const ROUNDER: f32 = 12_582_912.0;
-        let (low, high) = self.range();
-        let raised = if scaled < low { low } else { scaled };
-        (if raised > high { high } else { raised }) + ROUNDER - ROUNDER
-    }
+fn best_scale(scheme: Scheme, group: &[f32]) -> f32 {
+    let (low, high) = range(scheme);
+    let (least, most) = group.iter().fold((0.0_f32, 0.0_f32), |(a, b), &x| (a.min(x), b.max(x)));
+    let spanning = (least / low).max(most / high).max(MIN_SCALE);
+    let stored =
+        |scale| if scheme == Scheme::Int4 { bf16::from_f32(scale).to_f32() } else { scale };
+    let scored = FRACTIONS.map(|fraction| {
+        let scale = stored(spanning * fraction);
+        (squared_error(scheme, group, scale) * fraction * fraction, scale)
+    });
+    scored.into_iter().fold(scored[0], |best, next| if next.0 < best.0 { next } else { best }).1
+}
 
-    fn best_scale(self, group: &[f32]) -> f32 {
-        let (low, high) = self.range();
-        let (least, most) =
-            group.iter().fold((0.0_f32, 0.0_f32), |(a, b), &x| (a.min(x), b.max(x)));
-        let spanning = (least / low).max(most / high).max(MIN_SCALE);
-        let stored =
-            |scale| if self == Self::Int4 { bf16::from_f32(scale).to_f32() } else { scale };
-        let scored = FRACTIONS.map(|fraction| {
-            let scale = stored(spanning * fraction);
-            (self.squared_error(group, scale) * fraction * fraction, scale)
-        });
-        scored.into_iter().fold(scored[0], |best, next| if next.0 < best.0 { next } else { best }).1
+/// In units of the scale, so that it can neither overflow nor vanish.
+fn squared_error(scheme: Scheme, group: &[f32], scale: f32) -> f32 {
+    let inverse = scale.recip();
+    let error = |value: f32| (value * inverse - level(scheme, value * inverse)).powi(2);
+    let (blocks, rest) = group.as_chunks::<8>();
+    let mut sums = [0.0; 8];
+    for block in blocks {
+        sums.iter_mut().zip(block).for_each(|(sum, &value)| *sum += error(value));
     }
-
-    /// In units of the scale, so that it can neither overflow nor vanish.
-    fn squared_error(self, group: &[f32], scale: f32) -> f32 {
-        let inverse = scale.recip();
-        let error = |value: f32| (value * inverse - self.level(value * inverse)).powi(2);
-        let (blocks, rest) = group.as_chunks::<8>();
-        let mut sums = [0.0; 8];
-        for block in blocks {
-            sums.iter_mut().zip(block).for_each(|(sum, &value)| *sum += error(value));
-        }
-        sums.into_iter().chain(rest.iter().copied().map(error)).sum()
-    }
+    sums.into_iter().chain(rest.iter().copied().map(error)).sum()
 }
 
 /// A matrix and its scheme. It keeps the scales once they are found, since the values need them.
@@ -128,14 +111,14 @@ impl Constant {
         });
         Ok([
             Self::new(dtype, &values, Recipe::QuantizedValues(how.clone()))?,
-            Self::new(scheme.scale_dtype(), &scales, Recipe::QuantizedScales(how))?,
+            Self::new(scale_dtype(scheme), &scales, Recipe::QuantizedScales(how))?,
         ])
     }
 }
 
 impl Quantization {
     pub(super) fn name(&self) -> String {
-        format!("{}{}", if self.rotated { "rotated." } else { "" }, self.scheme.name())
+        format!("{}{}", if self.rotated { "rotated." } else { "" }, scheme_name(self.scheme))
     }
 
     pub(super) fn scales(&self) -> Result<Bytes> {
@@ -145,7 +128,7 @@ impl Quantization {
         let (mut scales, mut is_finite) = (Vec::new(), true);
         self.for_each_group(&mut |group| {
             is_finite &= group.iter().fold(true, |all, value| all & value.is_finite());
-            scales.push(self.scheme.best_scale(group));
+            scales.push(best_scale(self.scheme, group));
             Ok(())
         })?;
         if !is_finite {
@@ -153,18 +136,18 @@ impl Quantization {
             return Err(Error::Constant(format!("{:?} {problem}", self.matrix)));
         }
         let mut bytes = Vec::new();
-        float::encode(self.scheme.scale_dtype(), &scales, &mut bytes);
+        float::encode(scale_dtype(self.scheme), &scales, &mut bytes);
         Ok(self.scales.get_or_init(|| bytes.into()).clone())
     }
 
     pub(super) fn write_values(&self, sink: &mut dyn Write) -> Result<()> {
         let mut scales = Vec::new();
-        float::decode(self.scheme.scale_dtype(), &self.scales()?, &mut scales);
+        float::decode(scale_dtype(self.scheme), &self.scales()?, &mut scales);
         let (mut scales, mut bytes) = (scales.into_iter(), Vec::new());
         let mut sink = io::BufWriter::with_capacity(1 << 18, sink);
         self.for_each_group(&mut |group| {
             let inverse = scales.next().map_or(0.0, f32::recip);
-            let level = |value: f32| self.scheme.level(value * inverse) as i8;
+            let level = |value: f32| level(self.scheme, value * inverse) as i8;
             bytes.clear();
             match self.scheme {
                 Scheme::Int8 => bytes.extend(group.iter().map(|&value| level(value) as u8)),
@@ -180,7 +163,7 @@ impl Quantization {
     }
 
     fn for_each_group(&self, visit: Visit<'_>) -> Result<()> {
-        let (dtype, len) = (self.matrix.dtype(), self.scheme.group_len(&self.matrix));
+        let (dtype, len) = (self.matrix.dtype(), group_len(self.scheme, &self.matrix));
         let (partial, values) = (Vec::new(), Vec::new());
         self.matrix.write_to(&mut Groups {
             dtype,

@@ -86,12 +86,12 @@ fn a_form_makes_the_same_constant_again() {
     let (filter, norm) = (counting("conv.weight", &[2, 3]), norm());
     let folded = norm.fold_filter(&filter, &[2, 1]).unwrap();
     let stored = folded.permute(&[1, 0]).unwrap().cast(ScalarType::BF16).unwrap();
-    let form: Form =
+    let form: unladen_program::description::Form =
         serde_json::from_str(&serde_json::to_string(&stored.form().unwrap()).unwrap()).unwrap();
     let all = [filter, norm.weight.unwrap(), norm.bias.unwrap(), norm.mean, norm.variance];
     let lookup =
         |name: &str| Ok(all.iter().find(|it| it.label().unwrap() == name).unwrap().clone());
-    assert_eq!(form.apply(&lookup).unwrap(), stored);
+    assert_eq!(Constant::from_form(&form, &lookup).unwrap(), stored);
     assert!(!stored.slice(0, 0, 1, 1).unwrap().is_swappable());
 }
 

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use unladen_data_map::internal::{Outputs, Routes};
 use unladen_data_map::write::Route;
+use unladen_program::description::Description;
 use unladen_tensor::Bytes;
 
 pub use placement::Place;
@@ -23,7 +24,6 @@ pub use refit::{Provenance, Refit};
 pub use report::{DelegatedNodes, PortableNodes, Report, WrittenFile};
 
 use self::delegation::Delegation;
-use self::description::Description;
 use self::placement::Placement;
 use self::progress::Progress;
 use self::storage::Storage;
@@ -191,7 +191,7 @@ impl Export {
         let files = placement.files.iter().map(create).collect::<Result<Vec<_>, _>>()?;
         let program = outputs.create(path)?;
 
-        let mut description = Description::new(&self.model)?;
+        let mut description = description::of_model(&self.model)?;
         let mut constants = Constants::new(rules);
         let mut delegation = Delegation::new(&self.partitioners);
         let mut compressor = Compressor::new(&self.formats, self.rotates);
@@ -209,14 +209,14 @@ impl Export {
 
         let storage = Storage::new(&constants, &placement)?;
         let mut written = storage.write(files, path, &self.metadata, &mut self.progress)?;
-        description.add_constants(&written.constants);
+        description::add_constants(&mut description, &written.constants);
         let delegates = lowered.serialize(&written.keys)?;
         let context = Context { keys: &written.keys, state: &state, delegates: &delegates };
         let methods = methods.iter().map(|(name, method)| method.emit(name, &context));
         let methods = methods.collect::<Result<Vec<_>>>()?;
 
         self.attachments.append(&mut written.named_data);
-        self.attachments.insert(Description::KEY.into(), description.to_bytes()?);
+        self.attachments.insert(Description::KEY.into(), description.to_bytes());
         let mut sink = BufWriter::new(&program);
         let finished = unladen_program::write(&methods, &self.attachments, &mut sink);
         finished.and_then(|()| sink.flush()).map_err(|error| Error::from(error).writing(path))?;

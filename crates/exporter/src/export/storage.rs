@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
-use unladen_data_map::internal::sha256;
+use unladen_data_map::internal::{Key, sha256};
 use unladen_data_map::write::{PtdWriter, Segment};
 use unladen_data_map::{NamedDataMap, PtdMap};
 use unladen_tensor::{Bytes, Layout, Source};
@@ -17,8 +17,6 @@ use super::placement::Placement;
 use super::progress::Progress;
 use crate::lowering::{Constants, Keys, Stored, User};
 use crate::{Constant, Error, Result};
-
-const HASH_LEN: usize = 64;
 
 /// How a constant gets its key.
 enum Naming {
@@ -44,13 +42,9 @@ impl Entry<'_> {
         match (&self.naming, self.constant.parameters().first()) {
             (Naming::Name(name), _) => name.clone(),
             (Naming::Hash, Some(parameter)) if is_contested => {
-                format!("{}_{hash}", parameter.name())
+                Key::of_named_hash(parameter.name(), hash)
             }
-            (Naming::Hash, _) => hash.into(),
-            (Naming::HashAndLayout, _) => {
-                let sizes: Vec<_> = self.constant.shape().iter().map(usize::to_string).collect();
-                format!("{hash}.{}.{}", self.constant.dtype(), sizes.join("x"))
-            }
+            (Naming::Hash | Naming::HashAndLayout, _) => Key::of_hash(hash, self.layout().as_ref()),
         }
     }
 
@@ -176,7 +170,7 @@ impl<'a> Storage<'a> {
         progress: &mut Progress,
     ) -> Result<Sink<'a, 'p>> {
         let entries = || self.entries.iter().filter(move |entry| entry.file == file);
-        let any_hash = "0".repeat(HASH_LEN);
+        let any_hash = "0".repeat(Key::HASH_LEN);
         let may_be_contested = file != self.placement.catch_all;
         // Two users of one constant may share its key, and must not make the file differ.
         let mut keys = IndexSet::new();
@@ -270,5 +264,5 @@ fn distinguish<'a>(
         known.push(constant);
         known.len() - 1
     });
-    if position == 0 { label } else { format!("{label}#{}", position + 1) }
+    if position == 0 { label } else { Key::of_form(&label, &(position + 1).to_string()) }
 }

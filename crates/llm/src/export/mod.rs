@@ -14,8 +14,6 @@ use unladen_tensor::Limits;
 use self::config::Config;
 use self::decoder::{Decoder, is_named};
 use self::weights::Weights;
-#[cfg(feature = "download")]
-pub(crate) use self::weights::{INDEX_FILE, SINGLE_FILE, shards};
 use crate::adapter::Slots;
 use crate::adapter::head::{self, HEAD};
 use crate::text::TextFiles;

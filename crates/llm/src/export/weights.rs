@@ -1,40 +1,16 @@
 //! A checkpoint's tensors, in one safetensors file or in shards.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path};
+use std::path::Path;
 
-use serde::Deserialize;
+use unladen_data_map::internal::Shards;
 use unladen_data_map::{MergedMap, NamedDataMap};
 use unladen_exporter::Constant;
 use unladen_tensor::{Limits, ScalarType, Source, Tensor};
 
-use crate::{Error, Result, files};
-
-pub(crate) const SINGLE_FILE: &str = "model.safetensors";
-pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
+use crate::{Error, Result};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
-}
-
-/// The files that an index lists, all of which are beside it.
-pub(crate) fn shards(index: &Path, limits: &Limits) -> Result<BTreeSet<String>> {
-    let shards: BTreeSet<String> =
-        files::json::<Index>(index, limits)?.weight_map.into_values().collect();
-    let is_plain = |name: &str| {
-        matches!(Vec::from_iter(Path::new(name).components())[..], [Component::Normal(_)])
-    };
-    match shards.iter().find(|name| !is_plain(name)) {
-        Some(name) => {
-            Err(Error::malformed(index.display(), format!("{name:?} is not a file's name")))
-        }
-        None => Ok(shards),
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Weights {
@@ -44,20 +20,17 @@ pub(super) struct Weights {
 
 impl Weights {
     pub(super) fn open(folder: &Path, limits: &Limits) -> Result<Self> {
-        let names = if folder.join(SINGLE_FILE).exists() {
-            [SINGLE_FILE.to_owned()].into()
-        } else if folder.join(INDEX_FILE).exists() {
-            shards(&folder.join(INDEX_FILE), limits)?
-        } else {
+        let Some(shards) = Shards::in_checkpoint(folder, limits)? else {
             let problem = format!(
-                "there is no {SINGLE_FILE} or {INDEX_FILE}; pickled weights are never read, so \
-                 load them in transformers and call save_pretrained"
+                "there is no {} or {}; pickled weights are never read, so load them in \
+                 transformers and call save_pretrained",
+                Shards::SINGLE_FILE,
+                Shards::INDEX_FILE
             );
             return Err(Error::malformed(folder.display(), problem));
         };
-        let maps = names
-            .iter()
-            .map(|name| unladen_data_map::open(Source::map(folder.join(name)).limits(*limits)));
+        let open = |path| unladen_data_map::open(Source::map(path).limits(*limits));
+        let maps = shards.files.into_keys().map(open);
         let tensors = MergedMap::new(maps.collect::<Result<Vec<_>, _>>()?)?;
         Ok(Self { folder: folder.display().to_string(), tensors })
     }

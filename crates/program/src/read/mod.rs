@@ -10,6 +10,7 @@ use flatbuffers::{Follow, Vector};
 use unladen_schema::{FORMAT_VERSION, FormatError, ProgramHeader, program as wire};
 use unladen_tensor::{Limit, OpenSource};
 
+use crate::description::Description;
 use crate::{Fault, Program};
 use storage::Storage;
 
@@ -51,7 +52,15 @@ pub(crate) fn program(source: &OpenSource) -> Result<Program> {
         limits.check_entry(&key, bytes.len())?;
         named_data.entry(key).or_insert(bytes.clone());
     }
-    Ok(Program { name: source.name.clone(), file_len: file.len(), methods, named_data })
+    let description = match named_data.get(Description::KEY) {
+        Some(json) => {
+            limits.check(Limit::JsonBytes, json.len(), "bytes of description")?;
+            Some(Description::parse(json)?)
+        }
+        None => None,
+    };
+    let name = source.name.clone();
+    Ok(Program { name, file_len: file.len(), methods, named_data, description })
 }
 
 /// Converts each item of a vector, which counts as empty if it is absent.

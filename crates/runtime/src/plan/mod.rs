@@ -15,12 +15,12 @@ use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
+use unladen_program::description::MethodRecord;
 use unladen_program::model::Method;
 use unladen_tensor::Access;
 use unladen_tensor::store::{Argument, Values};
 
 use crate::Signature;
-use crate::names::MethodNames;
 use aliases::Moved;
 use constants::Constants;
 use fallback::Fallback;
@@ -85,7 +85,7 @@ impl Plan {
     pub(crate) fn new(
         program: &Program,
         method: &Method,
-        names: Option<&MethodNames>,
+        names: Option<&MethodRecord>,
         context: &InitContext<'_>,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("prepare", method = method.name).entered();

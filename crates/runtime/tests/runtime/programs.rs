@@ -149,7 +149,7 @@ pub(crate) fn model(methods: &[Method]) -> Model {
 }
 
 pub(crate) fn model_with(methods: &[Method], entries: &[(&str, &[i64])], limits: Limits) -> Model {
-    let names = br#"{"version": 9, "later": [], "methods": {"named": {"inputs": ["a", "b"], "outputs": ["sum"]}}}"#;
+    let names = br#"{"version": 2, "later": [], "methods": {"named": {"inputs": ["a", "b"], "outputs": ["sum"]}}}"#;
     let named_data = BTreeMap::from([("unladen.program".to_owned(), Bytes::from(&names[..]))]);
     let mut file = Vec::new();
     unladen_program::write(methods, &named_data, &mut file).expect("a program that can be written");

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
 use unladen_data_map::MergedMap;
+use unladen_data_map::internal::ShardIndex;
 use unladen_data_map::write::{PtdWriter, WriteError, write_safetensors};
 use unladen_tensor::{DimOrder, Layout, Limits, ScalarType, TensorView};
 
@@ -19,7 +20,6 @@ use crate::package::layouts::KeyLayouts;
 use crate::reorder::{is_same_tensor, reorder};
 use crate::{DataFile, Options, Package, Report, keys};
 use notes::Notes;
-use shards::{INDEX_SUFFIX, Index};
 
 /// Rewrites a file of weights in the format that the output's name asks for. No key changes.
 #[derive(Debug)]
@@ -89,14 +89,15 @@ impl<'a> Convert<'a> {
         let inputs = inputs.chain(self.program.into_iter().flat_map(Package::paths));
         let mut out = Output::new(inputs, files.iter().map(|file| file.len).sum(), options);
         let name = output.file_name().unwrap_or_default().to_string_lossy();
-        if let Some(stem) = name.strip_suffix(INDEX_SUFFIX) {
+        if let Some(stem) = name.strip_suffix(ShardIndex::SUFFIX) {
             self.write_shards(&mut out, output, stem, &entries, &metadata)?;
         } else if name.to_lowercase().ends_with(".safetensors") {
             write_shard(&mut out, output, &[&input], &entries, metadata)?;
         } else if name.to_lowercase().ends_with(".ptd") {
             write_ptd(&mut out, output, &input, &entries, metadata)?;
         } else {
-            let problem = format!("its name must end in .ptd, .safetensors or {INDEX_SUFFIX}");
+            let problem =
+                format!("its name must end in .ptd, .safetensors or {}", ShardIndex::SUFFIX);
             return Err(Error::new(ErrorKind::InvalidInput, problem).within(output.display()));
         }
         out.report.notes.extend(self.note(&entries, !name.to_lowercase().ends_with(".ptd")));
@@ -155,7 +156,7 @@ impl<'a> Convert<'a> {
             shards.push(shard);
             rest = others;
         }
-        let mut index = Index::default();
+        let mut index = ShardIndex::default();
         index.metadata.insert("total_size", total_len(entries));
         for (number, shard) in (1..).zip(&shards) {
             let name = format!("{stem}-{number:05}-of-{:05}.safetensors", shards.len());

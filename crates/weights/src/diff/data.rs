@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::internal::Hashed;
+use unladen_data_map::internal::{Hashed, Key};
 use unladen_tensor::{Bytes, Layout};
 
 use super::numbers::distance;
@@ -167,7 +167,7 @@ impl DataDiff<'_> {
         }
         let added = keys_of(|change| matches!(change, Change::Added { .. }));
         let removed = keys_of(|change| matches!(change, Change::Removed { .. }));
-        let has_hashes = |keys: &[&str]| keys.iter().any(|key| keys::hash_in(key).is_some());
+        let has_hashes = |keys: &[&str]| keys.iter().any(|key| Key(key).hash().is_some());
         if has_hashes(&added) && has_hashes(&removed) {
             return refuse("their keys are hashes, which change with the weights; `unladen refit` matches them up".into());
         }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use unladen_backend_api::ConstantPlace;
 use unladen_data_map::internal::sha256;
+use unladen_program::description::Description;
 use unladen_program::model::{Data, Instruction, Method, Tensor, Value};
 
 use crate::Package;
@@ -96,7 +97,7 @@ fn fingerprint(bytes: &[u8]) -> String {
 fn attachments(package: &Package) -> BTreeMap<&str, String> {
     let used = package.used_keys();
     let all = package.tree.program.named_data().iter().map(|(key, bytes)| (key.as_str(), bytes));
-    let others = all.filter(|(key, _)| !used.contains(key) && *key != crate::keys::DESCRIPTION_KEY);
+    let others = all.filter(|(key, _)| !used.contains(key) && *key != Description::KEY);
     others.map(|(key, bytes)| (key, fingerprint(bytes))).collect()
 }
 

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use unladen_backend_api::Entry;
+use unladen_data_map::internal::Key;
 use unladen_tensor::Layout;
 
 use super::uses::{Reader, Use};
-use crate::{Package, keys};
+use crate::Package;
 
 #[derive(Default)]
 pub(crate) struct KeyLayouts<'a> {
@@ -41,7 +42,7 @@ impl<'a> KeyLayouts<'a> {
         let (needed, own) = (self.needed(key, entry), entry.layout().copied());
         match self.of_tensors.contains(key) {
             true => needed.or(own),
-            false => own.or(needed.filter(|_| keys::hash_in(key).is_none())),
+            false => own.or(needed.filter(|_| Key(key).hash().is_none())),
         }
     }
 }

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use unladen_backend_api::{ConstantPlace, Entry, Error, Missing, Result, Settings, Threads};
+use unladen_data_map::internal::Key;
 use unladen_data_map::{LayeredMap, MergedMap, NamedDataMap};
 use unladen_runtime::{Model, open_program};
 use unladen_tensor::{Bytes, Source};
 
 use crate::DataFile;
 use crate::data_file::damaged_entry;
-use crate::keys;
 use tree::Tree;
 use uses::Use;
 
@@ -42,14 +42,14 @@ impl Found<'_> {
     /// The parameters behind `key`, as far as they are known.
     pub(crate) fn names(&self, key: &str) -> Vec<String> {
         match self.file.map_or(&[][..], |file| file.recorded_names(key)) {
-            [] => keys::parameter_in(key).into_iter().map(String::from).collect(),
+            [] => Key(key).parameter().into_iter().map(String::from).collect(),
             names => names.to_vec(),
         }
     }
 
     /// Fails if the entry under `key` is known to have had another hash than `found`.
     pub(crate) fn require_intact(&self, key: &str, found: &str) -> Result<()> {
-        match (self.file, keys::hash_in(key)) {
+        match (self.file, Key(key).hash()) {
             (Some(file), _) => file.require_intact(key, found),
             (None, Some(hash)) if hash != found => Err(damaged_entry(self.entry.source(), key)),
             (None, _) => Ok(()),

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use unladen_backend_api::{Entry, Result};
-use unladen_data_map::internal::Hashed;
+use unladen_data_map::internal::{Hashed, Key};
 use unladen_tensor::Bytes;
 
-use crate::keys::{self, RESERVED_PREFIX};
+use crate::keys;
 use crate::output::Item;
 use crate::package::Found;
 use crate::package::layouts::KeyLayouts;
@@ -46,7 +46,7 @@ impl<'a> Inventory<'a> {
         let mut kept = package.tree.program.named_data().clone();
         // A data file may replace what an export attached to its program, such as a tokenizer.
         let attached = package.model.data().entries().into_iter();
-        let attached = attached.filter(|(key, _)| key.starts_with(RESERVED_PREFIX));
+        let attached = attached.filter(|(key, _)| Key(key).is_reserved());
         kept.extend(attached.map(|(key, entry)| (key.to_owned(), entry.bytes().clone())));
         kept.retain(|key, _| !used.contains(key.as_str()) && !pinned.contains_key(key.as_str()));
         let mut all =
@@ -85,10 +85,12 @@ impl<'a> Inventory<'a> {
 
     fn add_inline(&mut self, used: &Use, contents: Hashed) -> usize {
         let layout = used.layout.filter(|_| used.reader != Reader::Backend);
-        let key =
-            used.name.clone().or_else(|| keys::by_hash(contents.sha256(), layout.as_ref()).next());
+        let key = used
+            .name
+            .clone()
+            .or_else(|| Key::all_of_hash(contents.sha256(), layout.as_ref()).next());
         let key = key.unwrap_or_default();
-        let names = keys::parameter_in(&key).into_iter().map(String::from).collect();
+        let names = Key(&key).parameter().into_iter().map(String::from).collect();
         let item = Item { key, contents, layout, names };
         self.add(Weight { item, was_external: false, stays: false, is_pinned: false }, used.is_view)
     }
@@ -96,7 +98,7 @@ impl<'a> Inventory<'a> {
     /// Lists `weight` under its key, or under its hash if that key means something else already.
     fn add(&mut self, mut weight: Weight, is_view: bool) -> usize {
         let item = &mut weight.item;
-        let mut others = keys::by_hash(item.contents.sha256(), item.layout.as_ref());
+        let mut others = Key::all_of_hash(item.contents.sha256(), item.layout.as_ref());
         loop {
             match self.by_key.get(&item.key).map(|&index| (index, &self.weights[index].item)) {
                 Some((index, known)) if known.is_same_as(item) => return index,
@@ -116,8 +118,7 @@ impl<'a> Inventory<'a> {
 
     /// The keys of `file` that no weight stands for.
     pub(super) fn unused_keys<'f>(&self, file: &'f DataFile) -> Vec<&'f str> {
-        let is_carried =
-            |key: &str| self.by_key.contains_key(key) || key.starts_with(RESERVED_PREFIX);
+        let is_carried = |key: &str| self.by_key.contains_key(key) || Key(key).is_reserved();
         file.map.keys().into_iter().filter(|key| !is_carried(key)).collect()
     }
 
@@ -158,5 +159,5 @@ fn pinned_entries(package: &Package) -> BTreeMap<&str, Found<'_>> {
     });
     let external = package.files.iter().flat_map(|file| file.map.keys());
     let all = own.chain(external.filter_map(|key| Some((key, package.find_in_files(key)?))));
-    all.filter(|(key, _)| !key.starts_with(RESERVED_PREFIX)).collect()
+    all.filter(|(key, _)| !Key(key).is_reserved()).collect()
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use unladen_backend_api::{BlobConstant, ConstantPlace, Error, ErrorKind, Result};
+use unladen_data_map::internal::Key;
+use unladen_program::description::Description;
 use unladen_program::model::{Data, Method, Value};
 use unladen_tensor::{Bytes, Source};
 
 use super::description;
 use super::inventory::{Inventory, Weight};
-use crate::keys;
 use crate::output::Output;
 use crate::package::tree::{Opened, Tree};
 use crate::package::uses::{Reader, Use};
@@ -62,8 +63,9 @@ impl Inventory<'_> {
                 None => Target::Unchanged,
             });
         let targets = Vec::from_iter(targets);
-        if let Some(description) = named_data.get_mut(keys::DESCRIPTION_KEY) {
-            *description = description::update(description, &self.weights, homes);
+        if let Some(old) = self.package.tree.program.description() {
+            let new = description::update(old, &self.weights, homes);
+            named_data.insert(Description::KEY.into(), new.to_bytes());
         }
 
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
@@ -96,12 +98,12 @@ fn target(
         Home::Embedded if used.reader != Reader::Backend => {
             let bytes = contents.bytes().slice(0, used.len).unwrap_or_default();
             // With its name, a later split can give the weight its key back.
-            return Target::Inline { bytes, name: keys::parameter_in(key).map(|_| key.clone()) };
+            return Target::Inline { bytes, name: Key(key).parameter().map(|_| key.clone()) };
         }
-        Home::Embedded if keys::hash_in(key) != Some(contents.sha256()) => {
+        Home::Embedded if Key(key).hash() != Some(contents.sha256()) => {
             let is_free =
                 |key: &String| named_data.get(key).is_none_or(|it| it == contents.bytes());
-            keys::by_hash(contents.sha256(), None).find(is_free).unwrap_or_default()
+            Key::all_of_hash(contents.sha256(), None).find(is_free).unwrap_or_default()
         }
         Home::Embedded | Home::Unmoved => key.clone(),
     };

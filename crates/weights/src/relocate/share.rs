@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
+use unladen_data_map::internal::Key;
 
 use super::inventory::{Inventory, Weight};
 use super::replacing::superseded;
 use super::rewrite::Home;
 use crate::output::{Item, Output};
-use crate::{Options, Package, Report, keys};
+use crate::{Options, Package, Report};
 
 /// Writes the weights that two or more `models` have to `common`, and for each model `NAME.pte`
 /// and `NAME.ptd` to `folder`, which is made if need be.
@@ -144,7 +145,7 @@ impl<'a> Plan<'a> {
     /// The key that `weight` has in the common file, if it goes there.
     fn common_key(&mut self, Weight { item, is_pinned, .. }: &'a Weight) -> Option<String> {
         self.holders.get(item.contents.sha256()).filter(|&&holders| holders > 1)?;
-        let others = keys::by_hash(item.contents.sha256(), item.layout.as_ref());
+        let others = Key::all_of_hash(item.contents.sha256(), item.layout.as_ref());
         let mut candidates =
             [item.key.clone()].into_iter().chain(others.take_while(|_| !is_pinned));
         candidates.find(|key| {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use unladen_data_map::Entry;
 use unladen_data_map::internal::{Routes, sha256};
+use unladen_program::description::ConstantRecord;
 use unladen_tensor::Layout;
 
 use super::Refit;
-use crate::export::description::ConstantRecord;
+use crate::export::fixed;
 use crate::export::placement::require_matches;
 use crate::{Constant, Error, Result};
 
@@ -75,9 +76,9 @@ impl Refit {
         }
         let mut contents: Vec<Vec<Item>> = routes.files().iter().map(|_| Vec::new()).collect();
         let mut problems = BTreeSet::new();
-        for name in self.description.fixed.names() {
+        for (name, records) in &self.description.fixed {
             if let Some(value) = self.checkpoint.get(name)
-                && !self.description.fixed.agrees(name, value)?
+                && !fixed::agrees(records, value)?
             {
                 problems.insert(format!(
                     "`{name}` has changed, but as state or a constant it is stored in the program; \
@@ -128,7 +129,7 @@ impl Refit {
         if !problems.is_empty() {
             return Err(Error::Misfit { problems });
         }
-        let constant = form.apply(&|name| self.parameter(name))?;
+        let constant = Constant::from_form(form, &|name| self.parameter(name))?;
         if constant.layout() != layout {
             return Err(misfit(format!(
                 "`{key}` comes out as {}, not {layout}",

@@ -12,12 +12,12 @@ use unladen_data_map::internal::{Outputs, Routes, sha256};
 use unladen_data_map::write::{PtdWriter, Route};
 use unladen_data_map::{DataError, Entry, NamedDataMap};
 use unladen_program::Program;
+use unladen_program::description::Description;
 use unladen_tensor::Source;
 
 use self::gather::{Item, sources};
-use super::WrittenFile;
-use super::description::Description;
 use super::progress::Progress;
+use super::{WrittenFile, description};
 use crate::{Constant, Result, pt2};
 
 /// Writes a checkpoint as data files that fit a [swappable](super::Export::swappable) program.
@@ -62,7 +62,7 @@ impl Refit {
                 .extend(constant.names().into_iter().map(|name| (name.into(), constant.clone())));
         }
         Ok(Self {
-            description: Description::of_swappable(program)?,
+            description: description::of_swappable(program)?.clone(),
             checkpoint: by_name,
             recorded: HashMap::new(),
             unchecked: false,
@@ -150,7 +150,8 @@ impl Refit {
             }
         }
         let known = self.description.parameters.keys().flat_map(|name| self.names(name));
-        let known = BTreeSet::from_iter(known.chain(self.description.fixed.names()));
+        let known =
+            BTreeSet::from_iter(known.chain(self.description.fixed.keys().map(String::as_str)));
         let ignored = self.checkpoint.keys().map(String::as_str).filter(|it| !known.contains(it));
         let list = |names: BTreeSet<&str>| names.into_iter().map(String::from).collect();
         Ok(Provenance {
