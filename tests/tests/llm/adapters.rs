@@ -126,11 +126,33 @@ fn an_adapter_that_does_not_fit_gets_the_command_that_would() {
         "--lora-rank 8 --lora-targets q_proj,up_proj,v_proj",
     );
     let plain = Exported::new(&checkpoint("llama").format(WeightFormat::Int8));
-    assert_refused(refusal(plain), "model.ptd --quantize 8da8w --lora-rank 4");
+    assert_refused(refusal(plain), "model-2.ptd --quantize 8da8w --lora-rank 4");
     assert_refused(
         checkpoint("llama").lora(slots(4, &["proj"])).to_export(),
         "down_proj,gate_proj",
     );
+}
+
+#[test]
+fn the_suggested_export_replaces_no_file() {
+    let exported = Exported::with_lora(&checkpoint("llama").lora(Lora::Fixed(adapter("lora"))));
+    fs::write(exported.path("model-2.ptd"), "precious").unwrap();
+    let refusal = exported.model().with_adapter(&adapter("rslora")).unwrap_err().to_string();
+    let outputs: Vec<&str> = refusal.split(' ').filter(|word| word.contains(".pt")).collect();
+    assert_eq!(outputs.len(), 2, "{refusal}");
+    assert!(outputs[0].contains("model-3.pte") && outputs[1].contains("model-3.ptd"), "{refusal}");
+}
+
+#[test]
+fn an_export_is_the_same_wherever_its_checkpoint_lies() {
+    let elsewhere = tempfile::tempdir().unwrap();
+    let moved = elsewhere.path().join("llama");
+    fs::rename(edited("llama", "config.json", json!({})).keep(), &moved).unwrap();
+    let first = with_slots(4, &[]);
+    let second = Exported::new(&Checkpoint::open(moved).unwrap().lora(slots(4, &[])));
+    for file in ["model.pte", "model.ptd"] {
+        assert!(fs::read(first.path(file)).unwrap() == fs::read(second.path(file)).unwrap());
+    }
 }
 
 #[test]

@@ -116,7 +116,10 @@ impl Adapter {
         let last_part = |name: &str| {
             name.rsplit(['/', '\\']).find(|part| !part.is_empty()).map(str::to_lowercase)
         };
-        if let Some(own) = self.base.as_deref().filter(|own| last_part(own) != last_part(base)) {
+        if let Some(own) = self.base.as_deref()
+            && !base.trim_matches('.').is_empty()
+            && last_part(own) != last_part(base)
+        {
             tracing::warn!("{} was trained on {own}, but the foundation is {base}", self.name());
         }
         for (name, layer) in &self.layers {

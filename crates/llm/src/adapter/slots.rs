@@ -5,7 +5,7 @@ use std::path::Path;
 
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
-use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
+use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 use unladen_tensor::{Bytes, Element, Layout, Limit, ScalarType, Tensor};
 
@@ -14,11 +14,13 @@ use super::{Adapter, Projections};
 use crate::model::carried;
 use crate::{Error, Result, files};
 
+const RECORDED_FLAGS: [&str; 3] = ["--context", "--dtype", "--quantize"];
+
 /// What a program records of its checkpoint and its slots.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Slots {
-    /// The checkpoint's name or folder.
+    /// The checkpoint's name.
     pub(crate) source: String,
     /// The flags of the export, other than those for files and adapters.
     pub(crate) flags: Vec<String>,
@@ -34,12 +36,6 @@ pub(crate) struct Slots {
 /// The names of a layer's A, B and scale.
 pub(crate) fn parameter_names(layer: &str) -> [String; 3] {
     ["lora_A.weight", "lora_B.weight", "lora_scale"].map(|part| format!("{layer}.{part}"))
-}
-
-/// An entry of `data` that no adapter would have.
-pub(super) fn foundation_entry(data: &dyn NamedDataMap) -> Option<Entry> {
-    let is_adapters = |key: &&str| key.contains(".lora_") || key.starts_with("unladen.");
-    data.get(data.keys().into_iter().find(|key| !is_adapters(key))?)
 }
 
 impl Slots {
@@ -67,22 +63,40 @@ impl Slots {
         })
     }
 
-    /// An export whose slots take `adapter`, and every adapter that these take.
+    /// An export whose slots take `adapter`, and every adapter that these take. It writes only
+    /// new files, since nothing tells what the present ones are needed for.
     fn command(&self, adapter: &Adapter, model: &Model) -> String {
-        let known = Some(&self.source).filter(|source| !source.is_empty());
-        let source = known.or(adapter.base.as_ref()).map_or("CHECKPOINT", String::as_str);
+        let names = [Some(&self.source), adapter.base.as_ref()].into_iter().flatten();
+        let mut names = names.filter(|name| !name.is_empty() && !name.starts_with('-'));
+        let source = names.next().map_or("CHECKPOINT", String::as_str);
         let rank = adapter.layers.values().map(|layer| layer.rank()).fold(self.rank, usize::max);
-        let (rank, targets) =
-            (rank.to_string(), Self::targets(self.layers.iter().chain(adapter.layers.keys())));
-        let mut words = vec!["unladen", "export", source, "--output", model.program().name()];
-        let foundation = match foundation_entry(&**model.data()) {
-            Some(entry) => entry.source().to_owned(),
-            None => Path::new(model.program().name()).with_extension("ptd").display().to_string(),
-        };
-        words.extend(["--weights", &foundation]);
-        words.extend(self.flags.iter().map(String::as_str));
+        let rank = rank.to_string();
+        let targets = Self::targets(self.layers.iter().chain(adapter.layers.keys()));
+        let [program, weights] = unused_names(model.program().name());
+
+        let mut words = vec!["unladen", "export", source];
+        words.extend(["--output", &program, "--weights", &weights]);
+        for pair in self.flags.chunks_exact(2) {
+            // The flags come from a file, which must not get to name an output.
+            if RECORDED_FLAGS.contains(&pair[0].as_str()) && !pair[1].starts_with('-') {
+                words.extend(pair.iter().map(String::as_str));
+            }
+        }
         words.extend(["--lora-rank", &rank, "--lora-targets", &targets]);
         shell_words::join(words)
+    }
+}
+
+/// Names beside `program` for another program and its weights, neither of which exists.
+fn unused_names(program: &str) -> [String; 2] {
+    let stem = Path::new(program).with_extension("");
+    let mut number = 2;
+    loop {
+        let names = ["pte", "ptd"].map(|ending| format!("{}-{number}.{ending}", stem.display()));
+        if names.iter().all(|name| Path::new(name).symlink_metadata().is_err()) {
+            return names;
+        }
+        number += 1;
     }
 }
 

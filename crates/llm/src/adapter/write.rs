@@ -8,7 +8,6 @@ use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 
 use super::Adapter;
-use super::slots::foundation_entry;
 use crate::export::source_files;
 use crate::model::carried;
 use crate::text::TextFiles;
@@ -30,7 +29,7 @@ impl Adapter {
             model.data().sources().into_iter().chain([model.program().name()]).map(Into::into);
         let mut outputs = Outputs::new(sources.chain(source_files(&self.folder)));
         for (index, path) in routes.files().iter().enumerate() {
-            if unladen_data_map::open(path).is_ok_and(|old| foundation_entry(&*old).is_some()) {
+            if unladen_data_map::open(path).is_ok_and(|old| has_foundation_weights(&*old)) {
                 return Err(Error::InvalidArgument(format!(
                     "{} holds other weights than an adapter's, which would be lost; name a new file",
                     path.display()
@@ -62,4 +61,9 @@ impl Adapter {
         }
         Ok(overlay)
     }
+}
+
+/// Whether `data` has an entry that no adapter would have.
+fn has_foundation_weights(data: &dyn NamedDataMap) -> bool {
+    data.keys().iter().any(|key| !key.contains(".lora_") && !key.starts_with("unladen."))
 }

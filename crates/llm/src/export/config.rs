@@ -1,5 +1,6 @@
 //! A checkpoint's `config.json`, as old and new versions of transformers write it.
 
+use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::path::Path;
 
@@ -59,7 +60,7 @@ fn default_window() -> Option<u64> {
     Some(4096)
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 struct Rope {
     rope_type: Option<String>,
     #[serde(rename = "type")]
@@ -95,6 +96,9 @@ pub(super) struct Config {
     pub(super) frequencies: Vec<f32>,
     pub(super) start_ids: Vec<u32>,
     pub(super) stop_ids: Vec<u32>,
+    family: Family,
+    theta: f64,
+    rope: Rope,
 }
 
 /// Far wider than any model's, and small enough to list the frequencies of.
@@ -154,7 +158,61 @@ impl Config {
             frequencies,
             start_ids: ids(raw.bos_token_id),
             stop_ids: ids(raw.eos_token_id),
+            family,
+            theta,
+            rope,
         })
+    }
+
+    /// Every field that changes a result, after defaults, unless it has its neutral value.
+    #[allow(dead_code, reason = "a model's identity is to be made from it")]
+    pub(crate) fn computation(&self) -> BTreeMap<String, String> {
+        let mut fields = BTreeMap::new();
+        let mut put = |name: &str, value: &dyn ToString| {
+            fields.insert(name.to_owned(), value.to_string());
+        };
+        let model_type = match self.family {
+            Family::Llama => "llama",
+            Family::Qwen2 => "qwen2",
+            Family::Qwen3 => "qwen3",
+        };
+        put("model_type", &model_type);
+        put("vocab_size", &self.vocabulary);
+        put("hidden_size", &self.width);
+        put("intermediate_size", &self.mlp_width);
+        put("num_hidden_layers", &self.layers);
+        put("num_attention_heads", &self.heads);
+        put("num_key_value_heads", &self.key_heads);
+        put("head_dim", &self.head_width);
+        put("rms_norm_eps", &self.epsilon);
+        put("rope_parameters.rope_theta", &self.theta);
+        let switches = [
+            ("tie_word_embeddings", self.tied),
+            ("attention_bias", self.output_bias),
+            ("mlp_bias", self.mlp_bias),
+        ];
+        for (name, is_on) in switches {
+            if is_on {
+                put(name, &true);
+            }
+        }
+        let rope = &self.rope;
+        let numbers = [
+            ("factor", rope.factor),
+            ("low_freq_factor", rope.low_freq_factor),
+            ("high_freq_factor", rope.high_freq_factor),
+            ("original_max_position_embeddings", rope.original_max_position_embeddings),
+        ];
+        let numbers = match rope.kind() {
+            "linear" => &numbers[..1],
+            "llama3" => &numbers[..],
+            _ => return fields,
+        };
+        put("rope_parameters.rope_type", &rope.kind());
+        for (name, number) in numbers {
+            put(&format!("rope_parameters.{name}"), &number.unwrap_or_default());
+        }
+        fields
     }
 }
 

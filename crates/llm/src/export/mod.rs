@@ -95,7 +95,7 @@ impl Checkpoint {
             config: Config::read(&folder.join("config.json"), &limits)?,
             weights: Weights::open(folder, &limits)?,
             limits,
-            name: folder.display().to_string(),
+            name: last_name(folder),
             folder: folder.to_owned(),
             context: None,
             format: None,
@@ -104,7 +104,7 @@ impl Checkpoint {
     }
 
     /// Sets the name that the program records, to compare with an adapter's base model. The
-    /// default is the folder's path.
+    /// default is the folder's own name, without the path to it.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -223,7 +223,7 @@ impl Checkpoint {
             let advice = if is_older { FileKind::TokenizerModel.advice() } else { "" };
             tracing::warn!(
                 "{} has no tokenizer.json, so generating will need one{advice}",
-                self.name
+                self.folder.display()
             );
         }
         Ok(text)
@@ -277,6 +277,12 @@ impl Checkpoint {
         }
         Ok(methods)
     }
+}
+
+/// The last part of a path. The rest is the exporting machine's affair, and stays out of files.
+fn last_name(folder: &Path) -> String {
+    let last = folder.components().next_back();
+    last.map(|part| part.as_os_str().to_string_lossy().into_owned()).unwrap_or_default()
 }
 
 /// What transformers and PEFT save into a folder, and an export must not replace.

@@ -49,7 +49,7 @@ fn the_command_that_a_refusal_suggests_works() {
     let generate = format!("{GENERATE} --adapter lora --prompt Où?");
     let (_, error) = folder.run(&generate, 1);
     folder.run(error.rsplit_once("unladen ").expect("a command").1, 0);
-    assert_eq!(folder.run(&generate, 0).0, reply("lora"));
+    assert_eq!(folder.run(&generate.replace(" m.pt", " m-2.pt"), 0).0, reply("lora"));
 }
 
 #[test]
@@ -57,11 +57,12 @@ fn a_refit_without_data_suggests_a_whole_command_and_spares_the_foundation() {
     let folder = exported("--lora-rank 2");
     let (_, error) = folder.run("refit m.pte --from lora --weights a.ptd", 1);
     folder.run(error.rsplit_once("unladen ").expect("a command").1, 0);
-    folder.refuses("refit m.pte --from lora --weights m.ptd", "would be lost");
+    folder.refuses("refit m-2.pte --from lora --weights m-2.ptd", "would be lost");
     for _ in 0..2 {
-        folder.run("refit m.pte --from lora --weights a.ptd", 0);
+        folder.run("refit m-2.pte --from lora --weights a.ptd", 0);
     }
-    assert_eq!(folder.run(&format!("{GENERATE} --overlay a.ptd --prompt Où?"), 0).0, reply("lora"));
+    let generate = GENERATE.replace(" m.pt", " m-2.pt");
+    assert_eq!(folder.run(&format!("{generate} --overlay a.ptd --prompt Où?"), 0).0, reply("lora"));
 }
 
 #[test]
