@@ -55,7 +55,7 @@ pub mod internal {
     pub use crate::{
         shards::{ShardIndex, Shards},
         write::hashing::{Hashed, sha256},
-        write::outputs::Outputs,
+        write::outputs::{NewFolder, Outputs, abandon_outputs},
         write::routes::Routes,
     };
 }

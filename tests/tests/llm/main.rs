@@ -6,6 +6,7 @@ mod adapters;
 mod checkpoints;
 mod downloads;
 mod generation;
+mod mock_hub;
 mod text_files;
 
 use std::collections::BTreeMap;

@@ -24,6 +24,36 @@ pub enum WriteError {
         /// The output.
         path: PathBuf,
     },
+    /// An output would replace a file of another kind, such as a program a data file.
+    #[error("{} is {found} and would be lost; choose another output", path.display())]
+    #[non_exhaustive]
+    OverwritesOtherKind {
+        /// The output.
+        path: PathBuf,
+        /// What is there now, in words.
+        found: String,
+    },
+    /// An output would replace weights with a part of them, while their program still needs all.
+    #[error(
+        "{} has {old} weights, and all but {new} would be lost; choose another output",
+        path.display()
+    )]
+    #[non_exhaustive]
+    OverwritesWithPart {
+        /// The output.
+        path: PathBuf,
+        /// How many weights are there now.
+        old: usize,
+        /// How many of them the output has.
+        new: usize,
+    },
+    /// An input was written to while outputs were made from it.
+    #[error("{} changed while it was being read, so nothing was written", path.display())]
+    #[non_exhaustive]
+    InputChanged {
+        /// The input.
+        path: PathBuf,
+    },
     /// Two outputs have one path.
     #[error("{} is named as two different outputs; give each a path of its own", path.display())]
     #[non_exhaustive]
@@ -63,7 +93,24 @@ pub enum WriteError {
 impl WriteError {
     #[doc(hidden)]
     pub fn output(path: impl Into<PathBuf>, cause: io::Error) -> Self {
+        /// What a write reports if its bytes are mapped from past the end of a file.
+        const EFAULT: i32 = 14;
+        let cause = match cause.raw_os_error() {
+            Some(EFAULT) if cfg!(unix) => {
+                io::Error::other("an input was cut short while it was being read")
+            }
+            _ => cause,
+        };
         Self::Output { path: path.into(), cause }
+    }
+
+    /// Says which output a failed write was to.
+    #[doc(hidden)]
+    pub fn naming(self, path: impl Into<PathBuf>) -> Self {
+        match self {
+            Self::Io(cause) => Self::output(path, cause),
+            other => other,
+        }
     }
 
     #[doc(hidden)]

@@ -21,7 +21,6 @@ pub(crate) mod outputs;
 mod ptd;
 pub(crate) mod routes;
 mod safetensors;
-mod temporary;
 
 pub use error::WriteError;
 pub use ptd::{Destination, PtdWriter, Segment, write_ptd};

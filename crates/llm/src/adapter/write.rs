@@ -1,10 +1,11 @@
 //! Saves an adapter as data files.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 
 use unladen_data_map::internal::{Outputs, Routes};
-use unladen_data_map::write::{PtdWriter, Route};
-use unladen_data_map::{MemoryMap, NamedDataMap};
+use unladen_data_map::write::{PtdWriter, Route, WriteError};
+use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 
 use super::Adapter;
@@ -40,13 +41,7 @@ impl Adapter {
             entries.retain(|(key, entry)| {
                 entry.layout().map_or(Some(0), |_| routes.file_for(&[key])) == Some(index)
             });
-            let bounds = entries.iter().map(|(key, entry)| (key.len(), entry.layout().copied()));
-            let mut writer = PtdWriter::new(outputs.create(path)?, bounds)?;
-            for (key, entry) in entries {
-                let segment = writer.append_bytes(entry.bytes())?;
-                writer.insert(key, &segment, entry.layout().copied(), [key])?;
-            }
-            writer.finish(BTreeMap::new())?;
+            write_entries(outputs.create(path)?, entries).map_err(|error| error.naming(path))?;
         }
         Ok(outputs.commit()?)
     }
@@ -66,4 +61,14 @@ impl Adapter {
 /// Whether `data` has an entry that no adapter would have.
 fn has_foundation_weights(data: &dyn NamedDataMap) -> bool {
     data.keys().iter().any(|key| !key.contains(".lora_") && !key.starts_with("unladen."))
+}
+
+fn write_entries(file: File, entries: Vec<(&str, Entry)>) -> Result<(), WriteError> {
+    let bounds = entries.iter().map(|(key, entry)| (key.len(), entry.layout().copied()));
+    let mut writer = PtdWriter::new(file, bounds)?;
+    for (key, entry) in entries {
+        let segment = writer.append_bytes(entry.bytes())?;
+        writer.insert(key, &segment, entry.layout().copied(), [key])?;
+    }
+    writer.finish(BTreeMap::new()).map(drop)
 }

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use unladen::backend::Profile;
 use unladen::data::internal::Outputs;
@@ -69,7 +69,9 @@ impl Bench {
         let events = recorded.into_events();
         if let Some(path) = &self.trace {
             let mut files = Outputs::new(self.model.files().chain(&self.input));
-            files.create(path)?.write_all(profile::trace(&events).to_string().as_bytes())?;
+            let trace = profile::trace(&events).to_string();
+            let written = files.create(path)?.write_all(trace.as_bytes());
+            written.with_context(|| format!("cannot write {}", path.display()))?;
             files.commit()?;
         }
         let rows = self.profile.then(|| profile::rows(&events, self.runs.get()));

@@ -10,7 +10,7 @@ use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
 use crate::limits;
 use crate::progress::Progress;
-use crate::text::printable;
+use crate::text::one_line;
 
 /// A file with one of these endings is missing, not a model to download.
 const FILE_ENDINGS: &[&str] = &[
@@ -35,6 +35,10 @@ const FILE_ENDINGS: &[&str] = &[
 #[group(id = "checkpoint")]
 #[command(next_help_heading = "For a Hugging Face checkpoint")]
 pub(crate) struct CheckpointArgs {
+    /// The branch, tag or commit to download; the source is then a name even if it is a folder too
+    /// [default: main]
+    #[arg(long, value_name = "REVISION")]
+    revision: Option<String>,
     /// How many tokens the cache holds [default: the model's limit, up to 4096]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
@@ -49,21 +53,16 @@ pub(crate) struct CheckpointArgs {
     lora_targets: Vec<String>,
 }
 
-/// Whether `source` is a folder, or the name of one on Hugging Face.
-pub(crate) fn is_checkpoint(source: &Path) -> bool {
-    source.is_dir() || hub_name(source).is_some()
-}
-
 pub(crate) fn is_adapter(folder: &Path) -> bool {
     folder.join("adapter_config.json").exists()
 }
 
-fn hub_name(source: &Path) -> Option<&str> {
-    let is_file = source.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|it| end == *it));
-    source.to_str().filter(|name| Hub::is_name(name) && !is_file && !source.exists())
-}
-
 impl CheckpointArgs {
+    /// Whether `source` is a folder, or has the form of a name on Hugging Face.
+    pub(crate) fn covers(&self, source: &Path) -> bool {
+        source.is_dir() || self.revision.is_some() || hub_name(source).is_some()
+    }
+
     pub(crate) fn are_given(&self) -> bool {
         self.context.is_some() || self.adapter.is_some() || self.has_slots()
     }
@@ -93,9 +92,10 @@ impl CheckpointArgs {
             "{} is an adapter; export its base model, with --adapter or --lora-rank",
             source.display()
         );
-        let mut checkpoint = match hub_name(source) {
+        let mut checkpoint = match self.name_to_download(source)? {
             Some(name) => {
-                Checkpoint::open_with_limits(download(name)?, limits::chosen())?.name(name)
+                let folder = download(name, self.revision.as_deref())?;
+                Checkpoint::open_with_limits(folder, limits::chosen())?.name(name)
             }
             None => Checkpoint::open_with_limits(source, limits::chosen())?,
         };
@@ -103,18 +103,46 @@ impl CheckpointArgs {
         checkpoint = format.into_iter().fold(checkpoint, Checkpoint::format);
         Ok(checkpoint.lora(lora).to_export()?)
     }
+
+    /// A mistyped path is not sent to a server, and does not fetch a stranger's model.
+    fn name_to_download<'s>(&self, source: &'s Path) -> Result<Option<&'s str>> {
+        if self.revision.is_some() {
+            let Some(name) = source.to_str().filter(|name| Hub::is_name(name)) else {
+                crate::wrong_usage("--revision is for a Hugging Face name, as in owner/model");
+            };
+            return Ok(Some(name));
+        }
+        let Some(name) = hub_name(source) else { return Ok(None) };
+        ensure!(
+            !source.parent().is_some_and(Path::exists),
+            "there is no folder {name}; if it is a name on Hugging Face, add --revision main"
+        );
+        Ok(Some(name))
+    }
 }
 
-fn download(name: &str) -> Result<PathBuf> {
+fn hub_name(source: &Path) -> Option<&str> {
+    let is_file = source.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|it| end == *it));
+    source.to_str().filter(|name| Hub::is_name(name) && !is_file && !source.exists())
+}
+
+fn download(name: &str, revision: Option<&str>) -> Result<PathBuf> {
+    let hub = Hub::from_env();
+    if revision.is_none() && !hub.offline {
+        let _ = writeln!(std::io::stderr(), "There is no folder {name}; looking on Hugging Face");
+    }
     let mut shown: Option<(String, Progress)> = None;
-    let folder = Hub::from_env().checkpoint(name, |transfer| {
+    let folder = hub.checkpoint_at(name, revision.unwrap_or("main"), |transfer| {
         shown.take_if(|(file, _)| file != transfer.file);
         let (_, progress) = shown.get_or_insert_with(|| {
-            let _ = writeln!(std::io::stderr(), "Downloading {name}/{}", printable(transfer.file));
+            let _ = writeln!(std::io::stderr(), "Downloading {name}/{}", one_line(transfer.file));
             (transfer.file.to_owned(), Progress::new("Downloading"))
         });
         progress.reporter()(transfer.done, transfer.total.unwrap_or(transfer.done));
     });
+    if revision.is_some() {
+        return Ok(folder?);
+    }
     folder.with_context(|| {
         format!("there is no folder {name}, so it was taken for a Hugging Face name")
     })

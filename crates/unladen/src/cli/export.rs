@@ -9,10 +9,10 @@ use clap::ValueHint;
 use unladen::export::graph::Model;
 use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
 
-use crate::checkpoint::{CheckpointArgs, is_checkpoint};
+use crate::checkpoint::CheckpointArgs;
 use crate::paths;
 use crate::progress::Progress;
-use crate::text::printable;
+use crate::text::one_line;
 
 const WEIGHT_CACHE_NOTE: &str = "note: ExecuTorch's XNNPACK weight cache, which is on by default \
     on phones, takes equal keys for equal bytes; turn it off wherever these weights are swapped";
@@ -110,12 +110,17 @@ impl Export {
         if (self.swappable || self.checkpoint.has_slots()) && self.backend == Backend::Xnn {
             writeln!(std::io::stderr(), "{WEIGHT_CACHE_NOTE}")?;
         }
-        Ok(writeln!(out, "{}", printable(&report.to_string()))?)
+        for line in report.to_string().lines() {
+            writeln!(out, "{}", one_line(line))?;
+        }
+        Ok(())
     }
 
     fn read_sources(&self) -> Result<export::Export> {
         let (format, sources) = (self.weight_format(), self.distinct_sources());
-        if let Some(Source { method, path }) = sources.iter().find(|it| is_checkpoint(&it.path)) {
+        if let Some(Source { method, path }) =
+            sources.iter().find(|it| self.checkpoint.covers(&it.path))
+        {
             if sources.len() > 1 || method != "forward" {
                 crate::wrong_usage("a checkpoint must be the only source, and takes no METHOD=");
             }

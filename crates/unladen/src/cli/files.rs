@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use unladen::Error;
 
+use crate::text::one_line;
+
 #[derive(clap::Args)]
 pub(crate) struct FileArgs {
     /// The program (.pte)
@@ -47,7 +49,7 @@ fn advice(missing: &[String], programs: &[&Path], flag: &str) -> String {
     let advice = |file: PathBuf| {
         let map = unladen::data::open(crate::limits::source(&file)).ok()?;
         let found = missing.iter().filter(|key| map.get(key).is_some()).count();
-        let file = file.display();
+        let file = one_line(&file.to_string_lossy());
         (found > 0).then(|| format!("\n  {file} has {found} of these keys: add {flag}{file}"))
     };
     if missing.is_empty() {

@@ -1,7 +1,5 @@
 //! The `unladen` command.
 
-#![forbid(unsafe_code)]
-
 mod bench;
 mod checkpoint;
 mod completions;
@@ -13,6 +11,7 @@ mod help_tests;
 mod inputs;
 mod inspect;
 mod limits;
+mod logging;
 mod model;
 mod npy;
 mod paths;
@@ -20,16 +19,15 @@ mod profile;
 mod progress;
 mod refit;
 mod run;
+#[cfg_attr(windows, path = "signals_windows.rs")]
+mod signals;
 mod text;
 mod weights;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::fmt::format::FmtSpan;
-use tracing_subscriber::prelude::*;
 
 /// Run, export and inspect ExecuTorch programs whose weights live in separate files.
 #[derive(Parser)]
@@ -66,10 +64,16 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, limits } = Cli::parse();
+    let Cli { command, limits } = parse_arguments();
     limits.choose();
-    start_logging();
-    let out = &mut io::BufWriter::new(io::stdout());
+    logging::start();
+    if let Err(error) = signals::watch() {
+        tracing::warn!("cannot watch for signals: {error}");
+    }
+    // Each mapped file stays open, and the usual soft limit is as low as 256.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+
+    let out = &mut text::Inert(io::BufWriter::new(io::stdout()));
     let outcome = match command {
         Command::Run(run) => run.execute(out),
         Command::Bench(bench) => bench.execute(out),
@@ -82,10 +86,13 @@ fn main() -> ExitCode {
         Command::Share(share) => share.execute(out),
         Command::Convert(convert) => convert.execute(out),
         Command::Diff(diff) => diff.execute(out),
-        Command::Generate(generate) => generate.execute(out),
+        Command::Generate(generate) if io::stdout().is_terminal() => generate.execute(out),
+        // A program that reads the reply gets it exactly.
+        Command::Generate(generate) => generate.execute(&mut out.0),
         Command::Completions(completions) => completions.execute(out),
     };
     let flushed = out.flush();
+    signals::give_way();
     match outcome.and_then(|()| Ok(flushed?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<weights::Different>() => ExitCode::FAILURE,
@@ -98,6 +105,18 @@ fn main() -> ExitCode {
     }
 }
 
+/// clap quotes a wrong argument as it is, and a shell's glob may have made it of a file's name.
+fn parse_arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let mut arguments = std::env::args_os().map(|it| it.to_string_lossy().into_owned());
+        if error.use_stderr() && arguments.any(|it| text::one_line(&it) != it) {
+            let _ = write!(io::stderr(), "{}", text::printable(&error.to_string()));
+            std::process::exit(error.exit_code());
+        }
+        error.exit()
+    })
+}
+
 /// A reader such as `head` has had all that it wants.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -105,17 +124,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Ends the process as clap does, for a mistake that clap cannot see.
 fn wrong_usage(problem: impl std::fmt::Display) -> ! {
+    let problem = text::printable(&problem.to_string());
     let message = format!("{problem}\n\nFor more information, try '--help'.\n");
     clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).exit()
-}
-
-fn start_logging() {
-    let chosen: Option<Targets> =
-        std::env::var("RUST_LOG").ok().and_then(|targets| targets.parse().ok());
-    let (log, all) = (tracing_subscriber::fmt::layer(), tracing_subscriber::registry());
-    let log = log.with_writer(io::stderr);
-    match chosen {
-        Some(targets) => all.with(log.with_span_events(FmtSpan::CLOSE)).with(targets).init(),
-        None => all.with(log.without_time().with_target(false)).with(LevelFilter::WARN).init(),
-    }
 }

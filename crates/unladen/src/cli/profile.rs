@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use unladen::backend::{ProfileEvent, Work};
 
-use crate::text::printable;
+use crate::text::one_line;
 
 /// All the steps of one call that have one name and the same shapes.
 pub(crate) struct Row<'a> {
@@ -84,7 +84,7 @@ pub(crate) fn print(rows: &[Row<'_>], out: &mut dyn Write) -> Result<()> {
             row.count,
             rate(row.work.operations),
             rate(row.work.bytes),
-            printable(&format!("{} {}", row.name, row.shapes)),
+            one_line(&format!("{} {}", row.name, row.shapes)),
         )?;
     }
     Ok(())

@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::text::one_line;
+
 /// Less than this is done before a bar could be read.
 const LONG_WORK: u64 = 64 << 20;
 
@@ -19,8 +21,8 @@ impl Progress {
     pub(crate) fn stage_reporter(&self) -> impl Fn(&str, u64, u64) + Send + Sync + use<> {
         let (bar, report) = (self.0.clone(), self.reporter());
         move |stage, done, total| {
-            if total >= LONG_WORK && bar.message() != stage {
-                bar.set_message(stage.to_owned());
+            if total >= LONG_WORK && bar.message() != one_line(stage) {
+                bar.set_message(one_line(stage));
                 bar.reset_eta();
             }
             report(done, total);

@@ -10,6 +10,8 @@ mod other_files;
 mod refitting;
 mod replacing;
 mod running;
+#[cfg(target_os = "linux")]
+mod signals;
 mod task_pages;
 
 use std::path::{Path, PathBuf};

@@ -114,4 +114,6 @@ fn a_forgotten_data_file_and_a_mistyped_folder_are_named() {
     let share = "share --model a=a.pte --model b=a.pte,a.ptd --common c.ptd --output out";
     folder.refuses(share, "a.ptd has 6 of these keys");
     folder.refuses("export models/nope --output b.pte", "there is no folder models/nope");
+    std::fs::create_dir(folder.path("models")).unwrap();
+    folder.refuses("export models/nope --output b.pte", "add --revision main");
 }

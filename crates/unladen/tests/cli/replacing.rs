@@ -61,3 +61,35 @@ fn a_replaced_file_keeps_its_mode_and_its_links() {
     symlink("cycle.ptd", folder.path("cycle.ptd")).unwrap();
     folder.refuses(&format!("{REFIT} --weights cycle.ptd"), "cannot write cycle.ptd");
 }
+
+#[test]
+fn a_file_is_not_replaced_by_another_kind_or_by_a_part_of_it() {
+    let folder = Folder::swappable_digits();
+    let kept = ["a.pte", "a.ptd", "digits.pt2", "retrained.safetensors"];
+    let before = kept.map(|name| folder.read(name));
+    for line in [
+        &format!("{REFIT} --weights head*=a.ptd"),
+        "export digits.pt2 --swappable --output b.pte --weights head*=a.ptd",
+        "export digits.pt2 --output a.ptd",
+        "export digits.pt2 --output b.pte --weights a.pte",
+        "merge a.pte --data a.ptd --output digits.pt2",
+        "run a.pte --data a.ptd --input seven.safetensors --output retrained.safetensors",
+    ] {
+        folder.refuses(line, "would be lost");
+    }
+    assert!(before == kept.map(|name| folder.read(name)));
+    assert!(!folder.path("b.pte").exists());
+    folder.run("export digits.pt2 --swappable --output a.pte --weights head*=a.ptd", 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_that_standard_output_is_appended_to_is_kept() {
+    let folder = Folder::copy_of("examples/digits");
+    let log = std::fs::File::create(folder.path("log")).unwrap();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_unladen"));
+    command.args("export digits.pt2 --output /dev/stdout".split(' ')).current_dir(folder.path(""));
+    let output = command.stdout(log).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("open stream"));
+    assert!(folder.read("log").is_empty());
+}

@@ -1,36 +1,52 @@
 //! When a new data file may take the place of one that was read.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::inventory::Inventory;
 use crate::DataFile;
 use crate::output::Item;
 
-/// `path`, if it is a data file of the `models` that `items` can replace. Each model comes with the
-/// path of its new program.
-///
-/// Either `items` have all that the file has, or every program that reads it is replaced too, and
-/// the new files have all of its weights between them.
-pub(super) fn superseded<'p>(
-    path: &'p Path,
-    items: &[Item],
-    models: &[(&Inventory<'_>, &Path)],
-) -> Option<&'p Path> {
-    let readers = Vec::from_iter(models.iter().filter_map(|&(inventory, program)| {
-        let package = inventory.package;
-        let file = package.files.iter().find(|file| is_same_file(file.path.as_deref(), path))?;
-        Some((inventory, file, is_same_file(package.path.as_deref(), program)))
-    }));
-    let &(_, file, _) = readers.first()?;
-    let is_obsolete = readers.iter().all(|&(_, _, is_replaced)| is_replaced)
-        && readers.iter().any(|(inventory, file, _)| inventory.unused_keys(file).is_empty());
-    (is_obsolete || has_all_of(items, file)).then_some(path)
+/// The models that read each data file, by its canonical path.
+pub(super) struct Readers<'a>(HashMap<PathBuf, Vec<Reader<'a>>>);
+
+struct Reader<'a> {
+    inventory: &'a Inventory<'a>,
+    file: &'a DataFile,
+    /// Whether the model's new program takes the place of its old one.
+    is_replaced: bool,
 }
 
-fn is_same_file(input: Option<&Path>, output: &Path) -> bool {
-    let input = input.and_then(|input| input.canonicalize().ok());
-    input.is_some() && input == output.canonicalize().ok()
+impl<'a> Readers<'a> {
+    /// Each of the `models` comes with the path of its new program.
+    pub(super) fn new(models: &[(&'a Inventory<'a>, &Path)]) -> Self {
+        let mut readers = HashMap::<_, Vec<_>>::new();
+        for &(inventory, new_program) in models {
+            let old_program = canonical(inventory.package.path.as_deref());
+            let is_replaced = old_program.is_some() && old_program == canonical(Some(new_program));
+            for file in &inventory.package.files {
+                if let Some(path) = canonical(file.path.as_deref()) {
+                    readers.entry(path).or_default().push(Reader { inventory, file, is_replaced });
+                }
+            }
+        }
+        Self(readers)
+    }
+
+    /// `path`, if it is a data file of the models that `items` can replace.
+    ///
+    /// Either `items` have all that the file has, or every program that reads it is replaced too,
+    /// and the new files have all of its weights between them.
+    pub(super) fn superseded<'p>(&self, path: &'p Path, items: &[Item]) -> Option<&'p Path> {
+        let readers = self.0.get(&canonical(Some(path))?)?;
+        let is_obsolete = readers.iter().all(|reader| reader.is_replaced)
+            && readers.iter().any(|reader| reader.inventory.unused_keys(reader.file).is_empty());
+        (is_obsolete || has_all_of(items, readers.first()?.file)).then_some(path)
+    }
+}
+
+fn canonical(path: Option<&Path>) -> Option<PathBuf> {
+    path?.canonicalize().ok()
 }
 
 fn has_all_of(items: &[Item], file: &DataFile) -> bool {

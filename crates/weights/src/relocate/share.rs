@@ -1,14 +1,13 @@
 //! Storing once what several models have in common.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_data_map::internal::Key;
+use unladen_data_map::internal::{Key, NewFolder};
 
 use super::inventory::{Inventory, Weight};
-use super::replacing::superseded;
+use super::replacing::Readers;
 use super::rewrite::Home;
 use crate::output::{Item, Output};
 use crate::{Options, Package, Report};
@@ -30,18 +29,10 @@ pub fn share(
     let inventories = models.iter().map(|(_, package)| Inventory::new(package, options));
     let inventories = inventories.collect::<Result<Vec<_>>>()?;
 
-    let new_folders = Vec::from_iter(folder.ancestors().take_while(|folder| !folder.exists()));
-    let made = fs::create_dir_all(folder).map_err(|cause| {
+    let _folder = NewFolder::create(folder).map_err(|cause| {
         Error::new(ErrorKind::Io, format!("cannot make the folder {}: {cause}", folder.display()))
-    });
-    let report = made.and_then(|()| write(models, &inventories, common, folder, options));
-    if report.is_err() {
-        for folder in new_folders {
-            // The error that is already at hand matters more than one from tidying up.
-            let _ = fs::remove_dir(folder);
-        }
-    }
-    report
+    })?;
+    write(models, &inventories, common, folder, options)
 }
 
 fn write(
@@ -58,15 +49,16 @@ fn write(
     let mut output = Output::new(inputs, input_len(models), options);
     let programs =
         Vec::from_iter(models.iter().map(|(name, _)| folder.join(format!("{name}.pte"))));
-    let readers = Vec::from_iter(inventories.iter().zip(programs.iter().map(PathBuf::as_path)));
-    let old = superseded(common, &plan.common, &readers);
+    let rewritten = Vec::from_iter(inventories.iter().zip(programs.iter().map(PathBuf::as_path)));
+    let readers = Readers::new(&rewritten);
+    let old = readers.superseded(common, &plan.common);
     output.ptd(common, old.as_slice(), &plan.common, BTreeMap::new())?;
     for (((name, _), inventory), (_, private)) in models.iter().zip(inventories).zip(&placed) {
         let path = folder.join(format!("{name}.ptd"));
-        let old = superseded(&path, private, &readers);
+        let old = readers.superseded(&path, private);
         output.ptd(&path, old.as_slice(), private, inventory.metadata())?;
     }
-    for ((inventory, program), (homes, _)) in readers.iter().zip(&placed) {
+    for ((inventory, program), (homes, _)) in rewritten.iter().zip(&placed) {
         inventory.write_program(homes, program, &mut output)?;
         output.report.notes.extend(inventory.notes());
     }

@@ -7,7 +7,7 @@ use unladen_data_map::internal::Routes;
 use unladen_data_map::write::Route;
 
 use super::inventory::Inventory;
-use super::replacing::superseded;
+use super::replacing::Readers;
 use super::rewrite::Home;
 use crate::output::{Output, require_matches, write_error};
 use crate::{Options, Package, Report};
@@ -45,7 +45,7 @@ impl Package {
         let mut output = Output::new(self.paths(), self.len(), options);
         output.report.notes = inventory.notes();
         for (path, items) in routes.files().iter().zip(&contents) {
-            let old = superseded(path, items, &[(&inventory, program)]);
+            let old = Readers::new(&[(&inventory, program)]).superseded(path, items);
             output.ptd(path, old.as_slice(), items, inventory.metadata())?;
         }
         inventory.write_program(&homes, program, &mut output)?;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use tempfile::{NamedTempFile, TempPath};
+use super::scratch::ScratchFile;
 
 /// Dropping it removes the file.
 #[derive(Debug)]
@@ -12,14 +12,14 @@ pub(super) enum Temporary {
     /// A file without a name, of which not even a killed process leaves anything.
     #[cfg(target_os = "linux")]
     Unnamed(File),
-    Named(TempPath),
+    Named(ScratchFile),
 }
 
 impl Temporary {
     /// An empty file in `folder`, with the permissions of any other new file.
     pub(super) fn named(folder: &Path) -> io::Result<(File, Self)> {
-        let (file, path) = with_fresh_name(folder, |path| File::create_new(path))?.into_parts();
-        Ok((file, Self::Named(path)))
+        let (file, name) = ScratchFile::make(folder, |path| File::create_new(path))?;
+        Ok((file, Self::Named(name)))
     }
 
     /// Like [`named`](Self::named), but with no name if the system can give it one later.
@@ -31,36 +31,28 @@ impl Temporary {
         Self::named(folder)
     }
 
-    /// Waits until the contents are on the disk, which is also when a full one may first show.
-    pub(super) fn sync(&self) -> io::Result<()> {
+    /// A handle through which the file can be read and synced.
+    pub(super) fn reopen(&self) -> io::Result<File> {
         match self {
             #[cfg(target_os = "linux")]
-            Self::Unnamed(file) => file.sync_all(),
+            Self::Unnamed(file) => file.try_clone(),
             // Windows flushes only through a handle that can write, and Unix through any.
-            Self::Named(path) => {
-                File::options().read(true).write(cfg!(windows)).open(path)?.sync_all()
-            }
+            Self::Named(name) => File::options().read(true).write(cfg!(windows)).open(name.path()),
         }
     }
 
     /// The file under a temporary name in `folder`, from which one rename puts it in place.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub(super) fn into_named(self, folder: &Path) -> io::Result<TempPath> {
+    pub(super) fn into_named(self, folder: &Path) -> io::Result<ScratchFile> {
         match self {
             #[cfg(target_os = "linux")]
             Self::Unnamed(file) => {
-                Ok(with_fresh_name(folder, |path| linux::link(&file, path))?.into_temp_path())
+                let ((), name) = ScratchFile::make(folder, |path| linux::link(&file, path))?;
+                Ok(name)
             }
-            Self::Named(path) => Ok(path),
+            Self::Named(name) => Ok(name),
         }
     }
-}
-
-fn with_fresh_name<T>(
-    folder: &Path,
-    create: impl FnMut(&Path) -> io::Result<T>,
-) -> io::Result<NamedTempFile<T>> {
-    tempfile::Builder::new().prefix(".unladen-").suffix(".tmp").make_in(folder, create)
 }
 
 #[cfg(target_os = "linux")]
