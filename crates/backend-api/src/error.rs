@@ -20,9 +20,11 @@ pub enum ErrorKind {
     Io,
     /// A file is damaged, cut short, or of another kind.
     Malformed,
+    /// A mapped file was written to or cut while it was open.
+    FileChanged,
     /// Keys, operators or backends are missing; [`Error::missing`] lists them.
     Missing,
-    /// The weights do not fit the program, or two data files disagree.
+    /// The weights do not fit the program or were made for another, or two data files disagree.
     DataMismatch,
     /// The program has no method of that name.
     NoSuchMethod,
@@ -150,11 +152,13 @@ impl From<DataError> for Error {
         let kind = match error {
             DataError::Limit { file, cause, .. } => return Self::from(cause).within(file),
             DataError::Open(_) => ErrorKind::Io,
+            DataError::Changed(_) => ErrorKind::FileChanged,
             DataError::Unsupported { .. } => ErrorKind::Unsupported,
             DataError::MissingKey { .. } => ErrorKind::Missing,
             DataError::WrongLayout { .. }
             | DataError::WrongLength { .. }
             | DataError::NoLayout { .. }
+            | DataError::OtherModel { .. }
             | DataError::Conflict { .. } => ErrorKind::DataMismatch,
             DataError::OutOfMemory { .. } => ErrorKind::Limit,
             _ => ErrorKind::Malformed,

@@ -6,24 +6,34 @@ use std::collections::HashSet;
 use unladen_data_map::{Entry, NamedDataMap};
 use unladen_tensor::{Bytes, Derived};
 
+use crate::reads::Reads;
 use crate::{Backend, Blob, Limit, Limits, OptionValue, Result, Settings};
 
 /// What one method has claimed, together with the programs nested in it.
 #[doc(hidden)]
 #[derive(Debug, Default)]
-pub struct Budget(RefCell<Claims>);
+pub struct Budget {
+    claims: RefCell<Claims>,
+    reads: Reads,
+}
 
 impl Budget {
     /// The budget of a method whose program has `file_len` bytes.
     pub fn new(file_len: usize) -> Self {
-        Self(RefCell::new(Claims { file_len, ..Claims::default() }))
+        let claims = RefCell::new(Claims { file_len, ..Claims::default() });
+        Self { claims, reads: Reads::default() }
+    }
+
+    /// What the method has taken from its files.
+    pub fn reads(&self) -> &Reads {
+        &self.reads
     }
 
     /// Counts a blob that `backend` is about to parse. Blobs that are each parsed once fit in the
     /// file, so only what goes beyond its length is a repetition.
     pub fn count_blob(&self, backend: &dyn Backend, blob: Blob<'_>, limits: &Limits) -> Result<()> {
         let len = backend.parsed_len(blob);
-        let mut claims = self.0.borrow_mut();
+        let mut claims = self.claims.borrow_mut();
         claims.parsed_bytes = claims.parsed_bytes.saturating_add(len);
         let repeated = claims.parsed_bytes.saturating_sub(claims.file_len);
         Ok(limits.check(Limit::RepeatedBytes, repeated, "bytes of repeated blobs")?)
@@ -31,12 +41,12 @@ impl Budget {
 
     /// The length of all derived copies.
     pub fn derived_bytes(&self) -> usize {
-        self.0.borrow().derived_bytes
+        self.claims.borrow().derived_bytes
     }
 
     /// The length of all arenas of one instance.
     pub fn arena_bytes(&self) -> usize {
-        self.0.borrow().arena_bytes
+        self.claims.borrow().arena_bytes
     }
 }
 
@@ -57,6 +67,7 @@ struct Claims {
 pub struct InitContext<'a> {
     settings: &'a Settings,
     data: &'a dyn NamedDataMap,
+    unnoted: &'a dyn NamedDataMap,
     budget: &'a Budget,
     method: &'a str,
     depth: usize,
@@ -70,10 +81,11 @@ impl<'a> InitContext<'a> {
         budget: &'a Budget,
         method: &'a str,
     ) -> Self {
-        Self { settings, data, budget, method, depth: 0 }
+        Self { settings, data, unnoted: data, budget, method, depth: 0 }
     }
 
-    /// The caller's data files, laid over the program's own named data.
+    /// The caller's data files, laid over the program's own named data. Each entry that is taken
+    /// from here is verified before the method's first call.
     pub fn data(&self) -> &'a dyn NamedDataMap {
         self.data
     }
@@ -83,13 +95,30 @@ impl<'a> InitContext<'a> {
         Ok(self.data.require(key)?)
     }
 
-    /// The same context over other data, such as these weights plus a nested program's own.
+    /// The same context over other data, such as these weights plus a nested program's own. `data`
+    /// gives the entries of `unnoted`, and notes each among the [`reads`](Self::reads).
     #[doc(hidden)]
-    pub fn with_data<'b>(&self, data: &'b dyn NamedDataMap) -> InitContext<'b>
+    pub fn with_data<'b>(
+        &self,
+        data: &'b dyn NamedDataMap,
+        unnoted: &'b dyn NamedDataMap,
+    ) -> InitContext<'b>
     where
         'a: 'b,
     {
-        InitContext { data, ..*self }
+        InitContext { data, unnoted, ..*self }
+    }
+
+    /// The data, for a caller that notes its own [`reads`](Self::reads).
+    #[doc(hidden)]
+    pub fn unnoted_data(&self) -> &'a dyn NamedDataMap {
+        self.unnoted
+    }
+
+    /// What the method has taken from its files.
+    #[doc(hidden)]
+    pub fn reads(&self) -> &'a Reads {
+        self.budget.reads()
     }
 
     /// The name of the method that the caller asked for.
@@ -116,7 +145,7 @@ impl<'a> InitContext<'a> {
     /// The context for a program inside the current blob, unless they nest too deep or are too many.
     #[doc(hidden)]
     pub fn nested(&self) -> Result<Self> {
-        let (mut claims, limits) = (self.budget.0.borrow_mut(), &self.settings.limits);
+        let (mut claims, limits) = (self.budget.claims.borrow_mut(), &self.settings.limits);
         limits.check(Limit::Nesting, self.depth + 1, "levels of nested programs")?;
         limits.check(Limit::NestedPrograms, claims.nested_programs + 1, "nested programs")?;
         claims.nested_programs += 1;
@@ -126,7 +155,7 @@ impl<'a> InitContext<'a> {
     /// Counts a program's arenas against the limit for the whole method.
     #[doc(hidden)]
     pub fn reserve_arenas(&self, len: usize) -> Result<()> {
-        let mut claims = self.budget.0.borrow_mut();
+        let mut claims = self.budget.claims.borrow_mut();
         claims.arena_bytes = claims.arena_bytes.saturating_add(len);
         let limits = &self.settings.limits;
         Ok(limits.check(Limit::ArenaBytes, claims.arena_bytes, "bytes of planned memory")?)
@@ -136,7 +165,7 @@ impl<'a> InitContext<'a> {
     /// the whole method.
     #[doc(hidden)]
     pub fn count_operands(&self, count: usize) -> Result<()> {
-        let mut claims = self.budget.0.borrow_mut();
+        let mut claims = self.budget.claims.borrow_mut();
         claims.operands = claims.operands.saturating_add(count);
         Ok(self.settings.limits.check(Limit::Tables, claims.operands, "operands")?)
     }
@@ -153,7 +182,7 @@ impl<'a> InitContext<'a> {
     /// Whoever claims the same bytes and `form` gets the same copy, so `form` must name the
     /// computation with all that it depends on, as in `"acme.panels/8x384"`.
     pub fn claim(&self, source: &Bytes, form: &str, len: usize) -> Option<Derived> {
-        let mut claims = self.budget.0.borrow_mut();
+        let mut claims = self.budget.claims.borrow_mut();
         let copy = (source.as_ptr().addr(), source.len(), form.to_owned());
         if !claims.copies.contains(&copy) {
             let limit = self.settings.limits.derived_bytes;

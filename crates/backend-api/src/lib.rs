@@ -29,6 +29,7 @@ mod init_context;
 mod operator;
 mod panics;
 mod profile;
+mod reads;
 mod registry;
 mod requirements;
 mod run_context;
@@ -56,6 +57,8 @@ pub use unladen_threads::{Chunks, Parts, Threads};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::init_context::Budget;
+    pub use crate::operator::Lookup;
     pub use crate::panics::contain_panic;
+    pub use crate::reads::Reads;
     pub use crate::run_context::Scratch;
 }

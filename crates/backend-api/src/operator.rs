@@ -27,6 +27,22 @@ pub trait Operator: Send + Sync {
     fn prepare_view(&self, _call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
         None
     }
+
+    /// If its result depends only on those rows of its tables that one argument lists, which
+    /// arguments these are. The runtime then verifies no other row.
+    #[doc(hidden)]
+    fn lookup(&self) -> Option<Lookup> {
+        None
+    }
+}
+
+/// The arguments of an operator that looks up rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Lookup {
+    /// How many of the first arguments are tables, whose first dimension is indexed.
+    pub tables: usize,
+    /// The position of the indices.
+    pub indices: usize,
 }
 
 /// An operator prepared for one instruction, and shared by all instances of the method.

@@ -48,6 +48,9 @@ pub struct Settings {
     pub registry: Registry,
     /// The bounds.
     pub limits: Limits,
+    /// Whether weights are used without verifying their checksums, as suits files that something
+    /// else vouches for, such as an app's signature.
+    pub unchecked: bool,
     options: BTreeMap<String, BTreeMap<String, OptionValue>>,
 }
 

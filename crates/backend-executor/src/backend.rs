@@ -52,7 +52,8 @@ impl Backend for ExecutorBackend {
 
 fn open(blob: Blob<'_>, context: &InitContext<'_>) -> Result<Program> {
     let source = Source::from(blob.bytes().clone()).named("the nested program");
-    open_program(source.limits(context.settings().limits))
+    let settings = context.settings();
+    open_program(source.limits(settings.limits).lenient(settings.unchecked))
 }
 
 fn entry_point(program: &Program) -> Result<&Method> {

@@ -36,6 +36,9 @@ impl MergedMap {
 
 fn require_agreement(key: &str, first: &Entry, second: &Entry) -> Result<(), DataError> {
     let Some(difference) = first.difference(second) else { return Ok(()) };
+    // Damage explains a difference better than a conflict does.
+    first.verify(key)?;
+    second.verify(key)?;
     let (first, second) = (first.source().into(), second.source().into());
     Err(DataError::Conflict { key: key.into(), first, second, difference })
 }
@@ -58,6 +61,10 @@ impl NamedDataMap for MergedMap {
             .iter()
             .find(|map| map.get(key).is_some())
             .map_or(Ok(None), |map| map.checksum(key))
+    }
+
+    fn parts(&self) -> Vec<&dyn NamedDataMap> {
+        self.maps.iter().map(AsRef::as_ref).collect()
     }
 }
 
@@ -94,6 +101,10 @@ impl<U: NamedDataMap, L: NamedDataMap> NamedDataMap for LayeredMap<U, L> {
         } else {
             self.lower.checksum(key)
         }
+    }
+
+    fn parts(&self) -> Vec<&dyn NamedDataMap> {
+        vec![&self.upper, &self.lower]
     }
 }
 

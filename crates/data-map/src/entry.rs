@@ -1,28 +1,31 @@
 //! What a key leads to.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use unladen_tensor::{Bytes, Layout, TensorError};
+use unladen_tensor::{Bytes, Layout, TensorError, TensorView};
 
 use crate::DataError;
+use crate::checksum::{Checksums, Cover, sha256, short_hash};
 
 /// Some bytes, what they mean if that is known, and where they came from.
 ///
 /// An entry keeps its file mapped, and cloning it copies no bytes.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    source: Arc<str>,
+    pub(crate) source: Arc<str>,
     bytes: Bytes,
     layout: Option<Layout>,
+    pub(crate) checksums: Arc<Checksums>,
 }
 
 impl Entry {
     /// An entry that errors will say is in `source`.
     pub fn new(source: impl Into<Arc<str>>, bytes: Bytes, layout: Option<Layout>) -> Self {
-        Self { source: source.into(), bytes, layout }
+        Self { source: source.into(), bytes, layout, checksums: Arc::default() }
     }
 
-    /// The bytes, at any alignment.
+    /// The bytes, at any alignment. They have not been [verified](Self::verify).
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -83,6 +86,92 @@ impl Entry {
             }
             other => DataError::damaged(self.source(), other),
         })
+    }
+}
+
+/// Checksums.
+impl Entry {
+    /// Fails if the bytes contradict a checksum of their file, or if that file has changed under
+    /// its mapping. The bytes are read once for each opened file. `key` is only for the error.
+    pub fn verify(&self, key: &str) -> Result<(), DataError> {
+        self.require_unchanged()?;
+        self.verify_part(Some(key), 0..self.bytes.len())
+    }
+
+    /// Like [`verify`](Self::verify), for a caller that has `found` the SHA-256 of the bytes.
+    #[doc(hidden)]
+    pub fn verify_hashed(&self, key: Option<&str>, found: &str) -> Result<(), DataError> {
+        self.require_unchanged()?;
+        if self.sha256().is_none() || matches!(self.checksums.cover, Cover::Damaged(_)) {
+            return self.verify_part(key, 0..self.bytes.len());
+        }
+        self.checksums.compare(found, self.source(), key)
+    }
+
+    /// Verifies at least `range` of the bytes.
+    #[doc(hidden)]
+    pub fn verify_part(&self, key: Option<&str>, range: Range<usize>) -> Result<(), DataError> {
+        let part = self.bytes.get(range).unwrap_or(&self.bytes);
+        self.checksums.verify(&self.bytes, part, self.source(), key)
+    }
+
+    /// Whether `range` of the bytes needs no more verifying.
+    #[doc(hidden)]
+    pub fn is_verified(&self, range: Range<usize>) -> bool {
+        self.checksums.is_verified(&self.bytes, self.bytes.get(range).unwrap_or(&self.bytes))
+    }
+
+    /// Whether damage to the bytes would be noticed.
+    #[doc(hidden)]
+    pub fn has_checksums(&self) -> bool {
+        !self.checksums.are_absent()
+    }
+
+    /// Whether a part of the bytes can be verified without reading the rest.
+    #[doc(hidden)]
+    pub fn has_chunked_checksums(&self) -> bool {
+        self.checksums.are_chunked()
+    }
+
+    /// The SHA-256 that the file records for the bytes.
+    #[doc(hidden)]
+    pub fn sha256(&self) -> Option<&str> {
+        self.checksums.sha256.as_deref()
+    }
+
+    /// Says what the bytes can be checked against.
+    #[doc(hidden)]
+    pub fn set_checksums(&mut self, cover: Cover, sha256: Option<&str>) {
+        self.checksums = Arc::new(Checksums::new(cover, sha256.map(String::from)));
+    }
+
+    /// The short hash of the contents in row-major order, which is the same in any container. The
+    /// bytes are read only if the file does not record it, and then once.
+    #[doc(hidden)]
+    pub fn digest(&self, key: &str) -> Result<&str, DataError> {
+        let reordered = self.layout.filter(|layout| !layout.is_row_major());
+        let known = self.sha256().filter(|_| reordered.is_none());
+        if let Some(hash) = known.or(self.checksums.digest.get().map(String::as_str)) {
+            return Ok(short_hash(hash));
+        }
+        self.require_unchanged()?;
+        let hash = match reordered {
+            None => sha256(&self.bytes),
+            Some(layout) => {
+                let stored = self.require_layout(key, &layout)?;
+                let copy = TensorView::from_bytes(layout, &stored).and_then(|it| it.to_tensor());
+                let no_room = |_| DataError::OutOfMemory { key: key.into(), len: stored.len() };
+                sha256(copy.map_err(no_room)?.bytes())
+            }
+        };
+        Ok(short_hash(self.checksums.digest.get_or_init(|| hash)))
+    }
+
+    fn require_unchanged(&self) -> Result<(), DataError> {
+        match self.bytes.mapped_file() {
+            Some(file) => Ok(file.require_unchanged()?),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 use unladen_schema::FormatError;
-use unladen_tensor::{Layout, LimitError, SourceError};
+use unladen_tensor::{FileChanged, Layout, LimitError, SourceError};
 
 /// Why weights could not be opened, found or used.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +40,21 @@ pub enum DataError {
         /// What is wrong.
         reason: String,
     },
+    /// Some of the file's bytes are not those that were written.
+    #[error(
+        "{file} is damaged: {} do not match their checksum; copy or download it again",
+        bytes_of(key.as_deref())
+    )]
+    #[non_exhaustive]
+    WrongChecksum {
+        /// The file's name.
+        file: String,
+        /// What the bytes belong to, if that has a name.
+        key: Option<String>,
+    },
+    /// The file changed under its mapping.
+    #[error(transparent)]
+    Changed(#[from] FileChanged),
     /// The file is sound, but uses something that is not implemented, such as a newer format.
     #[error("{file}: {reason}")]
     #[non_exhaustive]
@@ -121,6 +136,20 @@ pub enum DataError {
         /// What differs.
         difference: &'static str,
     },
+    /// A file was written for another model, and has other weights than the program's own.
+    #[error(
+        "{file} was written for another model than {program}, which was exported with another \
+         `{key}`; use the program that was exported with it, or refit this one"
+    )]
+    #[non_exhaustive]
+    OtherModel {
+        /// The file's name.
+        file: String,
+        /// The program's name.
+        program: String,
+        /// One of the weights that differ.
+        key: String,
+    },
     /// There was no room for a copy of misaligned bytes.
     #[error("out of memory for an aligned copy of `{key}`, which has {len} bytes")]
     #[non_exhaustive]
@@ -153,8 +182,20 @@ impl DataError {
         Self::Damaged { file: file.into(), reason: reason.to_string() }
     }
 
+    #[doc(hidden)]
+    pub fn other_model(file: &str, program: &str, key: &str) -> Self {
+        Self::OtherModel { file: file.into(), program: program.into(), key: key.into() }
+    }
+
     pub(crate) fn unsupported(file: &str, reason: String) -> Self {
         Self::Unsupported { file: file.into(), reason }
+    }
+}
+
+fn bytes_of(key: Option<&str>) -> String {
+    match key {
+        Some(key) => format!("the bytes of `{key}`"),
+        None => "some of its bytes".into(),
     }
 }
 

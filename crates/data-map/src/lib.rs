@@ -18,6 +18,7 @@
 //!
 //! The feature `write` adds the module of that name.
 
+mod checksum;
 mod combined;
 mod entry;
 mod error;
@@ -26,6 +27,7 @@ mod manifest;
 mod map;
 mod memory;
 mod open;
+mod origin;
 mod ptd;
 mod safetensors;
 #[cfg(feature = "write")]
@@ -43,18 +45,20 @@ pub use memory::MemoryMap;
 pub use open::open;
 pub use ptd::PtdMap;
 pub use unladen_tensor::{
-    Bytes, DimOrder, Element, Layout, Limit, LimitError, Limits, ScalarType, Shape, Source,
-    SourceError, Tensor, TensorError, TensorView, bf16, f16,
+    Bytes, DimOrder, Element, FileChanged, Layout, Limit, LimitError, Limits, ScalarType, Shape,
+    Source, SourceError, Tensor, TensorError, TensorView, bf16, f16,
 };
 
 /// What unladen's other crates share. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::checksum::{Checkpoint, Checks, Cover, Parallel, Sealer, sha256, short_hash};
     pub use crate::key::Key;
+    pub use crate::origin::{Origin, files_of};
     #[cfg(feature = "write")]
     pub use crate::{
         shards::{ShardIndex, Shards},
-        write::hashing::{Hashed, sha256},
+        write::hashing::Hashed,
         write::outputs::{NewFolder, Outputs, abandon_outputs},
         write::routes::Routes,
     };

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use unladen_tensor::Tensor;
 
+use crate::checksum::Cover;
+use crate::origin::Origin;
 use crate::{DataError, Entry};
 
 /// An immutable set of byte strings, each found by its key.
@@ -36,12 +38,15 @@ pub trait NamedDataMap: Send + Sync {
         })
     }
 
-    /// The entry under `key` as a tensor, which shares its bytes unless they are misaligned.
+    /// The entry under `key` as a [verified](Entry::verify) tensor, which shares its bytes unless
+    /// they are misaligned.
     ///
     /// # Errors
-    /// [`DataError::MissingKey`], or [`DataError::NoLayout`] if the entry is plain bytes.
+    /// [`DataError::MissingKey`], [`DataError::NoLayout`] if the entry is plain bytes, or
+    /// [`DataError::WrongChecksum`] if it is damaged.
     fn tensor(&self, key: &str) -> Result<Tensor, DataError> {
-        let entry = self.require(key)?;
+        let entry = self.require_checkable(key)?;
+        entry.verify(key)?;
         let plain = || DataError::NoLayout { key: key.into(), file: entry.source().into() };
         let layout = *entry.layout().ok_or_else(plain)?;
         Tensor::from_bytes(layout, entry.require_len(key, layout.byte_len())?)
@@ -51,6 +56,39 @@ pub trait NamedDataMap: Send + Sync {
     /// Every key with its entry, in the order of [`keys`](Self::keys).
     fn entries(&self) -> Vec<(&str, Entry)> {
         self.keys().into_iter().filter_map(|key| Some((key, self.get(key)?))).collect()
+    }
+
+    /// Like [`get`](Self::get), and ties the entry to its [`checksum`](Self::checksum) where the
+    /// map is not one of ours.
+    #[doc(hidden)]
+    fn get_checkable(&self, key: &str) -> Option<Entry> {
+        let mut entry = self.get(key)?;
+        if !entry.has_checksums() {
+            match self.checksum(key) {
+                Ok(None) => {}
+                Ok(Some(sha256)) => entry.set_checksums(Cover::None, Some(&sha256)),
+                Err(fault) => entry.set_checksums(Cover::Damaged(fault.to_string().into()), None),
+            }
+        }
+        Some(entry)
+    }
+
+    /// Like [`require`](Self::require), in the same way.
+    #[doc(hidden)]
+    fn require_checkable(&self, key: &str) -> Result<Entry, DataError> {
+        self.get_checkable(key).map_or_else(|| self.require(key), Ok)
+    }
+
+    /// What the map says that it belongs to, if it is one file.
+    #[doc(hidden)]
+    fn origin(&self) -> Option<&Origin> {
+        None
+    }
+
+    /// The maps that this one combines.
+    #[doc(hidden)]
+    fn parts(&self) -> Vec<&dyn NamedDataMap> {
+        Vec::new()
     }
 }
 
@@ -71,6 +109,14 @@ macro_rules! forward_through {
 
             fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
                 (**self).checksum(key)
+            }
+
+            fn origin(&self) -> Option<&Origin> {
+                (**self).origin()
+            }
+
+            fn parts(&self) -> Vec<&dyn NamedDataMap> {
+                (**self).parts()
             }
         }
     )*};

@@ -7,7 +7,7 @@ use crate::{DataError, NamedDataMap, PtdMap, SafetensorsMap};
 
 /// Opens a `.ptd` or a safetensors file, whichever its first bytes say it is.
 ///
-/// The file's index is verified, and no weight is read.
+/// The file's index and manifest are verified, and no weight is read.
 ///
 /// # Errors
 /// The file cannot be read, is of neither kind, is truncated or damaged, or is past one of the

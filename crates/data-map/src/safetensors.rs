@@ -6,9 +6,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
+use serde::de::DeserializeOwned;
 use unladen_schema::FileKind;
 use unladen_tensor::{Layout, Limit, Limits, ScalarType, Source};
 
+use crate::origin::Origin;
 use crate::{DataError, Entry, NamedDataMap};
 
 /// The types that both formats have.
@@ -42,12 +44,16 @@ pub struct SafetensorsMap {
     name: Arc<str>,
     entries: IndexMap<String, Entry>,
     metadata: BTreeMap<String, String>,
+    origin: Origin,
 }
 
 impl SafetensorsMap {
     /// The metadata under this key is a JSON list of tensors that stand for entries without a
     /// layout, which the format itself cannot hold.
     pub const UNTYPED_KEY: &str = "unladen.untyped";
+    /// The metadata under this key is what a manifest would say that the file belongs to.
+    #[doc(hidden)]
+    pub const ORIGIN_KEY: &str = "unladen.origin";
 
     /// Verifies the file's header, and reads no weight.
     pub fn open(source: impl Into<Source>) -> Result<Self, DataError> {
@@ -56,10 +62,8 @@ impl SafetensorsMap {
         let name = Arc::<str>::from(file.name);
         let (header, start) = read_header(&name, &file.bytes, &file.limits)?;
         let metadata = BTreeMap::from_iter(header.metadata().clone().into_iter().flatten());
-        let untyped = metadata.get(Self::UNTYPED_KEY).map_or("[]", String::as_str);
-        let untyped: HashSet<String> = serde_json::from_str(untyped).map_err(|error| {
-            DataError::damaged(&name, format!("{} is invalid: {error}", Self::UNTYPED_KEY))
-        })?;
+        let untyped: HashSet<String> = note(&name, &metadata, Self::UNTYPED_KEY)?;
+        let origin = note(&name, &metadata, Self::ORIGIN_KEY)?;
 
         let mut tensors = Vec::from_iter(header.tensors());
         let check = |limit, needed, what| {
@@ -84,13 +88,24 @@ impl SafetensorsMap {
             let layout = Some(layout).filter(|_| !untyped.contains(&key));
             entries.insert(key, Entry::new(Arc::clone(&name), bytes, layout));
         }
-        Ok(Self { name, entries, metadata })
+        Ok(Self { name, entries, metadata, origin })
     }
 
     /// The strings under `__metadata__`.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
+}
+
+/// The JSON that our tools noted under `key`, or the default if there is none.
+fn note<T: DeserializeOwned + Default>(
+    file: &str,
+    metadata: &BTreeMap<String, String>,
+    key: &str,
+) -> Result<T, DataError> {
+    let Some(json) = metadata.get(key) else { return Ok(T::default()) };
+    serde_json::from_str(json)
+        .map_err(|error| DataError::damaged(file, format!("{key} is invalid: {error}")))
 }
 
 /// The header, and the offset of the tensors behind it. The crate's own `read_metadata` does not
@@ -125,5 +140,9 @@ impl NamedDataMap for SafetensorsMap {
 
     fn sources(&self) -> Vec<&str> {
         vec![&self.name]
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use unladen_data_map::{LayeredMap, MemoryMap, NamedDataMap};
+use unladen_data_map::MemoryMap;
 use unladen_runtime::Model;
 
 use crate::convention::{Convention, FORWARD};
@@ -34,14 +34,14 @@ impl LanguageModel {
     /// [`Error::Runtime`](crate::Error::Runtime) if its method cannot be prepared.
     pub fn new(model: &Model) -> Result<Self> {
         let convention = Convention::of(model)?;
-        let files = TextFiles::in_data(&carried(model))?;
+        let files = TextFiles::in_data(&carried(model)?)?;
         Self::assemble(model, Tokenizer::new(files, model.program().name())?, convention)
     }
 
     /// A model with this tokenizer. ExecuTorch's own exports need one.
     pub fn with_tokenizer(model: &Model, tokenizer: &Tokenizer) -> Result<Self> {
         let convention = Convention::of(model)?;
-        let mut files = TextFiles::in_data(&carried(model))?;
+        let mut files = TextFiles::in_data(&carried(model)?)?;
         if files.chat == ChatSettings::default() {
             files.chat.stop_ids.clone_from(&convention.stop_tokens);
         }
@@ -93,11 +93,13 @@ impl LanguageModel {
 }
 
 /// What an export put beside the program's code. A data file overrides it, as for weights.
-pub(crate) fn carried(model: &Model) -> impl NamedDataMap {
-    let mut own = MemoryMap::new(model.program().name());
-    let entries = model.program().named_data().iter();
-    for (key, bytes) in entries.filter(|(key, _)| key.starts_with("unladen.llm.")) {
-        own.insert(key, bytes.clone(), None);
+pub(crate) fn carried(model: &Model) -> Result<MemoryMap> {
+    let mut carried = MemoryMap::new(model.program().name());
+    let own = model.program().named_data().keys().map(String::as_str);
+    for key in own.chain(model.data().keys()).filter(|key| key.starts_with("unladen.llm.")) {
+        if let Some(entry) = model.attachment(key)? {
+            carried.insert_entry(key, entry);
+        }
     }
-    LayeredMap::new(Arc::clone(model.data()), own)
+    Ok(carried)
 }

@@ -7,6 +7,7 @@
 //! `f64` or complex `f64`. The `Call` borrows those where it can, and otherwise converts from and
 //! to any dtype and dim order.
 
+use unladen_backend_api::internal::Lookup;
 use unladen_backend_api::{
     Args, InitContext, Kernel, Operator, OperatorCall, Parameters, Registry, Result, RunContext,
 };
@@ -71,6 +72,7 @@ pub(crate) struct Row {
     pub(crate) parameters: Parameters,
     /// Whether the one output is a list of tensors.
     pub(crate) writes_list: bool,
+    lookup: Option<Lookup>,
     body: Body,
 }
 
@@ -80,7 +82,7 @@ impl Row {
         parameters: Parameters,
         run: fn(&Call<'_>) -> Result<()>,
     ) -> Self {
-        Self { name, parameters, writes_list: false, body: Body::Staged(run) }
+        Self { name, parameters, writes_list: false, lookup: None, body: Body::Staged(run) }
     }
 
     /// The usual form: `inputs` parameters that are read, and then one output.
@@ -98,11 +100,16 @@ impl Row {
         parameters: Parameters,
         run: fn(&Args<'_>, &mut RunContext<'_>) -> Result<()>,
     ) -> Self {
-        Self { name, parameters, writes_list: false, body: Body::Plain(run) }
+        Self { name, parameters, writes_list: false, lookup: None, body: Body::Plain(run) }
     }
 
     pub(crate) const fn writing_list(self) -> Self {
         Self { writes_list: true, ..self }
+    }
+
+    /// It reads only those rows of its first `tables` arguments that the argument `indices` lists.
+    pub(crate) const fn looking_up(self, tables: usize, indices: usize) -> Self {
+        Self { lookup: Some(Lookup { tables, indices }), ..self }
     }
 
     pub(crate) fn run(&self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
@@ -127,6 +134,10 @@ impl Operator for Stock {
 
     fn prepare_view(&self, call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
         shape::alias::prepare(self.0.name, self.0.parameters.as_slice().len(), call)
+    }
+
+    fn lookup(&self) -> Option<Lookup> {
+        self.0.lookup
     }
 }
 

@@ -26,6 +26,8 @@ mod write;
 use std::collections::BTreeMap;
 
 pub use error::{Fault, ProgramError};
+use unladen_data_map::Entry;
+use unladen_data_map::internal::Cover;
 use unladen_tensor::{Bytes, Source};
 #[cfg(feature = "write")]
 #[doc(hidden)]
@@ -38,14 +40,17 @@ use crate::model::Method;
 #[derive(Clone, Debug)]
 pub struct Program {
     name: String,
-    file_len: usize,
+    file: Bytes,
+    cover: Cover,
     methods: Vec<Method>,
     named_data: BTreeMap<String, Bytes>,
+    /// The same, each with its checksums.
+    named_entries: BTreeMap<String, Entry>,
     description: Option<Description>,
 }
 
 impl Program {
-    /// Opens and verifies a program. No constant or blob is read.
+    /// Opens a program, and verifies its tables and its description. No constant or blob is read.
     ///
     /// # Errors
     /// [`ProgramError::Source`] if the file cannot be read, and [`ProgramError::Refused`] if it is
@@ -69,7 +74,7 @@ impl Program {
 
     /// The length of the file in bytes.
     pub fn file_len(&self) -> usize {
-        self.file_len
+        self.file.len()
     }
 
     /// The names of the methods, in the file's order.
@@ -86,6 +91,26 @@ impl Program {
     #[doc(hidden)]
     pub fn named_data(&self) -> &BTreeMap<String, Bytes> {
         &self.named_data
+    }
+
+    /// One of those entries, with its checksums.
+    #[doc(hidden)]
+    pub fn named_entry(&self, key: &str) -> Option<Entry> {
+        self.named_entries.get(key).cloned()
+    }
+
+    /// A constant or a blob of this program, with its checksums.
+    #[doc(hidden)]
+    pub fn entry_of(&self, bytes: &Bytes) -> Entry {
+        let mut entry = Entry::new(self.name.as_str(), bytes.clone(), None);
+        entry.set_checksums(self.cover.clone(), None);
+        entry
+    }
+
+    /// The whole file.
+    #[doc(hidden)]
+    pub fn file(&self) -> &Bytes {
+        &self.file
     }
 
     /// What it says about itself, if our exporter wrote it.

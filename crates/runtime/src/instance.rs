@@ -57,6 +57,7 @@ impl Instance {
         inputs: &mut dyn Iterator<Item = TensorView<'i>>,
         context: &mut RunContext<'_>,
     ) -> Result<Outputs<'_>> {
+        self.plan.guard.check(context.threads())?;
         if std::mem::replace(&mut self.interrupted, true) {
             self.store.restore();
         }
@@ -67,6 +68,8 @@ impl Instance {
             })
         });
         let plan = &*self.plan;
+        // A file may have changed during the call, which would also explain any other failure.
+        plan.guard.check(context.threads())?;
         let outputs = outcome.and_then(|()| {
             self.interrupted = false;
             Outputs::new(&plan.signature, self.store.args(&plan.outputs)?, &mut self.numbers)

@@ -21,6 +21,8 @@
 
 #![forbid(unsafe_code)]
 
+mod belonging;
+mod guard;
 mod inputs;
 mod instance;
 mod method;

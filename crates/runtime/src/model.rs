@@ -6,14 +6,16 @@ use std::sync::{Arc, OnceLock};
 
 use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
-use unladen_data_map::{LayeredMap, NamedDataMap};
+use unladen_data_map::internal::Checks;
+use unladen_data_map::{Entry, LayeredMap, NamedDataMap};
 use unladen_program::description::MethodRecord;
 use unladen_program::{Fault, Program, ProgramError, model};
 use unladen_tensor::Source;
 
+use crate::guard::Guard;
 use crate::plan::{OPTIONS, Plan, method_label};
 use crate::requirements::add_requirements;
-use crate::{MemoryUse, Method, Session, Signature, overlay, requirements};
+use crate::{MemoryUse, Method, Session, Signature, belonging, overlay, requirements};
 
 /// Opens and verifies a program, with the runtime's error type.
 pub fn open_program(source: impl Into<Source>) -> Result<Program> {
@@ -40,6 +42,8 @@ pub struct Model {
     data: Arc<dyn NamedDataMap>,
     /// Each method, once it is prepared.
     methods: Arc<[OnceLock<Method>]>,
+    /// The mapped files behind the program and the data, once a method has been asked for.
+    files: Arc<OnceLock<Checks>>,
 }
 
 /// What stays the same when the weights are replaced.
@@ -50,6 +54,10 @@ pub(crate) struct Common {
     positions: HashMap<String, usize>,
     /// Of all methods together, once an overlay has been checked against them.
     requirements: OnceLock<Requirements>,
+    /// The data without any overlay.
+    base: Arc<dyn NamedDataMap>,
+    /// Set once each file of that is known to belong to the program.
+    base_belongs: OnceLock<()>,
 }
 
 impl Model {
@@ -62,13 +70,21 @@ impl Model {
         threads: Threads,
     ) -> Self {
         let positions = program.method_names().map(String::from).zip(0..).collect();
-        let requirements = OnceLock::new();
-        Self::bind(Arc::new(Common { program, settings, threads, positions, requirements }), data)
+        let common = Common {
+            program,
+            settings,
+            threads,
+            positions,
+            requirements: OnceLock::new(),
+            base: Arc::clone(&data),
+            base_belongs: OnceLock::new(),
+        };
+        Self::bind(Arc::new(common), data)
     }
 
     fn bind(common: Arc<Common>, data: Arc<dyn NamedDataMap>) -> Self {
         let methods = common.program.methods().iter().map(|_| OnceLock::new()).collect();
-        Self { common, data, methods }
+        Self { common, data, methods, files: Arc::default() }
     }
 
     /// The program.
@@ -107,8 +123,9 @@ impl Model {
     ///
     /// # Errors
     /// [`ErrorKind::NoSuchMethod`]; [`ErrorKind::Missing`], which lists every key, operator and
-    /// backend that is; [`ErrorKind::DataMismatch`] if a weight does not fit; or whatever an
-    /// operator, a backend or a limit refuses.
+    /// backend that is; [`ErrorKind::DataMismatch`] if a weight does not fit, or if a data file
+    /// was written for another model or is of no use to this one; or whatever an operator, a
+    /// backend or a limit refuses.
     pub fn method(&self, name: &str) -> Result<Method> {
         self.method_at(self.position(name)?).cloned()
     }
@@ -142,22 +159,114 @@ impl Model {
     /// A model whose weights are `overlay` where that has them, and these elsewhere.
     ///
     /// The overlay is refused whole unless each of its entries replaces one of the same layout, or
-    /// is one that the program needs. The two models share the program, the threads, all other
-    /// weights and the copies derived from them, and calls on this one are not disturbed.
+    /// is one that the program needs. It is refused too if it says that it was made for another
+    /// model, or from other weights than these. The two models share the program, the threads, all
+    /// other weights and the copies derived from them, and calls on this one are not disturbed.
     ///
     /// # Errors
     /// [`ErrorKind::DataMismatch`] if the overlay is refused.
     pub fn with_overlay_map(&self, overlay: Arc<dyn NamedDataMap>) -> Result<Self> {
-        let required = match self.common.requirements.get() {
-            Some(required) => required,
-            None => {
-                let required = self.requirements_of(self.program().methods())?;
-                self.common.requirements.get_or_init(|| required)
-            }
-        };
-        overlay::check(&*overlay, &*self.data, self.program(), required)?;
+        self.require_unchanged()?;
+        overlay::check(&*overlay, &*self.data, self.program(), self.all_requirements()?)?;
+        belonging::require_identity(self.program(), &*overlay)?;
+        belonging::require_base(&*overlay, &*self.data, &self.common.threads)?;
+        for warning in belonging::foundation_warnings(self.program(), &*overlay, &*self.data)? {
+            tracing::warn!("{warning}");
+        }
         let data = Arc::new(LayeredMap::new(overlay, Arc::clone(&self.data)));
         Ok(Self::bind(Arc::clone(&self.common), data))
+    }
+
+    /// What an export attached to the program under `key`, such as a tokenizer, verified. A data
+    /// file overrides it, as for weights.
+    #[doc(hidden)]
+    pub fn attachment(&self, key: &str) -> Result<Option<Entry>> {
+        let entry = self.data.get_checkable(key).or_else(|| self.program().named_entry(key));
+        let Some(entry) = entry else { return Ok(None) };
+        let mut checks = Checks::default();
+        checks.add(Some(key), &entry);
+        self.guard(checks).check(&self.common.threads)?;
+        Ok(Some(entry))
+    }
+
+    /// Refuses a data file that was written for another model.
+    #[doc(hidden)]
+    pub fn require_own_data(&self) -> Result<()> {
+        belonging::require_identity(self.program(), &*self.common.base)
+    }
+
+    /// A refusal for each data file that the program has no use for, and was not written for it.
+    /// `read` are some keys that it is known to read.
+    #[doc(hidden)]
+    pub fn unused_data(&self, read: &[String]) -> Vec<Error> {
+        let mut files = belonging::unclaimed_files(self.program(), &*self.common.base);
+        files.retain(|file| !read.iter().any(|key| file.get(key).is_some()));
+        files.retain(|&file| !self.may_use(file));
+        files.into_iter().map(|file| belonging::unused(self.program(), file)).collect()
+    }
+
+    /// A warning for each file that is an adapter for another foundation.
+    #[doc(hidden)]
+    pub fn foundation_warnings(&self) -> Result<Vec<String>> {
+        belonging::foundation_warnings(self.program(), &*self.data, &*self.data)
+    }
+
+    fn may_use(&self, file: &dyn NamedDataMap) -> bool {
+        // What a blob needs is unknown if it cannot be read, or if its backend is missing.
+        let Ok(required) = self.all_requirements() else { return true };
+        let registry = &self.settings().registry;
+        if required.backends.iter().any(|id| registry.backend(id).is_none()) {
+            return true;
+        }
+        let named_data = self.program().named_data();
+        let mut keys = file.keys().into_iter();
+        keys.any(|key| required.keys.contains_key(key) || named_data.contains_key(key))
+    }
+
+    fn all_requirements(&self) -> Result<&Requirements> {
+        if let Some(required) = self.common.requirements.get() {
+            return Ok(required);
+        }
+        let required = self.requirements_of(self.program().methods())?;
+        Ok(self.common.requirements.get_or_init(|| required))
+    }
+
+    /// Checks the data files once, when the first method has found all that it needs in them.
+    fn require_belonging(&self, read: &[String]) -> Result<()> {
+        if self.common.base_belongs.get().is_some() {
+            return Ok(());
+        }
+        self.require_own_data()?;
+        if let Some(refusal) = self.unused_data(read).into_iter().next() {
+            return Err(refusal);
+        }
+        let base = &*self.common.base;
+        for warning in belonging::foundation_warnings(self.program(), base, base)? {
+            tracing::warn!("{warning}");
+        }
+        self.common.base_belongs.get_or_init(|| ());
+        Ok(())
+    }
+
+    /// Reading a mapped file that has been cut would kill the process.
+    fn require_unchanged(&self) -> Result<()> {
+        let files = self.files.get_or_init(|| {
+            let mut files = Checks::default();
+            files.watch(self.program().file());
+            for (_, entry) in self.data.entries() {
+                files.watch(entry.bytes());
+            }
+            files
+        });
+        files.require_unchanged()?;
+        Ok(())
+    }
+
+    fn guard(&self, mut checks: Checks) -> Guard {
+        if self.settings().unchecked {
+            checks.drop_checksums();
+        }
+        Guard::new(checks)
     }
 
     pub(crate) fn common(&self) -> &Arc<Common> {
@@ -191,16 +300,34 @@ impl Model {
         let (method, budget) = (self.definition(position), Budget::new(self.program().file_len()));
         let context = InitContext::new(self.settings(), &*self.data, &budget, &method.name);
         let names = self.record(method);
-        let plan =
-            Plan::new(self.program(), method, names, &context).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Limit => error,
-                    _ => self.all_missing(method, &context).unwrap_or(error),
-                }
-            })?;
+        self.require_unchanged()?;
+        let planned = Plan::new(self.program(), method, names, &context);
+        let (keys, checks) = budget.reads().take();
+        let guard = self.guard(checks);
+        let mut plan = planned.map_err(|error| self.explain(error, method, &context, &guard))?;
+        self.require_belonging(&keys)?;
+        plan.guard = guard;
         let prepared =
             Method::new(plan, &budget, self.settings().limits, self.common.threads.clone());
         Ok(self.methods[position].get_or_init(|| prepared))
+    }
+
+    /// What is most likely behind `error`, which came of preparing `method`.
+    fn explain(
+        &self,
+        error: Error,
+        method: &model::Method,
+        context: &InitContext<'_>,
+        guard: &Guard,
+    ) -> Error {
+        if error.kind() == ErrorKind::Limit {
+            return error;
+        }
+        // A damaged blob can ask for anything.
+        if let Err(damage) = guard.check(&self.common.threads) {
+            return damage;
+        }
+        self.all_missing(method, context).unwrap_or(error)
     }
 
     /// Preparing stops at its first problem. This looks at every blob again, so it waits for one.
@@ -215,6 +342,7 @@ impl Model {
         &self,
         methods: impl IntoIterator<Item = &'a model::Method>,
     ) -> Result<Requirements> {
+        self.require_unchanged()?;
         let (mut requirements, budget) =
             (Requirements::default(), Budget::new(self.program().file_len()));
         for method in methods {

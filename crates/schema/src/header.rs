@@ -10,6 +10,14 @@ pub const SEGMENT_ALIGNMENT: usize = 128;
 /// A spliced header follows the flatbuffer's root offset and identifier.
 const SPLICE_AT: usize = 8;
 
+/// The room that is left behind either header for the record of a file's checksums. No offset
+/// leads there, so other readers never see it.
+pub const SEAL_RECORD: Range<usize> = 56..88;
+
+/// How many bytes a header and that room add to a flatbuffer. As a multiple of 16, it keeps
+/// everything behind it aligned.
+const GAP: usize = SEAL_RECORD.end - SPLICE_AT;
+
 /// Where the parts of a program lie.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProgramHeader {
@@ -46,7 +54,7 @@ impl ProgramHeader {
     ///
     /// If `flatbuffer` is not a finished flatbuffer with an identifier.
     pub fn splice(flatbuffer: &[u8], segments_len: u64) -> Vec<u8> {
-        let end = flatbuffer.len() + Self::LEN as usize;
+        let end = flatbuffer.len() + GAP;
         let base = end.next_multiple_of(SEGMENT_ALIGNMENT);
         let fields = [end as u64, base as u64, segments_len];
         let mut file = splice(flatbuffer, Self::MAGIC, Self::LEN, &fields);
@@ -68,7 +76,7 @@ impl DataHeader {
     const MAGIC: &[u8; 4] = b"FH01";
     const LEN: u32 = 40;
     /// How many bytes the header adds to a flatbuffer.
-    pub const PADDED_LEN: usize = 48;
+    pub const PADDED_LEN: usize = GAP;
 
     /// Reads the header, and checks that `file` is a data file and as long as the header says.
     pub fn parse(file: &[u8]) -> Result<Self, FormatError> {
@@ -199,18 +207,16 @@ fn require_segments(file: &[u8], after: u64, base: u64, len: u64) -> Result<(), 
 
 /// Inserts a header into a flatbuffer. Only the root offset spans the gap, so only it changes.
 fn splice(flatbuffer: &[u8], magic: &[u8; 4], len: u32, fields: &[u64]) -> Vec<u8> {
-    // Padding to 16 keeps everything behind the header aligned.
-    let gap = len.next_multiple_of(16);
     let (start, tables) = flatbuffer.split_at(SPLICE_AT);
     let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
     // A program is then padded up to its segments, which must not copy it again.
-    let mut file = Vec::with_capacity(flatbuffer.len() + gap as usize + SEGMENT_ALIGNMENT);
-    file.extend((root + gap).to_le_bytes());
+    let mut file = Vec::with_capacity(flatbuffer.len() + GAP + SEGMENT_ALIGNMENT);
+    file.extend((root + GAP as u32).to_le_bytes());
     file.extend(&start[4..]);
     file.extend(magic);
     file.extend(len.to_le_bytes());
     file.extend(fields.iter().flat_map(|field| field.to_le_bytes()));
-    file.resize(SPLICE_AT + gap as usize, 0);
+    file.resize(SPLICE_AT + GAP, 0);
     file.extend(tables);
     file
 }
@@ -222,11 +228,11 @@ mod tests {
     #[test]
     fn a_program_header_round_trips() {
         let mut file = ProgramHeader::splice(b"\x08\0\0\0ET12root", 5);
-        assert_eq!((file[0], &file[40..44]), (40, &b"root"[..]));
+        assert_eq!((file[0], &file[88..92]), (88, &b"root"[..]));
         let cut = FormatError::Truncated { needed: 133, available: 128 };
         assert_eq!(ProgramHeader::parse(&file), Err(cut));
         file.extend(b"bytes");
-        let header = ProgramHeader { flatbuffer_end: 44, segment_base: Some(128) };
+        let header = ProgramHeader { flatbuffer_end: 92, segment_base: Some(128) };
         assert_eq!(ProgramHeader::parse(&file), Ok(header));
     }
 
@@ -243,10 +249,10 @@ mod tests {
 
     #[test]
     fn a_data_header_round_trips() {
-        let mut file = DataHeader::splice(b"\x08\0\0\0FT01root", 64, 2);
-        assert_eq!((file[0], &file[56..]), (56, &b"root"[..]));
-        file.resize(66, 0);
-        let header = DataHeader { flatbuffer_end: 60, segment_base: 64 };
+        let mut file = DataHeader::splice(b"\x08\0\0\0FT01root", 96, 2);
+        assert_eq!((file[0], &file[88..]), (88, &b"root"[..]));
+        file.resize(98, 0);
+        let header = DataHeader { flatbuffer_end: 92, segment_base: 96 };
         assert_eq!(DataHeader::parse(&file), Ok(header));
         for len in 0..file.len() {
             assert!(DataHeader::parse(&file[..len]).is_err(), "{len} bytes");

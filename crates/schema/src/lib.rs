@@ -26,7 +26,7 @@ mod verify;
 
 pub use error::FormatError;
 pub use file_kind::FileKind;
-pub use header::{DataHeader, ProgramHeader, SEGMENT_ALIGNMENT, XnnHeader};
+pub use header::{DataHeader, ProgramHeader, SEAL_RECORD, SEGMENT_ALIGNMENT, XnnHeader};
 pub use verify::verify;
 
 /// The only version of `.pte` and `.ptd` files so far.

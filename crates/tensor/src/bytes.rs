@@ -6,8 +6,8 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::TensorError;
 use crate::arena::Arena;
+use crate::{MappedFile, TensorError};
 
 /// How many times over a file's bytes may be copied for alignment. Tensors that do not overlap need
 /// one, but a small file can hold any number of large ones that each start a byte further on.
@@ -23,6 +23,8 @@ pub struct Bytes {
 
 struct Owner {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    /// The file that the bytes are a mapping of.
+    file: Option<Arc<MappedFile>>,
     /// Found by range and never by key, since one key can name other bytes in another file.
     copies: Mutex<HashMap<CopyId, Arc<OnceLock<Bytes>>>>,
     /// The length of all aligned copies.
@@ -40,13 +42,27 @@ struct CopyId {
 impl Bytes {
     /// Takes over anything that holds bytes, without copying them.
     pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::new(owner, None)
+    }
+
+    pub(crate) fn new(
+        owner: impl AsRef<[u8]> + Send + Sync + 'static,
+        file: Option<MappedFile>,
+    ) -> Self {
         let len = owner.as_ref().len();
-        let (copies, realigned) = Default::default();
-        Self {
-            owner: Arc::new(Owner { bytes: Box::new(owner), copies, realigned }),
-            offset: 0,
-            len,
-        }
+        let owner = Owner {
+            bytes: Box::new(owner),
+            file: file.map(Arc::new),
+            copies: Mutex::default(),
+            realigned: AtomicUsize::new(0),
+        };
+        Self { owner: Arc::new(owner), offset: 0, len }
+    }
+
+    /// The file that these bytes are mapped from, if others may change it.
+    #[doc(hidden)]
+    pub fn mapped_file(&self) -> Option<&Arc<MappedFile>> {
+        self.owner.file.as_ref()
     }
 
     /// Takes over a vector of numbers, without copying them.

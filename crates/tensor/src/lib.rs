@@ -22,6 +22,7 @@ mod bytes;
 mod error;
 mod layout;
 mod limits;
+mod mapping;
 mod scalar;
 mod scalar_type;
 mod shape;
@@ -36,6 +37,9 @@ pub use error::TensorError;
 pub use half::{bf16, f16};
 pub use layout::Layout;
 pub use limits::{Limit, LimitError, Limits};
+pub use mapping::FileChanged;
+#[doc(hidden)]
+pub use mapping::MappedFile;
 pub use scalar::Scalar;
 pub use scalar_type::{Element, ScalarType};
 pub use shape::{DimOrder, MAX_RANK, Shape};

@@ -39,6 +39,24 @@ macro_rules! scalar_types {
     };
 }
 
+impl ScalarType {
+    /// Whether `bytes`, as elements of this type at any alignment, hold a NaN.
+    #[doc(hidden)]
+    pub fn has_nan(self, bytes: &[u8]) -> bool {
+        fn any<const N: usize>(bytes: &[u8], is_nan: impl Fn([u8; N]) -> bool) -> bool {
+            // Unlike `any`, this vectorizes.
+            bytes.as_chunks().0.iter().fold(false, |found, &element| found | is_nan(element))
+        }
+        match self {
+            Self::F16 | Self::C32 => any(bytes, |it| f16::from_le_bytes(it).is_nan()),
+            Self::BF16 => any(bytes, |it| bf16::from_le_bytes(it).is_nan()),
+            Self::F32 | Self::C64 => any(bytes, |it| f32::from_le_bytes(it).is_nan()),
+            Self::F64 | Self::C128 => any(bytes, |it| f64::from_le_bytes(it).is_nan()),
+            _ => false,
+        }
+    }
+}
+
 scalar_types! {
     /// `u8`.
     U8 = 0, "u8", 1;

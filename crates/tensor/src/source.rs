@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::{Bytes, Limits};
+use crate::{Bytes, Limits, MappedFile, mapping};
 
 /// A program or data file that is yet to be opened. Paths convert into one.
 ///
 /// Files are mapped unless [`read`](Self::read) is used. Update a mapped file by renaming a new
-/// one over it: writing to it changes the weights under a running model, and truncating it can
-/// kill the process.
+/// one over it. Once it has been written to, every call that reads it fails, and cutting it in the
+/// middle of a call can kill the process.
 #[derive(Debug)]
 pub struct Source {
     name: String,
     kind: Kind,
     limits: Option<Limits>,
+    is_lenient: bool,
 }
 
 #[derive(Debug)]
@@ -23,6 +24,7 @@ enum Kind {
     Map(PathBuf),
     Read(PathBuf),
     Range { file: File, offset: u64, len: u64 },
+    Spool { file: File, len: u64 },
     Memory(Bytes),
 }
 
@@ -36,6 +38,9 @@ pub struct OpenSource {
     pub bytes: Bytes,
     /// What its reader must hold it to.
     pub limits: Limits,
+    /// See [`Source::lenient`].
+    #[doc(hidden)]
+    pub is_lenient: bool,
 }
 
 /// A [`Source`] could not be opened.
@@ -51,7 +56,7 @@ pub struct SourceError {
 
 impl Source {
     fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, limits: None }
+        Self { name, kind, limits: None, is_lenient: false }
     }
 
     /// Maps the file at `path`.
@@ -70,6 +75,12 @@ impl Source {
     pub fn file_range(file: File, offset: u64, len: u64) -> Self {
         let name = format!("the file range at offset {offset}");
         Self::new(name, Kind::Range { file, offset, len })
+    }
+
+    /// Maps the start of a temporary file that nothing else can change, and closes it.
+    #[doc(hidden)]
+    pub fn spool(file: File, len: u64) -> Self {
+        Self::new("a temporary file".into(), Kind::Spool { file, len })
     }
 
     /// Uses bytes in memory: a vector, the result of `include_bytes!`, or any other owner.
@@ -94,25 +105,34 @@ impl Source {
         Self { limits: self.limits.or(Some(limits)), ..self }
     }
 
+    /// Whether the file opens even if its own records show it to be damaged. Verifying any of its
+    /// bytes then fails.
+    #[doc(hidden)]
+    pub fn lenient(self, is_lenient: bool) -> Self {
+        Self { is_lenient, ..self }
+    }
+
     /// The file's path, if it has one.
     pub fn path(&self) -> Option<&Path> {
         match &self.kind {
             Kind::Map(path) | Kind::Read(path) => Some(path),
-            Kind::Range { .. } | Kind::Memory(_) => None,
+            Kind::Range { .. } | Kind::Spool { .. } | Kind::Memory(_) => None,
         }
     }
 
     /// Maps or reads the bytes.
     pub fn open(self) -> Result<OpenSource, SourceError> {
-        let Self { name, kind, limits } = self;
+        let Self { name, kind, limits, is_lenient } = self;
+        let limits = limits.unwrap_or_default();
         let bytes = match kind {
-            Kind::Map(path) => open_file(&path).and_then(|(file, len)| map(&file, 0, len)),
+            Kind::Map(path) => open_file(&path).and_then(|(file, len)| map(&name, file, 0, len)),
             Kind::Read(path) => open_file(&path).and_then(|(file, len)| read(file, len)),
-            Kind::Range { file, offset, len } => map(&file, offset, len),
+            Kind::Range { file, offset, len } => map(&name, file, offset, len),
+            Kind::Spool { file, len } => mapping::map(&file, 0, len).map(Bytes::from_owner),
             Kind::Memory(bytes) => Ok(bytes),
         };
         match bytes {
-            Ok(bytes) => Ok(OpenSource { name, bytes, limits: limits.unwrap_or_default() }),
+            Ok(bytes) => Ok(OpenSource { name, bytes, limits, is_lenient }),
             Err(cause) => Err(SourceError { name, cause }),
         }
     }
@@ -140,20 +160,10 @@ fn read(mut file: File, len: u64) -> io::Result<Bytes> {
     outcome.and(bytes.map_err(io::Error::other))
 }
 
-#[allow(unsafe_code)]
-fn map(file: &File, offset: u64, len: u64) -> io::Result<Bytes> {
-    let size = file.metadata()?.len();
-    if offset.checked_add(len).is_none_or(|end| end > size) {
-        let message = format!("{len} bytes are wanted at offset {offset}, but the file has {size}");
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
-    }
-    if len == 0 {
-        return Ok(Bytes::default());
-    }
-    let len = len.try_into().map_err(io::Error::other)?;
-    // SAFETY: the range is inside the file, and `Source` tells callers not to change it in place.
-    let mapping = unsafe { memmap2::MmapOptions::new().offset(offset).len(len).map(file) }?;
-    Ok(Bytes::from_owner(mapping))
+fn map(name: &str, file: File, offset: u64, len: u64) -> io::Result<Bytes> {
+    let file = MappedFile::new(name, file)?;
+    let mapping = file.map(offset, len)?;
+    Ok(Bytes::new(mapping, Some(file)))
 }
 
 impl From<Bytes> for Source {
@@ -164,7 +174,7 @@ impl From<Bytes> for Source {
 
 impl From<OpenSource> for Source {
     fn from(source: OpenSource) -> Self {
-        Self::from(source.bytes).named(source.name).limits(source.limits)
+        Self::from(source.bytes).named(source.name).limits(source.limits).lenient(source.is_lenient)
     }
 }
 

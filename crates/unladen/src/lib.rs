@@ -46,8 +46,8 @@ pub use unladen_llm as llm;
 pub use unladen_program::{Fault, Program, ProgramError};
 pub use unladen_runtime::{MemoryUse, Method, Model, Outputs, Port, PortKind, Session, Signature};
 pub use unladen_tensor::{
-    Bytes, DimOrder, Element, Layout, MAX_RANK, OpenSource, ScalarType, Shape, Source, SourceError,
-    Tensor, TensorError, TensorView, bf16, f16,
+    Bytes, DimOrder, Element, FileChanged, Layout, MAX_RANK, OpenSource, ScalarType, Shape, Source,
+    SourceError, Tensor, TensorError, TensorView, bf16, f16,
 };
 /// Tools for finished programs and weight files.
 #[cfg(feature = "weights")]

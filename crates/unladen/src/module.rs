@@ -47,8 +47,7 @@ impl Module {
     /// A module whose weights are those of a `.ptd` or safetensors file where that has them, and
     /// these elsewhere. See [`Model::with_overlay_map`].
     pub fn with_overlay(&self, overlay: impl Into<Source>) -> Result<Self> {
-        let overlay = overlay.into().or_limits(self.settings().limits);
-        self.with_overlay_map(unladen_data_map::open(overlay)?)
+        self.with_overlay_map(unladen_data_map::open(under(self.settings(), overlay.into()))?)
     }
 
     /// Like [`with_overlay`](Self::with_overlay), for weights that are already open or in memory.
@@ -133,7 +132,15 @@ impl ModuleBuilder {
         self
     }
 
-    /// Opens and verifies the files. No weight is read.
+    /// Whether to use the files without verifying their checksums, which makes the first call
+    /// quicker. It suits files that something else vouches for, such as an app's signature.
+    pub fn unchecked(mut self, unchecked: bool) -> Self {
+        self.settings.unchecked = unchecked;
+        self
+    }
+
+    /// Opens the files, and verifies their tables. No weight is read: each is verified before the
+    /// first call that uses it.
     ///
     /// # Errors
     /// [`Io`](crate::ErrorKind::Io), [`Malformed`](crate::ErrorKind::Malformed),
@@ -141,10 +148,9 @@ impl ModuleBuilder {
     /// file that cannot be used, and [`DataMismatch`](crate::ErrorKind::DataMismatch) if two
     /// disagree. Missing weights are found only when a [method](Model::method) is prepared.
     pub fn open(mut self) -> Result<Module> {
-        let limits = self.settings.limits;
-        let program = open_program(self.program.or_limits(limits))?;
+        let program = open_program(under(&self.settings, self.program))?;
         for file in self.files {
-            self.maps.push(unladen_data_map::open(file.or_limits(limits))?);
+            self.maps.push(unladen_data_map::open(under(&self.settings, file))?);
         }
         let data = Arc::new(MergedMap::new(self.maps)?);
         Ok(Module(Model::new(program, data, self.settings, self.threads.unwrap_or_default())))
@@ -163,4 +169,9 @@ impl ModuleBuilder {
         package.check(&Options::default()).require_ok()?;
         Ok(Module(package.to_model(self.threads.unwrap_or_default())))
     }
+}
+
+/// `source`, to be opened as `settings` ask.
+fn under(settings: &Settings, source: Source) -> Source {
+    source.or_limits(settings.limits).lenient(settings.unchecked)
 }

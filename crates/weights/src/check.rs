@@ -5,11 +5,11 @@ use std::fmt;
 
 use indexmap::IndexSet;
 use serde::Serialize;
-use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::internal::Key;
+use unladen_backend_api::{DataError, Entry, Error, ErrorKind, Result};
+use unladen_data_map::internal::Checks;
 
-use crate::data_file::Checksums;
 use crate::keys::{self, quoted};
+use crate::options::on_all_cores;
 use crate::package::tree::Code;
 use crate::{Options, Package};
 
@@ -73,7 +73,7 @@ pub enum Problem {
     Damaged {
         /// The file that holds it.
         file: String,
-        /// Its key.
+        /// Its key, which is empty for what a program holds under none.
         key: String,
         /// The parameters behind it.
         names: Vec<String>,
@@ -84,6 +84,12 @@ pub enum Problem {
         /// The file that holds it.
         file: String,
         /// Why not.
+        message: String,
+    },
+    /// A data file was written for another model, or is of no use to this one.
+    #[non_exhaustive]
+    Foreign {
+        /// Which file, and why.
         message: String,
     },
     /// A method cannot be prepared for another reason.
@@ -102,6 +108,9 @@ impl fmt::Display for Problem {
             Self::MissingOperator { name } => write!(f, "the operator {} is missing", quoted(name)),
             Self::MissingBackend { name } => write!(f, "the backend {} is missing", quoted(name)),
             Self::MissingKey { key } => write!(f, "the key {} is missing", quoted(key)),
+            Self::Damaged { file, key, .. } if key.is_empty() => {
+                write!(f, "a constant or a blob in {file} is damaged")
+            }
             Self::Damaged { file, key, names } if names.is_empty() => {
                 write!(f, "{} in {file} is damaged", quoted(key))
             }
@@ -110,6 +119,7 @@ impl fmt::Display for Problem {
             }
             Self::Mismatch { message, .. }
             | Self::Manifest { message, .. }
+            | Self::Foreign { message }
             | Self::Unprepared { message, .. } => f.write_str(message),
         }
     }
@@ -120,7 +130,7 @@ impl Check {
     pub fn require_ok(&self) -> Result<()> {
         let kind = match self.problems.first() {
             None => return Ok(()),
-            Some(Problem::Mismatch { .. }) => ErrorKind::DataMismatch,
+            Some(Problem::Mismatch { .. } | Problem::Foreign { .. }) => ErrorKind::DataMismatch,
             Some(
                 Problem::MissingOperator { .. }
                 | Problem::MissingBackend { .. }
@@ -153,68 +163,79 @@ impl Package {
             let message = used.read(key, &self.find(used)?.entry).err()?.to_string();
             Some(Problem::Mismatch { key: key.into(), message })
         }));
+        let foreign = self.model.require_own_data().err().into_iter();
+        let foreign = foreign.chain(self.model.unused_data(&[]));
+        problems.extend(foreign.map(|error| Problem::Foreign { message: error.to_string() }));
+        let warnings = self.model.foundation_warnings().unwrap_or_default();
+        let mut check = Check { problems: Vec::from_iter(problems), warnings, ..Check::default() };
+        self.verify_bytes(&mut check, options);
         // Preparing would only stop at the first of the problems above.
-        if problems.is_empty() {
-            problems.extend(self.model.method_names().filter_map(|method| {
+        if check.problems.is_empty() {
+            check.problems.extend(self.model.method_names().filter_map(|method| {
                 let message = self.model.method(method).err()?.to_string();
                 Some(Problem::Unprepared { method: method.into(), message })
             }));
         }
-        let (problems, warnings) = (Vec::from_iter(problems), self.warnings());
-        let mut check = Check { problems, warnings, ..Check::default() };
-        self.verify_bytes(&mut check, options);
         check
     }
 
-    fn warnings(&self) -> Vec<String> {
-        if !self.tree.opaque_backends().is_empty() {
-            return Vec::new();
-        }
-        let used = BTreeSet::from_iter(self.used_keys());
-        let unused = self.files.iter().filter(|file| {
-            !file.map.keys().is_empty() && used.iter().all(|key| file.map.get(key).is_none())
-        });
-        let warning = |file: &str| {
-            format!("{} uses nothing in {file}; was it made for another program?", self.name())
-        };
-        unused.map(|file| warning(&file.name)).collect()
-    }
-
     fn verify_bytes(&self, check: &mut Check, options: &Options) {
-        let mut expected: Vec<(&str, Entry, &str, &[String])> = Vec::new();
+        let mut entries: Vec<(&str, Entry, &[String])> = Vec::new();
         for file in &self.files {
-            if let Checksums::Unreadable(message) = &file.checksums {
-                let (file, message) = (file.name.clone(), message.clone());
-                check.problems.push(Problem::Manifest { file, message });
+            if let Some(message) = file.fault.clone() {
+                check.problems.push(Problem::Manifest { file: file.name.clone(), message });
+                continue;
             }
-            for (key, entry) in file.map.entries() {
-                match file.checksum(key) {
-                    Some(hash) => expected.push((key, entry, hash, file.recorded_names(key))),
-                    None => check
-                        .unhashed
-                        .push(UnhashedEntry { file: file.name.clone(), key: key.into() }),
-                }
+            for key in file.map.keys() {
+                let entry = file.map.get_checkable(key);
+                entries.extend(entry.map(|entry| (key, entry, file.recorded_names(key))));
             }
         }
         let mut seen = BTreeSet::new();
         for used in &self.uses {
-            let (Some(key), Some(entry)) = (used.key(), &used.held) else { continue };
-            match Key(key).hash() {
-                _ if !seen.insert((key, entry.bytes().as_ptr())) => {}
-                Some(hash) => expected.push((key, entry.clone(), hash, &[])),
-                None => {
-                    check.unhashed.push(UnhashedEntry { file: self.name().into(), key: key.into() })
-                }
+            if let (Some(key), Some(entry)) = (used.key(), &used.held)
+                && seen.insert((key, entry.bytes().as_ptr()))
+            {
+                entries.push((key, entry.clone(), &[]));
             }
         }
-        let hashed = options.hash(expected.iter().map(|(_, entry, ..)| entry.bytes()));
-        for ((key, entry, hash, names), found) in expected.into_iter().zip(hashed) {
-            if found.sha256() == hash {
+        let (checked, unchecked): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|(_, entry, _)| entry.has_checksums());
+        for (key, entry, _) in unchecked {
+            check.unhashed.push(UnhashedEntry { file: entry.source().into(), key: key.into() });
+        }
+
+        // Unlike a chunk's checksum, a SHA-256 tells a damaged entry from its neighbours.
+        let hashed = options.hash(checked.iter().map(|(_, entry, _)| entry.bytes()));
+        let mut intact = Checks::default();
+        let known_problems = check.problems.len();
+        for ((key, entry, names), found) in checked.iter().zip(hashed) {
+            if entry.verify_hashed(Some(key), found.sha256()).is_ok() {
                 check.verified += 1;
+                if entry.has_chunked_checksums() {
+                    intact.add(Some(key), entry);
+                }
             } else {
-                let (file, names) = (entry.source().into(), names.to_vec());
-                check.problems.push(Problem::Damaged { file, key: key.into(), names });
+                let file = entry.source().into();
+                let names = names.to_vec();
+                check.problems.push(Problem::Damaged { file, key: (*key).into(), names });
+            }
+        }
+        // A call verifies whole chunks, with the padding and the manifest that may be in them.
+        if check.problems.len() == known_problems {
+            let program = &self.tree.program;
+            intact.add(None, &program.entry_of(program.file()));
+            if let Err(error) = intact.verify(&on_all_cores) {
+                check.problems.push(damage(error, self.name()));
             }
         }
     }
+}
+
+fn damage(error: DataError, program: &str) -> Problem {
+    let (file, key) = match error {
+        DataError::WrongChecksum { file, key, .. } => (file, key.unwrap_or_default()),
+        _ => (program.into(), String::new()),
+    };
+    Problem::Damaged { file, key, names: Vec::new() }
 }

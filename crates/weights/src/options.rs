@@ -60,6 +60,11 @@ impl fmt::Debug for Options {
     }
 }
 
+/// Runs a task for each number below `count`, on every core.
+pub(crate) fn on_all_cores(count: usize, task: &(dyn Fn(usize) + Sync)) {
+    (0..count).into_par_iter().for_each(task);
+}
+
 /// One part of a job, whose progress is counted in bytes.
 pub(crate) struct Stage<'a> {
     observer: Option<&'a Observer>,

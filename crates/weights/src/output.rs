@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_data_map::internal::{Hashed, Outputs, Routes};
+use unladen_data_map::internal::{Hashed, Origin, Outputs, Routes};
 use unladen_data_map::write::{Destination, PtdWriter, Route, WriteError};
 use unladen_tensor::Layout;
 
@@ -115,6 +115,7 @@ impl<'a> Output<'a> {
         supersedes: &[&Path],
         items: &[Item],
         metadata: BTreeMap<String, String>,
+        origin: Origin,
     ) -> Result<()> {
         // A file that no route names has to be fit for one all the same.
         Routes::new([Route::rest(path)]).map_err(write_error)?;
@@ -128,6 +129,7 @@ impl<'a> Output<'a> {
                 let segment = writer.append_hashed(&item.contents)?;
                 writer.insert(&item.key, &segment, item.layout, &item.names)?;
             }
+            writer.set_origin(origin);
             writer.finish(metadata).map(drop)
         })
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use unladen_backend_api::{ConstantPlace, Error, ErrorKind, Result};
-use unladen_data_map::internal::{Key, Routes};
+use unladen_data_map::internal::{Key, Origin, Routes};
 use unladen_data_map::write::Route;
 use unladen_tensor::Bytes;
 
@@ -42,6 +42,10 @@ impl Package {
         let structural = structural_differences(self, newer);
         self.require_none(newer, &Vec::from_iter(structural.iter().map(ToString::to_string)))?;
         let resolved = newer.resolve()?;
+        if !options.unchecked {
+            self.verify_blobs()?;
+            newer.verify_blobs()?;
+        }
         let replacements = self.match_up(newer, &resolved)?;
 
         let layouts = KeyLayouts::new(self);
@@ -50,8 +54,12 @@ impl Package {
         for ((&key, Replacement { old, new, found, bytes }), contents) in
             replacements.iter().zip(hashed)
         {
-            if let Some(key) = new.key().filter(|_| !options.unchecked) {
-                found.require_intact(key, contents.sha256())?;
+            if !options.unchecked {
+                found.entry.verify_hashed(new.key(), contents.sha256())?;
+            }
+            if new.layout.is_some_and(|layout| layout.dtype().has_nan(bytes)) {
+                let problem = format!("{} holds NaN; did the training diverge?", new.site);
+                return Err(Error::new(ErrorKind::DataMismatch, problem).within(newer.name()));
             }
             // A data file overrides the program's own entry, which need not be repeated.
             if old.held.as_ref().is_some_and(|held| held.bytes().starts_with(bytes)) {
@@ -78,11 +86,13 @@ impl Package {
                         XNNPACK's weight cache off, which takes equal keys for equal bytes";
             output.report.notes.push(note.into());
         }
+        let mut origin = Origin { identities: newer.identities(), ..Origin::default() };
+        origin.identities.extend(self.tree.program.description().and_then(|it| it.identity()));
         for (position, path) in routes.files().iter().enumerate() {
             let routed =
                 items.iter().filter(|item| routes.file_for(item.labels()) == Some(position));
             let metadata = newer.files.iter().flat_map(|file| file.own_metadata()).collect();
-            output.ptd(path, &[], &Vec::from_iter(routed.cloned()), metadata)?;
+            output.ptd(path, &[], &Vec::from_iter(routed.cloned()), metadata, origin.clone())?;
         }
         output.commit()
     }
@@ -133,7 +143,7 @@ impl Package {
         let hashed = options.hash(found.iter().map(|(_, found)| found.entry.bytes()));
         let items = found.iter().zip(hashed).map(|((key, found), contents)| {
             if !options.unchecked {
-                found.require_intact(key, contents.sha256())?;
+                found.entry.verify_hashed(Some(key), contents.sha256())?;
             }
             let (layout, names) = (found.entry.layout().copied(), found.names(key));
             Ok(Item { key: (*key).into(), contents, layout, names })

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 
 use unladen::Source;
-use unladen::data::{NamedDataMap, PtdMap};
+use unladen::data::{Manifest, NamedDataMap, PtdMap};
 use unladen::weights::{Check, Problem};
 use unladen_tests::assert_each;
 
@@ -18,12 +18,16 @@ fn check(case: &Case) -> Check {
 fn segments(path: &Path) -> Vec<(String, Range<usize>)> {
     let file = Source::map(path).open().unwrap();
     let map = PtdMap::open(file.clone()).unwrap();
-    let manifest = map.manifest_entry().unwrap().map(|(key, entry)| (key, entry.clone()));
     let place = |(key, entry): (&str, unladen::data::Entry)| {
         let start = entry.bytes().as_ptr().addr() - file.bytes.as_ptr().addr();
         (key.to_owned(), start..start + entry.bytes().len())
     };
-    map.entries().into_iter().chain(manifest).map(place).collect()
+    let manifest = map.manifest().unwrap().map(|manifest| {
+        let json = serde_json::to_vec(&manifest).unwrap();
+        let start = file.bytes.windows(json.len()).position(|it| it == json).unwrap();
+        (Manifest::KEY_PREFIX.to_owned(), start..start + json.len())
+    });
+    map.entries().into_iter().map(place).chain(manifest).collect()
 }
 
 /// The case with one byte of its only data file flipped.
@@ -75,7 +79,7 @@ fn damage_stops_a_checked_load_and_is_not_copied_into_new_files() {
     let damaged = flipped(&case, range.start, &folder);
     assert!(damaged.builder().open().is_ok());
     assert_refused(damaged.builder().open_checked(), &[&key]);
-    assert_refused(folder.split(&damaged, "split"), &[&key, "--unchecked"]);
+    assert_refused(folder.split(&damaged, "split"), &[&key, "checksum"]);
     package(&damaged).merge(folder.path("merged.pte"), &options().unchecked(true)).unwrap();
 }
 
@@ -84,11 +88,13 @@ fn entries_without_a_hash_and_unused_files_are_pointed_out() {
     let mut case = separation("portable_linear");
     case.data.extend(separation("xnnpack_linear").data);
     let check = check(&case);
-    assert!(check.problems.is_empty());
     let mut unhashed = Vec::from_iter(check.unhashed.iter().map(|entry| entry.key.clone()));
     unhashed.sort();
     assert_eq!((unhashed, check.verified), (keys(&case.data[0]), keys(&case.data[1]).len()));
-    assert!(matches!(&check.warnings[..], [warning] if warning.contains("xnnpack_linear")));
+    assert!(matches!(
+        &check.problems[..],
+        [Problem::Foreign { message, .. }] if message.contains("xnnpack_linear")
+    ));
 }
 
 #[test]

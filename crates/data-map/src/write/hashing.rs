@@ -9,12 +9,7 @@ use unladen_tensor::Bytes;
 /// From this length on, hashing on a second thread saves more than starting it costs.
 const OVERLAP_FROM: usize = 1 << 20;
 
-/// The SHA-256 of `bytes` in lowercase hexadecimal, as keys and manifests spell it.
-pub fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
-
-/// What [`sha256`] gives, held inline, since a writer looks one up for each key.
+/// A SHA-256 in lowercase hexadecimal, held inline, since a writer looks one up for each key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct HexDigest([u8; 64]);
 
@@ -54,7 +49,7 @@ impl Hashed {
         &self.bytes
     }
 
-    /// Their hash, as [`sha256`] spells it.
+    /// Their SHA-256, in lowercase hexadecimal.
     pub fn sha256(&self) -> &str {
         self.sha256.as_str()
     }

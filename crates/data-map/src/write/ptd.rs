@@ -15,6 +15,8 @@ use super::WriteError;
 use super::hashing::{Hashed, HashingSink, HexDigest};
 use super::index::{self, Record};
 use super::outputs::Outputs;
+use crate::checksum::{Checkpoint, Sealer};
+use crate::origin::Origin;
 use crate::{Manifest, ManifestEntry, NamedDataMap};
 
 const ALIGNMENT: u64 = SEGMENT_ALIGNMENT as u64;
@@ -24,7 +26,8 @@ const ALIGNMENT: u64 = SEGMENT_ALIGNMENT as u64;
 /// The file is renamed into place once it is whole, so it may replace one that is mapped.
 ///
 /// # Errors
-/// Fails if the file cannot be written, or if the format cannot hold an entry. Nothing changes then.
+/// Fails if the file cannot be written, if an entry is damaged, or if the format cannot hold one.
+/// Nothing changes then.
 pub fn write_ptd(
     path: impl AsRef<Path>,
     map: &dyn NamedDataMap,
@@ -35,8 +38,12 @@ pub fn write_ptd(
     let mut writer = PtdWriter::new(outputs.create(path)?, keys)?;
     for (key, entry) in entries {
         let segment = writer.append_bytes(entry.bytes())?;
+        // The new checksums would vouch for any damage.
+        let intact = entry.verify_hashed(Some(key), segment.sha256());
+        intact.map_err(|error| WriteError::entry(key, error))?;
         writer.insert(key, &segment, entry.layout().copied(), [key])?;
     }
+    writer.set_origin(map.origin().cloned().unwrap_or_default());
     writer.finish(metadata.clone())?;
     outputs.commit()
 }
@@ -101,6 +108,9 @@ pub struct PtdWriter<W: Destination> {
     by_hash: IndexMap<HexDigest, u32>,
     records: IndexMap<String, Record>,
     manifest: Manifest,
+    sealer: Sealer,
+    /// The end of the last segment.
+    sealed: Checkpoint,
 }
 
 impl<W: Destination> PtdWriter<W> {
@@ -126,6 +136,8 @@ impl<W: Destination> PtdWriter<W> {
             by_hash: IndexMap::with_capacity(count),
             records: IndexMap::with_capacity(count),
             manifest: Manifest::default(),
+            sealer: Sealer::default(),
+            sealed: Checkpoint::default(),
         })
     }
 
@@ -135,7 +147,7 @@ impl<W: Destination> PtdWriter<W> {
         write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<Segment, E> {
         let start = self.seek_next_segment()?;
-        let mut sink = HashingSink::new(&mut self.file);
+        let mut sink = HashingSink::new(self.body());
         write(&mut sink)?;
         let (sha256, len) = sink.finish();
         Ok(self.keep(start, Segment { sha256, len }))
@@ -149,7 +161,7 @@ impl<W: Destination> PtdWriter<W> {
             return Ok(segment);
         }
         let start = self.seek_next_segment()?;
-        self.file.write_all(hashed.bytes())?;
+        self.body().write_all(hashed.bytes())?;
         Ok(self.keep(start, segment))
     }
 
@@ -183,7 +195,14 @@ impl<W: Destination> PtdWriter<W> {
         Ok(())
     }
 
-    /// Writes the manifest, with the caller's `metadata` in it, and then the index.
+    /// Has the manifest say what the file belongs to.
+    #[doc(hidden)]
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.manifest.origin = origin;
+    }
+
+    /// Writes the manifest, with the caller's `metadata` in it, and then the index and the
+    /// checksums.
     pub fn finish(mut self, metadata: BTreeMap<String, String>) -> Result<W, WriteError> {
         let mut manifest = std::mem::take(&mut self.manifest);
         manifest.metadata = metadata;
@@ -197,15 +216,21 @@ impl<W: Destination> PtdWriter<W> {
         self.record(&format!("{}{}", Manifest::KEY_PREFIX, segment.sha256()), &segment, None)?;
 
         let (base, segments_len) = (self.base, self.segments_len());
-        let start = index::build(&self.segments, &self.records);
-        let start = DataHeader::splice(&start, base, segments_len);
-        if start.len() as u64 > base {
-            return Err(WriteError::IndexOverflow { needed: start.len(), reserved: base });
+        let index = index::build(&self.segments, &self.records);
+        let mut head = DataHeader::splice(&index, base, segments_len);
+        if head.len() as u64 > base {
+            return Err(WriteError::IndexOverflow { needed: head.len(), reserved: base });
         }
+        head.resize(base as usize, 0);
+        self.sealer.rewind(&self.sealed);
+        let sums = self.sealer.finish(&mut head);
+
         let mut file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
         file.truncate(base + segments_len)?;
+        file.seek(SeekFrom::Start(base + segments_len))?;
+        file.write_all(&sums)?;
         file.rewind()?;
-        file.write_all(&start)?;
+        file.write_all(&head)?;
         Ok(file)
     }
 
@@ -214,13 +239,19 @@ impl<W: Destination> PtdWriter<W> {
         let end = self.segments_len();
         let start = end.next_multiple_of(ALIGNMENT);
         self.file.seek(SeekFrom::Start(self.base + end))?;
-        pad(&mut self.file, start - end).map(|()| start)
+        self.sealer.rewind(&self.sealed);
+        pad(&mut self.body(), start - end).map(|()| start)
+    }
+
+    fn body(&mut self) -> Body<'_, BufWriter<W>> {
+        Body { file: &mut self.file, sealer: &mut self.sealer }
     }
 
     /// Makes a segment of the bytes just written at `start`, unless they are a repeat.
     fn keep(&mut self, start: u64, segment: Segment) -> Segment {
         self.by_hash.entry(segment.sha256).or_insert_with(|| {
             self.segments.push(start..start + segment.len);
+            self.sealed = self.sealer.checkpoint();
             self.segments.len() as u32 - 1
         });
         segment
@@ -261,6 +292,24 @@ impl<W: Destination> PtdWriter<W> {
 impl<W: Destination> fmt::Debug for PtdWriter<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PtdWriter").field("keys", &self.records.len()).finish_non_exhaustive()
+    }
+}
+
+/// The part of a file that holds its segments.
+struct Body<'a, W> {
+    file: &'a mut W,
+    sealer: &'a mut Sealer,
+}
+
+impl<W: Write> Write for Body<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.sealer.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

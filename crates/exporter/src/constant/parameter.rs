@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use unladen_tensor::Bytes;
+
 use super::{Constant, Recipe};
 
 /// A tensor that a checkpoint holds: one of PyTorch's parameters or persistent buffers.
@@ -51,6 +53,14 @@ impl Constant {
     pub fn as_parameter(&self) -> Option<&Parameter> {
         match &self.0.recipe {
             Recipe::Stored(stored) => stored.parameter.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Where its bytes lie, if it is a parameter or a literal as its source has it.
+    pub(crate) fn stored_bytes(&self) -> Option<&Bytes> {
+        match &self.0.recipe {
+            Recipe::Stored(stored) => Some(&stored.view.bytes),
             _ => None,
         }
     }

@@ -27,7 +27,7 @@ fn method_record(method: &Method) -> MethodRecord {
 
 /// Records how a refit can make each constant again.
 pub(super) fn add_constants(description: &mut Description, outcomes: &[Outcome<'_>]) {
-    for Outcome { constant, key, segment, is_named, in_program } in outcomes {
+    for Outcome { constant, key, segment, is_named, in_program, .. } in outcomes {
         let form = constant.form().filter(|_| *is_named);
         description.swappable &= form.is_some() || constant.is_literal();
         if form.is_none() && (*in_program || !constant.is_literal()) {

@@ -3,6 +3,7 @@
 mod delegation;
 mod description;
 mod fixed;
+mod identity;
 mod placement;
 mod progress;
 mod refit;
@@ -14,7 +15,7 @@ use std::fmt;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::internal::{Checks, Outputs, Routes};
 use unladen_data_map::write::Route;
 use unladen_program::description::Description;
 use unladen_tensor::Bytes;
@@ -31,7 +32,7 @@ use crate::emit::{Context, Emittable, StateArena};
 use crate::graph::{Method, Model};
 use crate::lowering::{Constants, Partitioner, User};
 use crate::passes::{self, Choice, Compressor};
-use crate::{Error, Parameter, Result, WeightFormat};
+use crate::{Constant, Error, Parameter, Result, WeightFormat};
 
 type PerParameter<T> = Box<dyn Fn(&Parameter) -> T + Send + Sync>;
 
@@ -68,6 +69,7 @@ pub struct Export {
     formats: Box<Choice>,
     rotates: bool,
     metadata: BTreeMap<String, String>,
+    config: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
     sources: Vec<PathBuf>,
     progress: Progress,
@@ -86,6 +88,7 @@ impl Export {
             formats: Box::new(|_| None),
             rotates: false,
             metadata: BTreeMap::new(),
+            config: BTreeMap::new(),
             attachments: BTreeMap::new(),
             sources: Vec::new(),
             progress: Progress::default(),
@@ -155,6 +158,13 @@ impl Export {
         self
     }
 
+    /// Gives a model that was built from a config its identity: each field that changes a result.
+    #[doc(hidden)]
+    pub fn config(mut self, config: BTreeMap<String, String>) -> Self {
+        self.config = config;
+        self
+    }
+
     /// Adds an entry, such as a tokenizer, to the program's own named data.
     pub fn attach(mut self, key: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
         self.attachments.insert(key.into(), bytes.into());
@@ -185,6 +195,8 @@ impl Export {
             return Err(Error::NoMethods);
         }
         self.model.validate()?;
+        let inputs = mapped_files(self.model.methods.iter().flat_map(|it| it.graph.constants()));
+        inputs.require_unchanged()?;
         let (placement, rules) = Placement::new(&self, &Routes::new(self.routes.clone())?)?;
         let mut outputs = Outputs::new(&self.sources);
         let create = |file| outputs.create(file);
@@ -192,6 +204,8 @@ impl Export {
         let program = outputs.create(path)?;
 
         let mut description = description::of_model(&self.model)?;
+        let config = std::mem::take(&mut self.config);
+        description.computation = identity::computation(&self.model, config, &description);
         let mut constants = Constants::new(rules);
         let mut delegation = Delegation::new(&self.partitioners);
         let mut compressor = Compressor::new(&self.formats, self.rotates);
@@ -208,8 +222,10 @@ impl Export {
         let lowered = delegation.lower(&mut constants)?;
 
         let storage = Storage::new(&constants, &placement)?;
-        let mut written = storage.write(files, path, &self.metadata, &mut self.progress)?;
-        description::add_constants(&mut description, &written.constants);
+        let streamed = storage.stream(files, path, &mut self.progress)?;
+        description::add_constants(&mut description, &streamed.outcomes);
+        identity::add_constants(&mut description, &streamed.outcomes)?;
+        let mut written = storage.finish(streamed, &self.metadata, &description)?;
         let delegates = lowered.serialize(&written.keys)?;
         let context = Context { keys: &written.keys, state: &state, delegates: &delegates };
         let methods = methods.iter().map(|(name, method)| method.emit(name, &context));
@@ -221,10 +237,20 @@ impl Export {
         let finished = unladen_program::write(&methods, &self.attachments, &mut sink);
         finished.and_then(|()| sink.flush()).map_err(|error| Error::from(error).writing(path))?;
         written.program.bytes = program.metadata()?.len();
+        inputs.require_unchanged()?;
         outputs.commit()?;
         let (delegated, portable) = delegation.into_counts();
         Ok(Report { program: written.program, data: written.data, delegated, portable })
     }
+}
+
+/// The files that the parameters behind `constants` are mapped from.
+fn mapped_files<'a>(constants: impl Iterator<Item = &'a Constant>) -> Checks {
+    let mut files = Checks::default();
+    for bytes in constants.flat_map(Constant::sources).filter_map(Constant::stored_bytes) {
+        files.watch(bytes);
+    }
+    files
 }
 
 impl fmt::Debug for Export {

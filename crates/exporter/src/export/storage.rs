@@ -7,14 +7,15 @@ use std::fs::File;
 use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
-use unladen_data_map::internal::{Key, sha256};
+use unladen_data_map::internal::{Key, Origin, sha256};
 use unladen_data_map::write::{PtdWriter, Segment};
 use unladen_data_map::{NamedDataMap, PtdMap};
-use unladen_tensor::{Bytes, Layout, Source};
+use unladen_program::description::Description;
+use unladen_tensor::{Bytes, Layout, Limits, Source};
 
-use super::WrittenFile;
 use super::placement::Placement;
 use super::progress::Progress;
+use super::{WrittenFile, identity};
 use crate::lowering::{Constants, Keys, Stored, User};
 use crate::{Constant, Error, Result};
 
@@ -72,11 +73,19 @@ pub(super) struct Outcome<'a> {
     pub(super) segment: Segment,
     pub(super) is_named: bool,
     pub(super) in_program: bool,
+    /// Whether the program looks it up, so that a data file could stand in for it.
+    pub(super) is_read_by_key: bool,
 }
 
-pub(super) struct Written<'a> {
+/// Files that have their constants, and lack only their keys and their manifests.
+pub(super) struct Streamed<'a, 'p> {
+    pub(super) outcomes: Vec<Outcome<'a>>,
+    data: Vec<Sink<'a, 'a>>,
+    spool: Sink<'a, 'p>,
+}
+
+pub(super) struct Written {
     pub(super) keys: Keys,
-    pub(super) constants: Vec<Outcome<'a>>,
     /// What the program holds for its delegates.
     pub(super) named_data: BTreeMap<String, Bytes>,
     pub(super) program: WrittenFile,
@@ -109,44 +118,58 @@ impl<'a> Storage<'a> {
     ///
     /// What stays in the program goes to an unnamed file beside it and is mapped from there, so
     /// that it takes no memory while the program is put together.
-    pub(super) fn write(
+    pub(super) fn stream<'p>(
         &self,
         files: Vec<File>,
-        program: &Path,
-        metadata: &BTreeMap<String, String>,
+        program: &'p Path,
         progress: &mut Progress,
-    ) -> Result<Written<'a>> {
+    ) -> Result<Streamed<'a, 'p>> {
         let _span = tracing::debug_span!("store").entered();
         let folder = program.parent().filter(|folder| !folder.as_os_str().is_empty());
         let spool = tempfile::tempfile_in(folder.unwrap_or(Path::new(".")));
         let spool = spool.map_err(|error| Error::from(error).writing(program))?;
-        let mut open = |file, handle, path| {
-            self.open(file, handle, path, progress).map_err(|error| error.writing(path))
-        };
-        let files = files.into_iter().zip(&self.placement.files).enumerate();
-        let sinks = files.map(|(file, (handle, path))| open(Some(file), handle, path.as_path()));
-        let mut sinks = sinks.collect::<Result<Vec<_>>>()?;
-        let mut spool = open(None, spool, program)?;
+        let mut data = Vec::new();
+        for (file, (handle, path)) in files.into_iter().zip(&self.placement.files).enumerate() {
+            let sink = self.open(Some(file), handle, path, progress);
+            data.push(sink.map_err(|error| error.writing(path))?);
+        }
+        let spool = self.open(None, spool, program, progress);
+        let mut spool = spool.map_err(|error| error.writing(program))?;
 
         let mut segments = IndexMap::new();
-        for sink in sinks.iter_mut().chain([&mut spool]) {
-            for &constant in &sink.contents {
-                let segment = sink.writer.append(|into| progress.write(constant, into));
-                segments.insert(constant, segment.map_err(|error| error.writing(sink.path))?);
-            }
+        for sink in &mut data {
+            sink.fill(&mut segments, progress)?;
         }
-        let constants = self.assign_keys(&segments);
+        spool.fill(&mut segments, progress)?;
+        Ok(Streamed { outcomes: self.assign_keys(&segments), data, spool })
+    }
 
-        let finish = |sink: Sink<'_, '_>| {
+    /// Completes the data files, which say that they belong to the model that `description` is of.
+    pub(super) fn finish(
+        &self,
+        streamed: Streamed<'a, '_>,
+        metadata: &BTreeMap<String, String>,
+        description: &Description,
+    ) -> Result<Written> {
+        let Streamed { outcomes, data: sinks, spool } = streamed;
+        let mut data = Vec::new();
+        for sink in sinks {
+            let held = self.entries.iter().zip(&outcomes).filter(|it| it.0.file == sink.file);
+            let origin = identity::origin(description, held.map(|it| it.1.key.as_str()))?;
             let path = sink.path;
-            self.finish(sink, &constants, metadata).map_err(|error| error.writing(path))
-        };
-        let data = sinks.into_iter().map(|sink| Ok(finish(sink)?.0)).collect::<Result<_>>()?;
-        let (program, spool) = finish(spool)?;
-        let spool = PtdMap::open(Source::file_range(spool, 0, program.bytes))?;
+            let finished = self.finish_file(sink, &outcomes, metadata, origin);
+            data.push(finished.map_err(|error| error.writing(path))?.0);
+        }
+        let path = spool.path;
+        let finished = self.finish_file(spool, &outcomes, metadata, Origin::default());
+        let (program, spool) = finished.map_err(|error| error.writing(path))?;
+        let mut limits = Limits::default();
+        // The spool's manifest is ours, and as long as the model makes it.
+        limits.json_bytes = usize::MAX;
+        let spool = PtdMap::open(Source::spool(spool, program.bytes).limits(limits))?;
 
         let (mut keys, mut named_data) = (Vec::new(), BTreeMap::new());
-        for (entry, Outcome { key, is_named, .. }) in self.entries.iter().zip(&constants) {
+        for (entry, Outcome { key, is_named, .. }) in self.entries.iter().zip(&outcomes) {
             let held = entry.file.is_none().then(|| spool.require(key)).transpose()?;
             let mut bytes = held.map(|held| held.bytes().clone());
             if !entry.is_embedded() {
@@ -159,7 +182,7 @@ impl<'a> Storage<'a> {
                 bytes,
             });
         }
-        Ok(Written { keys: Keys(keys), constants, named_data, program, data })
+        Ok(Written { keys: Keys(keys), named_data, program, data })
     }
 
     fn open<'p>(
@@ -213,16 +236,18 @@ impl<'a> Storage<'a> {
                 segment: segment.clone(),
                 is_named: matches!(entry.naming, Naming::Name(_)),
                 in_program: entry.file.is_none(),
+                is_read_by_key: !entry.is_embedded(),
             }
         };
         entries().map(outcome).collect()
     }
 
-    fn finish(
+    fn finish_file(
         &self,
         mut sink: Sink<'_, '_>,
         outcomes: &[Outcome<'_>],
         metadata: &BTreeMap<String, String>,
+        origin: Origin,
     ) -> Result<(WrittenFile, File)> {
         // Keys are in another order than the constants, so each one's parts are gathered first.
         let (mut held, mut lengths) = (Vec::new(), IndexMap::new());
@@ -238,6 +263,7 @@ impl<'a> Storage<'a> {
         for (key, segment, entry, names) in held {
             sink.writer.insert(key, segment, entry.layout(), names)?;
         }
+        sink.writer.set_origin(origin);
         let handle = sink.writer.finish(metadata.clone())?;
         Ok((WrittenFile::new(sink.path, handle.metadata()?.len(), lengths.into_values()), handle))
     }
@@ -249,6 +275,21 @@ struct Sink<'a, 'p> {
     path: &'p Path,
     writer: PtdWriter<File>,
     contents: Vec<&'a Constant>,
+}
+
+impl<'a> Sink<'a, '_> {
+    /// Writes its constants, and adds the segment of each to `segments`.
+    fn fill(
+        &mut self,
+        segments: &mut IndexMap<&'a Constant, Segment>,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        for &constant in &self.contents {
+            let segment = self.writer.append(|into| progress.write(constant, into));
+            segments.insert(constant, segment.map_err(|error| error.writing(self.path))?);
+        }
+        Ok(())
+    }
 }
 
 /// `label`, with a number after it if it already stands for other values.

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use unladen_program::description::GraphRecord;
+
 use super::error::Result;
 use super::validate::expect_count;
 use super::{Graph, GraphError};
@@ -30,6 +32,8 @@ pub struct Method {
     pub output_names: Vec<String>,
     /// The tensors of its source that have names but are no parameters.
     pub(crate) literals: Vec<(String, Constant)>,
+    /// The archive's graph that it was imported from.
+    pub(crate) source: Option<GraphRecord>,
 }
 
 impl Method {

@@ -8,6 +8,7 @@ use unladen_tensor::{Bytes, Limit, Limits};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::Problem;
+use super::crc::Crcs;
 use super::schema::{Graph, Node, PayloadConfig, Program, Versioned};
 
 const SCHEMA_MAJOR: u32 = 8;
@@ -26,6 +27,8 @@ pub(super) struct Archive {
     root: String,
     /// The name under which the program was saved.
     model: String,
+    /// Of the tensors that have been asked for.
+    pub(super) crcs: Crcs,
 }
 
 impl Archive {
@@ -40,7 +43,7 @@ impl Archive {
         limits.check(Limit::Tables, zip.len(), "entries")?;
         let names: Vec<String> = zip.file_names().flatten().map(Into::into).collect();
         let (root, model) = find_program(&names)?;
-        let mut archive = Self { bytes, zip, limits, root, model };
+        let mut archive = Self { bytes, zip, limits, root, model, crcs: Crcs::default() };
         if archive.has("byteorder") && archive.read("byteorder")? != b"little" {
             return Err(Problem::Version("it was saved on a big-endian machine".into()));
         }
@@ -81,8 +84,14 @@ impl Archive {
         parse(&path, &self.read(&path)?)
     }
 
-    /// An entry's bytes, where they lie in the file.
+    /// The bytes of a tensor's entry, where they lie in the file. Its CRC is noted for later.
     pub(super) fn mapped(&mut self, path: &str) -> Result<Bytes, Problem> {
+        let (bytes, crc) = self.locate(path)?;
+        self.crcs.add(path, &bytes, crc);
+        Ok(bytes)
+    }
+
+    fn locate(&mut self, path: &str) -> Result<(Bytes, u32), Problem> {
         let index = self.index(path)?;
         let entry = self.zip.by_index_raw(index).map_err(|error| unreadable(path, error))?;
         if entry.compression() != CompressionMethod::Stored || entry.encrypted() {
@@ -91,14 +100,13 @@ impl Archive {
         }
         let start = entry.data_start().and_then(|start| usize::try_from(start).ok());
         let range = start.zip(usize::try_from(entry.size()).ok());
-        range
-            .and_then(|(start, len)| self.bytes.slice(start, len))
-            .ok_or_else(|| unreadable(path, "it ends after the file does"))
+        let bytes = range.and_then(|(start, len)| self.bytes.slice(start, len));
+        Ok((bytes.ok_or_else(|| unreadable(path, "it ends after the file does"))?, entry.crc32()))
     }
 
     /// A small entry, checked against its checksum.
     fn read(&mut self, path: &str) -> Result<Vec<u8>, Problem> {
-        let len = self.mapped(path)?.len();
+        let len = self.locate(path)?.0.len();
         self.limits.check(Limit::JsonBytes, len, "bytes of JSON")?;
         let index = self.index(path)?;
         let entry = self.zip.by_index(index).map_err(|error| unreadable(path, error))?;

@@ -16,9 +16,11 @@ mod archive;
 mod arguments;
 mod complex;
 mod convert;
+mod crc;
 mod error;
 mod expression;
 mod higher_order;
+mod identity;
 mod interpreter;
 mod names;
 mod schema;
@@ -33,19 +35,28 @@ use crate::Constant;
 use crate::graph::Method;
 use archive::Archive;
 pub use archive::is_archive;
+pub(crate) use crc::Crcs;
 pub use error::{ImportError, Problem};
+pub(crate) use identity::Spelling;
 use weights::Weights;
 
 /// Choices that an archive leaves open.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     max_dim: Option<u32>,
+    unchecked: bool,
 }
 
 impl Options {
     /// Bounds each dynamic size that has no bound of its own, since memory is planned ahead.
     pub fn max_dim(mut self, max_dim: impl Into<Option<u32>>) -> Self {
         self.max_dim = max_dim.into();
+        self
+    }
+
+    /// Whether to take the weights without verifying the archive's checksums.
+    pub fn unchecked(mut self, unchecked: bool) -> Self {
+        self.unchecked = unchecked;
         self
     }
 }
@@ -64,8 +75,12 @@ pub fn import(
         let program = archive.program()?;
         support::check(&program.graph_module.graph)?;
         let weights = Weights::read(archive, &program.graph_module.signature)?;
+        if !options.unchecked {
+            archive.crcs.verify()?;
+        }
         let mut method = signature::convert(&program, &weights, name, options)?;
         method.literals.extend(weights.literals());
+        method.source = Some(Spelling::of(&program.graph_module).record());
         Ok(method)
     })
 }
@@ -75,19 +90,32 @@ pub fn import(
 pub fn parameters(source: impl Into<Source>) -> Result<Vec<Constant>, ImportError> {
     with_archive(source.into(), |archive| {
         let program = archive.program()?;
-        Ok(Weights::read(archive, &program.graph_module.signature)?.into_parameters())
+        let weights = Weights::read(archive, &program.graph_module.signature)?;
+        archive.crcs.verify()?;
+        Ok(weights.into_parameters())
     })
 }
 
-/// The [`parameters`] of an archive, and its other tensors as if they were parameters too.
-pub(crate) fn tensors(source: impl Into<Source>) -> crate::Result<Vec<Constant>> {
-    let weights = with_archive(source.into(), |archive| {
-        let program = archive.program()?;
-        Weights::read(archive, &program.graph_module.signature)
-    })?;
-    let literals = weights.literals().map(|(name, literal)| literal.named(&name));
-    let literals = literals.collect::<crate::Result<_>>()?;
-    Ok([weights.into_parameters(), literals].concat())
+/// What a refit takes from an archive.
+pub(crate) struct Checkpoint {
+    /// Its [`parameters`], and its other tensors as if they were parameters too.
+    pub(crate) tensors: Vec<Constant>,
+    pub(crate) graph: Spelling,
+    /// These have not been verified yet.
+    pub(crate) crcs: Crcs,
+}
+
+impl Checkpoint {
+    pub(crate) fn read(source: impl Into<Source>) -> crate::Result<Self> {
+        let (weights, graph, crcs) = with_archive(source.into(), |archive| {
+            let module = archive.program()?.graph_module;
+            let weights = Weights::read(archive, &module.signature)?;
+            Ok((weights, Spelling::of(&module), std::mem::take(&mut archive.crcs)))
+        })?;
+        let literals = weights.literals().map(|(name, literal)| literal.named(&name));
+        let literals = literals.collect::<crate::Result<_>>()?;
+        Ok(Self { tensors: [weights.into_parameters(), literals].concat(), graph, crcs })
+    }
 }
 
 fn with_archive<T>(

@@ -197,7 +197,7 @@ impl TryFrom<serde_json::Value> for Float {
 
 /// An element type, numbered otherwise than in PyTorch's own code.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-pub(super) struct DType(u32);
+pub(super) struct DType(pub(super) u32);
 
 impl DType {
     pub(super) fn is_complex(self) -> bool {

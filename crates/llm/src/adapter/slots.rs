@@ -102,7 +102,7 @@ fn unused_names(program: &str) -> [String; 2] {
 
 /// An entry for every slot of `model`. Those that `adapter` leaves empty share one run of zeros.
 pub(super) fn fill(adapter: &Adapter, model: &Model) -> Result<MemoryMap> {
-    let recorded = carried(model).get(Slots::KEY);
+    let recorded = carried(model)?.get(Slots::KEY);
     let slots: Option<Slots> =
         recorded.map(|it| files::parse_json(it.source(), it.bytes())).transpose()?;
     if let Some(slots) = &slots {

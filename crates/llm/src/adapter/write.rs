@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use unladen_data_map::internal::{Outputs, Routes};
+use unladen_data_map::internal::{Key, Origin, Outputs, Routes};
 use unladen_data_map::write::{PtdWriter, Route, WriteError};
 use unladen_data_map::{Entry, MemoryMap, NamedDataMap};
 use unladen_runtime::Model;
 
-use super::Adapter;
+use super::{Adapter, mismatch};
 use crate::export::source_files;
 use crate::model::carried;
 use crate::text::TextFiles;
@@ -26,6 +26,10 @@ impl Adapter {
             )));
         }
         routes.require_unshadowed(&Vec::from_iter(overlay.keys().into_iter().map(|key| [key])))?;
+        let mut origin = Origin::default();
+        if let Some(description) = model.program().description() {
+            origin.foundation = description.foundation_with(model.data())?;
+        }
         let sources =
             model.data().sources().into_iter().chain([model.program().name()]).map(Into::into);
         let mut outputs = Outputs::new(sources.chain(source_files(&self.folder)));
@@ -41,14 +45,20 @@ impl Adapter {
             entries.retain(|(key, entry)| {
                 entry.layout().map_or(Some(0), |_| routes.file_for(&[key])) == Some(index)
             });
-            write_entries(outputs.create(path)?, entries).map_err(|error| error.naming(path))?;
+            let file = outputs.create(path)?;
+            write_entries(file, entries, &origin).map_err(|error| error.naming(path))?;
         }
         Ok(outputs.commit()?)
     }
 
     fn to_overlay(&self, model: &Model) -> Result<MemoryMap> {
         let mut overlay = self.weights_for(model)?;
-        let own = TextFiles::in_data(&carried(model))?;
+        for (key, entry) in overlay.entries() {
+            if entry.layout().is_some_and(|layout| layout.dtype().has_nan(entry.bytes())) {
+                return Err(mismatch(&self.name(), key, "holds NaN; did the training diverge?"));
+            }
+        }
+        let own = TextFiles::in_data(&carried(model)?)?;
         for (new, old) in own.overridden_by(&self.text).entries()?.into_iter().zip(own.entries()?) {
             if new != old {
                 overlay.insert(new.0, new.1, None);
@@ -60,15 +70,20 @@ impl Adapter {
 
 /// Whether `data` has an entry that no adapter would have.
 fn has_foundation_weights(data: &dyn NamedDataMap) -> bool {
-    data.keys().iter().any(|key| !key.contains(".lora_") && !key.starts_with("unladen."))
+    data.keys().iter().any(|key| !Key(key).is_adapter_slot() && !Key(key).is_reserved())
 }
 
-fn write_entries(file: File, entries: Vec<(&str, Entry)>) -> Result<(), WriteError> {
+fn write_entries(
+    file: File,
+    entries: Vec<(&str, Entry)>,
+    origin: &Origin,
+) -> Result<(), WriteError> {
     let bounds = entries.iter().map(|(key, entry)| (key.len(), entry.layout().copied()));
     let mut writer = PtdWriter::new(file, bounds)?;
     for (key, entry) in entries {
         let segment = writer.append_bytes(entry.bytes())?;
         writer.insert(key, &segment, entry.layout().copied(), [key])?;
     }
+    writer.set_origin(origin.clone());
     writer.finish(BTreeMap::new()).map(drop)
 }

@@ -165,7 +165,6 @@ impl Config {
     }
 
     /// Every field that changes a result, after defaults, unless it has its neutral value.
-    #[allow(dead_code, reason = "a model's identity is to be made from it")]
     pub(crate) fn computation(&self) -> BTreeMap<String, String> {
         let mut fields = BTreeMap::new();
         let mut put = |name: &str, value: &dyn ToString| {

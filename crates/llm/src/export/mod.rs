@@ -4,8 +4,10 @@ mod config;
 mod decoder;
 mod weights;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use unladen_data_map::internal::Key;
 use unladen_exporter::graph::{Builder, Method, Model, Op};
 use unladen_exporter::{Export, Parameter, WeightFormat, args};
 use unladen_schema::FileKind;
@@ -103,6 +105,12 @@ impl Checkpoint {
         })
     }
 
+    /// Each field of the config at `path` that changes a result, for a refit to compare.
+    #[doc(hidden)]
+    pub fn computation(path: &Path, limits: &Limits) -> Result<BTreeMap<String, String>> {
+        Ok(Config::read(path, limits)?.computation())
+    }
+
     /// Sets the name that the program records, to compare with an adapter's base model. The
     /// default is the folder's own name, without the path to it.
     pub fn name(self, name: impl Into<String>) -> Self {
@@ -156,11 +164,11 @@ impl Checkpoint {
         let text = self.text()?;
         let model: Model = [forward].into_iter().chain(self.metadata(context, &text)?).collect();
 
-        let is_lora = |parameter: &Parameter| parameter.name().contains(".lora_");
+        let is_lora = |parameter: &Parameter| Key(parameter.name()).is_adapter_slot();
         let format = self.format;
         let mut export =
             Export::new(model).compress_with(move |it| format.filter(|_| !is_lora(it)));
-        export = export.rotate_quantized(true);
+        export = export.rotate_quantized(true).config(self.config.computation());
         if rank > 0 {
             export = export.swappable_where(is_lora);
         }

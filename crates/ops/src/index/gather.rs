@@ -6,7 +6,7 @@ use crate::support::{Call, Grid, View, dims, ensure};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::embedding.out", 5, embedding),
+    Row::out("aten::embedding.out", 5, embedding).looking_up(1, 1),
     Row::out("aten::index_select.out", 3, index_select),
     Row::out("aten::gather.out", 4, gather),
     Row::out("aten::scatter.src_out", 4, |call| scatter(call, false)),

@@ -26,12 +26,18 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("quantized_decomposed::dequantize_per_tensor.Tensor_out", 7, dequantize),
     Row::out("quantized_decomposed::dequantize_per_tensor.out", 7, dequantize),
     Row::out("quantized_decomposed::dequantize_per_token.out", 7, dequantize),
-    Row::out("quantized_decomposed::embedding_2bit.dtype_out", 7, |call| embedding(call, 2)),
-    Row::out("quantized_decomposed::embedding_2bit.out", 6, |call| embedding(call, 2)),
-    Row::out("quantized_decomposed::embedding_4bit.dtype_out", 7, |call| embedding(call, 4)),
-    Row::out("quantized_decomposed::embedding_4bit.out", 6, |call| embedding(call, 4)),
-    Row::out("quantized_decomposed::embedding_byte.dtype_out", 7, |call| embedding(call, 8)),
-    Row::out("quantized_decomposed::embedding_byte.out", 6, |call| embedding(call, 8)),
+    Row::out("quantized_decomposed::embedding_2bit.dtype_out", 7, |call| embedding(call, 2))
+        .looking_up(3, 5),
+    Row::out("quantized_decomposed::embedding_2bit.out", 6, |call| embedding(call, 2))
+        .looking_up(3, 5),
+    Row::out("quantized_decomposed::embedding_4bit.dtype_out", 7, |call| embedding(call, 4))
+        .looking_up(3, 5),
+    Row::out("quantized_decomposed::embedding_4bit.out", 6, |call| embedding(call, 4))
+        .looking_up(3, 5),
+    Row::out("quantized_decomposed::embedding_byte.dtype_out", 7, |call| embedding(call, 8))
+        .looking_up(3, 5),
+    Row::out("quantized_decomposed::embedding_byte.out", 6, |call| embedding(call, 8))
+        .looking_up(3, 5),
     Row::out("quantized_decomposed::mixed_linear.out", 5, table::mixed_linear),
     Row::out("quantized_decomposed::mixed_mm.out", 4, table::mixed_mm),
     Row::out("quantized_decomposed::quantize_per_channel.out", 7, quantize_per_channel),

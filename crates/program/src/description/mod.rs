@@ -4,6 +4,7 @@
 //! format and promises no stable interface.
 
 mod form;
+mod identity;
 mod layout;
 mod method;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use unladen_tensor::Bytes;
 
 pub use self::form::{Form, NormForm, Scheme};
+pub use self::identity::{Computation, GraphRecord};
 pub use self::layout::{Dtype, LayoutRecord};
 pub use self::method::*;
 use crate::Fault;
@@ -33,6 +35,13 @@ pub struct Description {
     /// The named tensors that no refit can change: the initial values of state, and the tensors of
     /// a source that are no parameters. Methods may give one name several values.
     pub fixed: BTreeMap<String, Vec<FixedRecord>>,
+    /// What the model's identity is made of.
+    pub computation: Computation,
+    /// The short hash of the bytes that it was exported with, for each key that is no hash itself.
+    pub exported: BTreeMap<String, String>,
+    /// A hash of the model with all its parameters but an adapter's, if it has those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foundation: Option<String>,
 }
 
 /// A tensor of the checkpoint, as it was at export.
@@ -113,6 +122,9 @@ impl Default for Description {
             parameters: BTreeMap::new(),
             constants: BTreeMap::new(),
             fixed: BTreeMap::new(),
+            computation: Computation::default(),
+            exported: BTreeMap::new(),
+            foundation: None,
         }
     }
 }

@@ -7,8 +7,10 @@ mod value;
 use std::collections::{BTreeMap, HashSet};
 
 use flatbuffers::{Follow, Vector};
+use unladen_data_map::internal::{Cover, Key};
+use unladen_data_map::{DataError, Entry};
 use unladen_schema::{FORMAT_VERSION, FormatError, ProgramHeader, program as wire};
-use unladen_tensor::{Limit, OpenSource};
+use unladen_tensor::{Bytes, Limit, OpenSource};
 
 use crate::description::Description;
 use crate::{Fault, Program};
@@ -19,6 +21,10 @@ type Result<T> = std::result::Result<T, Fault>;
 pub(crate) fn program(source: &OpenSource) -> Result<Program> {
     let (file, limits) = (&source.bytes, &source.limits);
     let header = ProgramHeader::parse(file).map_err(Fault::of_format)?;
+    let mut cover = match Cover::read(file).map_err(Fault::of_format) {
+        Err(Fault::Damaged(fault)) if source.is_lenient => Cover::Damaged(fault.into()),
+        other => other?,
+    };
     let root =
         unladen_schema::verify::<wire::Program>(&file[..header.flatbuffer_end], limits.tables);
     let root = root.map_err(|error| match (error, header.segment_base) {
@@ -52,15 +58,48 @@ pub(crate) fn program(source: &OpenSource) -> Result<Program> {
         limits.check_entry(&key, bytes.len())?;
         named_data.entry(key).or_insert(bytes.clone());
     }
-    let description = match named_data.get(Description::KEY) {
-        Some(json) => {
-            limits.check(Limit::JsonBytes, json.len(), "bytes of description")?;
-            Some(Description::parse(json)?)
+    let mut named_entries = entries(source, &named_data, &cover);
+    let description = match named_entries.get(Description::KEY).map(|it| description(source, it)) {
+        Some(Err(Fault::Damaged(fault))) if source.is_lenient => {
+            cover = Cover::Damaged(fault.into());
+            named_entries = entries(source, &named_data, &cover);
+            None
         }
-        None => None,
+        other => other.transpose()?,
     };
     let name = source.name.clone();
-    Ok(Program { name, file_len: file.len(), methods, named_data, description })
+    Ok(Program { name, file: file.clone(), cover, methods, named_data, named_entries, description })
+}
+
+/// Ties each entry to the file's seal or, failing that, to the hash that its key may be.
+fn entries(
+    source: &OpenSource,
+    named_data: &BTreeMap<String, Bytes>,
+    cover: &Cover,
+) -> BTreeMap<String, Entry> {
+    let mut entries = BTreeMap::new();
+    for (key, bytes) in named_data {
+        let mut entry = Entry::new(source.name.as_str(), bytes.clone(), None);
+        let sha256 = Key(key).hash().filter(|_| matches!(cover, Cover::None));
+        entry.set_checksums(cover.clone(), sha256);
+        entries.insert(key.clone(), entry);
+    }
+    entries
+}
+
+fn description(source: &OpenSource, entry: &Entry) -> Result<Description> {
+    let json = entry.bytes();
+    source.limits.check(Limit::JsonBytes, json.len(), "bytes of description")?;
+    if !source.is_lenient {
+        let damaged = |_: DataError| {
+            let key = Description::KEY;
+            Fault::Damaged(format!(
+                "its entry {key} does not match its checksum; copy or download it again"
+            ))
+        };
+        entry.verify_part(None, 0..json.len()).map_err(damaged)?;
+    }
+    Description::parse(json)
 }
 
 /// Converts each item of a vector, which counts as empty if it is absent.

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use flatbuffers::{FlatBufferBuilder, ForwardsUOffset, Push, Vector, WIPOffset};
+use unladen_data_map::internal::Sealer;
 use unladen_schema::{FORMAT_VERSION, ProgramHeader, program as wire};
 use unladen_tensor::Bytes;
 
@@ -19,7 +20,7 @@ use storage::Storage;
 
 type Tables<'a, T> = WIPOffset<Vector<'a, ForwardsUOffset<T>>>;
 
-/// Writes a program to `sink`, in one pass and without copying a constant or a blob.
+/// Writes a program to `sink`, from start to end and without copying a constant or a blob.
 ///
 /// Equal bytes are stored once, and equal arguments give an equal file. What the format cannot
 /// hold is an [`io::ErrorKind::InvalidInput`].
@@ -46,9 +47,15 @@ pub fn write(
     let root = wire::Program::create(&mut builder, &args);
     wire::finish_program_buffer(&mut builder, root);
 
+    let mut head = ProgramHeader::splice(builder.finished_data(), storage.len());
+    let mut sealer = Sealer::default();
+    storage.write(&mut sealer)?;
+    let sums = sealer.finish(&mut head);
+
     let mut sink = BufWriter::new(sink);
-    sink.write_all(&ProgramHeader::splice(builder.finished_data(), storage.len()))?;
+    sink.write_all(&head)?;
     storage.write(&mut sink)?;
+    sink.write_all(&sums)?;
     sink.flush()
 }
 

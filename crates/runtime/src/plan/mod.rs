@@ -1,9 +1,11 @@
 //! Preparing a method: every key, operator and backend is resolved once, into an immutable plan.
 
 mod aliases;
+mod backend_data;
 mod constants;
 mod extent;
 mod fallback;
+mod lookups;
 mod memory;
 mod state;
 mod steps;
@@ -13,7 +15,6 @@ use std::sync::Arc;
 
 use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
-use unladen_data_map::{Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::description::MethodRecord;
 use unladen_program::model::Method;
@@ -21,7 +22,9 @@ use unladen_tensor::Access;
 use unladen_tensor::store::{Argument, Values};
 
 use crate::Signature;
+use crate::guard::Guard;
 use aliases::Moved;
+use backend_data::{BackendData, Noting};
 use constants::Constants;
 use fallback::Fallback;
 use memory::Memory;
@@ -52,6 +55,8 @@ pub struct Plan {
     pub(crate) fallbacks: Vec<Fallback>,
     /// The operators' names, and then the backends' ids.
     pub(crate) names: Vec<String>,
+    /// That of the outermost program covers the programs nested in it too.
+    pub(crate) guard: Guard,
     keeps_state: bool,
 }
 
@@ -92,9 +97,17 @@ impl Plan {
         let label = method_label(program, method);
         let prepare = || {
             let signature = Signature::new(method, names)?;
-            let constants = Constants::resolve(method, context.data())?;
-            let data = BackendData { caller: context.data(), program };
-            let mut steps = Steps::prepare(method, &constants, &context.with_data(&data))?;
+            let reads = context.reads();
+            reads.add_file(program.file());
+            for delegate in &method.delegates {
+                reads.add(None, &program.entry_of(&delegate.blob));
+            }
+            let constants = Constants::resolve(program, method, context.unnoted_data())?;
+            let data = BackendData { caller: context.unnoted_data(), program };
+            let noting = Noting { data: &data, reads };
+            let mut steps = Steps::prepare(method, &constants, &context.with_data(&noting, &data))?;
+            let is_looked_up = lookups::guard_lookups(method, &constants, &mut steps, context);
+            constants.note(method, &is_looked_up, reads);
             let keeps_state = state::keeps_state(method, &steps);
             let moved = match context.option(INTERPRETER, "fusion") {
                 Some(OptionValue::Bool(false)) => Moved::default(),
@@ -116,6 +129,7 @@ impl Plan {
                 memory,
                 inputs: method.inputs.clone(),
                 outputs: method.outputs.iter().map(read).collect(),
+                guard: Guard::default(),
                 keeps_state,
                 steps: steps.steps,
                 arguments: steps.arguments,
@@ -152,40 +166,4 @@ pub(crate) fn method_label(program: &Program, method: &Method) -> String {
 
 fn call_label(number: usize, name: &str) -> String {
     format!("instruction {number} ({})", name.escape_debug())
-}
-
-/// What backends see: the caller's data, laid over the program's own.
-struct BackendData<'a> {
-    caller: &'a dyn NamedDataMap,
-    program: &'a Program,
-}
-
-impl NamedDataMap for BackendData<'_> {
-    fn get(&self, key: &str) -> Option<Entry> {
-        match (self.caller.get(key), self.program.named_data().get(key)) {
-            (Some(entry), Some(_)) => {
-                tracing::info!(
-                    key,
-                    file = entry.source(),
-                    "a data file overrides the program's entry"
-                );
-                Some(entry)
-            }
-            (None, Some(bytes)) => Some(Entry::new(self.program.name(), bytes.clone(), None)),
-            (entry, None) => entry,
-        }
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        let own = self.program.named_data().keys().map(String::as_str);
-        let mut keys = self.caller.keys();
-        keys.extend(own.filter(|key| self.caller.get(key).is_none()));
-        keys
-    }
-
-    fn sources(&self) -> Vec<&str> {
-        let mut sources = self.caller.sources();
-        sources.push(self.program.name());
-        sources
-    }
 }

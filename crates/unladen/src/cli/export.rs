@@ -52,6 +52,9 @@ pub(crate) struct Export {
     /// How to store the weights of linear layers and embeddings, if they are not quantized
     #[arg(long, value_enum)]
     dtype: Option<Dtype>,
+    /// Take a .pt2's weights even if they do not match their checksums
+    #[arg(long)]
+    unchecked: bool,
     #[command(flatten)]
     checkpoint: CheckpointArgs,
 }
@@ -126,7 +129,7 @@ impl Export {
             }
             return self.checkpoint.to_export(path, format, &self.weights);
         }
-        let options = pt2::Options::default().max_dim(self.max_dim);
+        let options = pt2::Options::default().max_dim(self.max_dim).unchecked(self.unchecked);
         let import = |source: &Source| {
             pt2::import(crate::limits::source(&source.path), &source.method, &options)
         };

@@ -40,7 +40,9 @@ pub(crate) struct Inspect {
 impl Inspect {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
         let open_data = |path: &PathBuf| {
-            Ok((!is_program(path)?).then(|| DataFile::open(limits::source(path))).transpose()?)
+            Ok((!is_program(path)?)
+                .then(|| DataFile::open(limits::source(path))?.require_sound())
+                .transpose()?)
         };
         let data = self.files.iter().map(open_data).collect::<Result<Vec<_>>>()?;
         ensure!(!self.dot || data.iter().any(Option::is_none), "--dot draws a program; name one");

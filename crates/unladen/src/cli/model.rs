@@ -22,6 +22,9 @@ pub(crate) struct ModelArgs {
     /// Read the files into private memory, so that changes to them cannot harm the process
     #[arg(long)]
     pub(crate) no_mmap: bool,
+    /// Skip verifying the files' checksums, as suits files inside a signed app
+    #[arg(long)]
+    unchecked: bool,
     /// A backend's option, such as XnnpackBackend.fusion=false; repeat for several
     #[arg(long, value_name = "BACKEND.KEY=VALUE", value_parser = parse_option)]
     option: Vec<(String, String, OptionValue)>,
@@ -39,7 +42,8 @@ impl ModelArgs {
             limits.derived_bytes = mib.saturating_mul(1 << 20);
         }
         let source = |path| if self.no_mmap { Source::read(path) } else { Source::map(path) };
-        let mut builder = Module::builder(source(&self.program)).limits(limits);
+        let mut builder =
+            Module::builder(source(&self.program)).limits(limits).unchecked(self.unchecked);
         for file in &self.data {
             builder = builder.data(source(file));
         }

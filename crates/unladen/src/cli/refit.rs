@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 use unladen::data::MergedMap;
-use unladen::data::internal::Routes;
+use unladen::data::internal::{Routes, Shards};
 use unladen::export::{self, Provenance, Route, pt2};
-use unladen::llm::Adapter;
+use unladen::llm::{Adapter, Checkpoint};
 use unladen::weights::DataFile;
 use unladen::{Module, Program, Source};
 
@@ -82,6 +82,7 @@ impl Refit {
     /// Writes a PEFT adapter as files that fill the program's slots.
     fn write_adapter(self, out: &mut impl Write) -> Result<()> {
         let builder = Module::builder(&self.program).limits(limits::chosen()).threads(1);
+        let builder = builder.unchecked(self.checking.unchecked);
         let module = self.data.iter().fold(builder, |builder, file| builder.data(file)).open()?;
         let adapter = Adapter::open_with_limits(&self.from, limits::chosen())?;
         adapter.write(&module, self.weights.clone())?;
@@ -98,7 +99,15 @@ fn open_source(program: &Program, source: &Path) -> Result<export::Refit> {
     }
     let (path, files) = DataFile::open_checkpoint(source, limits::chosen())?;
     let tensors = MergedMap::new(files.iter().map(DataFile::map))?;
-    Ok(export::Refit::from_map(program, &tensors)?.protect(path))
+    let refit = export::Refit::from_map(program, &tensors)?.protect(&path);
+    let is_checkpoint =
+        [Shards::SINGLE_FILE, Shards::INDEX_FILE].iter().any(|it| path.ends_with(it));
+    let config = path.with_file_name("config.json");
+    let has_config = program.description().is_some_and(|it| !it.computation.config.is_empty());
+    if has_config && (source.is_dir() || is_checkpoint) && config.exists() {
+        return Ok(refit.config(Checkpoint::computation(&config, &limits::chosen())?));
+    }
+    Ok(refit)
 }
 
 /// A misnamed tensor shows in both lists, and nowhere else.

@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::MergedMap;
-use unladen_data_map::internal::ShardIndex;
+use unladen_data_map::internal::{Origin, ShardIndex};
 use unladen_data_map::write::{PtdWriter, WriteError, write_safetensors};
+use unladen_data_map::{MergedMap, SafetensorsMap};
 use unladen_tensor::{DimOrder, Layout, Limits, ScalarType, TensorView};
 
-use crate::data_file::Checksums;
 use crate::output::Output;
 use crate::package::layouts::KeyLayouts;
 use crate::reorder::{is_same_tensor, reorder};
@@ -34,7 +33,6 @@ pub struct Convert<'a> {
 /// An entry on its way to the output.
 struct Converted<'a> {
     key: &'a str,
-    file: &'a DataFile,
     entry: Entry,
     /// What it is to be in a `.ptd`.
     layout: Option<Layout>,
@@ -83,18 +81,21 @@ impl<'a> Convert<'a> {
         }
         let keys = HashSet::<_>::from_iter(entries.iter().map(|entry| entry.key));
         let metadata = files.iter().flat_map(DataFile::own_metadata);
-        let metadata = metadata.filter(|(key, _)| !keys.contains(key.as_str())).collect();
+        let metadata: BTreeMap<_, _> =
+            metadata.filter(|(key, _)| !keys.contains(key.as_str())).collect();
+        // Shards all say the same.
+        let origin = files.first().map(DataFile::origin).unwrap_or_default();
 
         let inputs = files.iter().filter_map(|file| file.path.as_deref()).chain([input.as_path()]);
         let inputs = inputs.chain(self.program.into_iter().flat_map(Package::paths));
         let mut out = Output::new(inputs, files.iter().map(|file| file.len).sum(), options);
         let name = output.file_name().unwrap_or_default().to_string_lossy();
         if let Some(stem) = name.strip_suffix(ShardIndex::SUFFIX) {
-            self.write_shards(&mut out, output, stem, &entries, &metadata)?;
+            self.write_shards(&mut out, output, stem, &entries, &with_origin(metadata, &origin))?;
         } else if name.to_lowercase().ends_with(".safetensors") {
-            write_shard(&mut out, output, &[&input], &entries, metadata)?;
+            write_shard(&mut out, output, &[&input], &entries, with_origin(metadata, &origin))?;
         } else if name.to_lowercase().ends_with(".ptd") {
-            write_ptd(&mut out, output, &input, &entries, metadata)?;
+            write_ptd(&mut out, output, &input, &entries, metadata, origin)?;
         } else {
             let problem =
                 format!("its name must end in .ptd, .safetensors or {}", ShardIndex::SUFFIX);
@@ -124,7 +125,7 @@ impl<'a> Convert<'a> {
                 let layout = needed.or(noted).or(entry.layout().copied());
                 let names =
                     notes.names.remove(key).unwrap_or_else(|| file.recorded_names(key).to_vec());
-                entries.push(Converted { key, file, entry, layout, names });
+                entries.push(Converted { key, entry, layout, names });
             }
         }
         if let Some(program) = self.program
@@ -180,14 +181,28 @@ impl<'a> Convert<'a> {
     }
 }
 
+/// The metadata of a safetensors file, which has no manifest to say what it belongs to.
+fn with_origin(
+    mut metadata: BTreeMap<String, String>,
+    origin: &Origin,
+) -> BTreeMap<String, String> {
+    if !origin.is_empty() {
+        metadata.insert(SafetensorsMap::ORIGIN_KEY.into(), serde_json::json!(origin).to_string());
+    }
+    metadata
+}
+
 fn total_len(entries: &[Converted<'_>]) -> u64 {
     entries.iter().map(|it| it.entry.bytes().len() as u64).sum()
 }
 
 fn require_intact(entries: &[Converted<'_>], options: &Options) -> Result<()> {
-    let checked = entries.iter().filter(|it| !matches!(it.file.checksums, Checksums::None));
+    let checked = entries.iter().filter(|it| it.entry.has_checksums());
     let hashed = options.hash(checked.clone().map(|it| it.entry.bytes()));
-    checked.zip(hashed).try_for_each(|(it, found)| it.file.require_intact(it.key, found.sha256()))
+    for (it, found) in checked.zip(hashed) {
+        it.entry.verify_hashed(Some(it.key), found.sha256())?;
+    }
+    Ok(())
 }
 
 fn unstorable(key: &str, error: impl ToString) -> WriteError {
@@ -220,6 +235,7 @@ fn write_ptd(
     input: &Path,
     entries: &[Converted<'_>],
     metadata: BTreeMap<String, String>,
+    origin: Origin,
 ) -> Result<()> {
     output.file(path, &[input], total_len(entries), |sink| {
         let mut writer = PtdWriter::new(sink, entries.iter().map(|it| (it.key.len(), it.layout)))?;
@@ -233,6 +249,7 @@ fn write_ptd(
             let segment = writer.append_bytes(&bytes)?;
             writer.insert(key, &segment, *layout, names)?;
         }
+        writer.set_origin(origin);
         writer.finish(metadata).map(drop)
     })
 }

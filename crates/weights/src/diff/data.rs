@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::internal::{Hashed, Key};
+use unladen_data_map::internal::{Checks, Hashed, Key, Origin};
 use unladen_tensor::{Bytes, Layout};
 
 use super::numbers::distance;
+use crate::options::on_all_cores;
 use crate::output::{Item, Output};
 use crate::package::layouts::KeyLayouts;
 use crate::reorder::{is_same_tensor, reorder};
@@ -173,12 +174,20 @@ impl DataDiff<'_> {
         }
 
         let changed = self.entries.iter().filter(|it| matches!(it.change, Change::Changed { .. }));
+        if !options.unchecked {
+            // Damage in either file could make an entry look unchanged.
+            let mut checks = Checks::default();
+            for file in self.files {
+                file.map.entries().iter().for_each(|(key, entry)| checks.add(Some(key), entry));
+            }
+            checks.verify(&on_all_cores)?;
+        }
         let mut items = Vec::new();
         for EntryDiff { key, names, .. } in changed {
-            let (before, after) = (old.map.require(key)?, new.map.require(key)?);
+            let (before, after) = (old.map.require(key)?, new.map.require_checkable(key)?);
             let stored = Hashed::new(after.bytes().clone());
             if !options.unchecked {
-                new.require_intact(key, stored.sha256())?;
+                after.verify_hashed(Some(key), stored.sha256())?;
             }
             let moved = stored_like(&before, &after)?.filter(|bytes| bytes != stored.bytes());
             let (contents, layout) =
@@ -188,7 +197,8 @@ impl DataDiff<'_> {
         let inputs = self.files.into_iter().filter_map(|file| file.path.as_deref());
         let inputs = inputs.chain(self.program_paths.iter().map(PathBuf::as_path));
         let mut output = Output::new(inputs, old.len + new.len, options);
-        output.ptd(path, &[], &items, new.own_metadata().collect())?;
+        let origin = Origin { base: Origin::base_of(&*old.map, &on_all_cores)?, ..new.origin() };
+        output.ptd(path, &[], &items, new.own_metadata().collect(), origin)?;
         if !added.is_empty() {
             let note = format!(
                 "the overlay lacks {}, since it can only replace entries",

@@ -9,7 +9,6 @@ use unladen_program::model::{Instruction, Method};
 use unladen_runtime::Port;
 use unladen_tensor::{Bytes, Layout};
 
-use crate::data_file::Checksums;
 use crate::package::tree::{Code, Opened};
 use crate::package::uses::{Owner, Reader, Use};
 use crate::{DataFile, Package};
@@ -152,7 +151,7 @@ impl DataFile {
         DataSummary {
             file: self.name.clone(),
             bytes: self.len,
-            has_manifest: matches!(self.checksums, Checksums::Manifest(_)),
+            has_manifest: self.manifest.is_some(),
             metadata: self.own_metadata().collect(),
             regions: ledger.close("index and padding", self.len),
             keys: keys.collect(),

@@ -4,7 +4,7 @@ pub(crate) mod layouts;
 pub(crate) mod tree;
 pub(crate) mod uses;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +16,6 @@ use unladen_runtime::{Model, open_program};
 use unladen_tensor::{Bytes, Source};
 
 use crate::DataFile;
-use crate::data_file::damaged_entry;
 use tree::Tree;
 use uses::Use;
 
@@ -44,15 +43,6 @@ impl Found<'_> {
         match self.file.map_or(&[][..], |file| file.recorded_names(key)) {
             [] => Key(key).parameter().into_iter().map(String::from).collect(),
             names => names.to_vec(),
-        }
-    }
-
-    /// Fails if the entry under `key` is known to have had another hash than `found`.
-    pub(crate) fn require_intact(&self, key: &str, found: &str) -> Result<()> {
-        match (self.file, Key(key).hash()) {
-            (Some(file), _) => file.require_intact(key, found),
-            (None, Some(hash)) if hash != found => Err(damaged_entry(self.entry.source(), key)),
-            (None, _) => Ok(()),
         }
     }
 }
@@ -126,17 +116,18 @@ impl Package {
     }
 
     /// The entry that the data files have under `key`.
-    pub(crate) fn find_in_files(&self, key: &str) -> Option<Found<'_>> {
-        self.files
-            .iter()
-            .find_map(|file| Some(Found { file: Some(file), entry: file.map.get(key)? }))
+    pub(crate) fn find_in_files<'a>(&'a self, key: &str) -> Option<Found<'a>> {
+        let find = |file: &'a DataFile| {
+            Some(Found { file: Some(file), entry: file.map.get_checkable(key)? })
+        };
+        self.files.iter().find_map(find)
     }
 
     /// The entry that `used` reads, whether or not it fits.
     pub(crate) fn find(&self, used: &Use) -> Option<Found<'_>> {
         let own = |entry| Found { file: None, entry };
         match &used.place {
-            ConstantPlace::Inline(bytes) => Some(own(Entry::new(self.name(), bytes.clone(), None))),
+            ConstantPlace::Inline(bytes) => Some(own(self.tree.program.entry_of(bytes))),
             ConstantPlace::Named(key) => self.find_in_files(key).or(used.held.clone().map(own)),
         }
     }
@@ -154,7 +145,25 @@ impl Package {
             let bytes = used.read(used.key().unwrap_or_default(), &found.entry)?;
             Ok((found, bytes))
         });
-        read.collect()
+        let resolved = read.collect::<Result<_>>()?;
+        // A tool's output would say that it was written for this program.
+        self.model.require_own_data()?;
+        Ok(resolved)
+    }
+
+    /// Verifies every blob, which a tool copies or reads in full.
+    pub(crate) fn verify_blobs(&self) -> Result<()> {
+        let program = &self.tree.program;
+        for delegate in program.methods().iter().flat_map(|method| &method.delegates) {
+            program.entry_of(&delegate.blob).verify_part(None, 0..delegate.blob.len())?;
+        }
+        Ok(())
+    }
+
+    /// The identities that all of its data files name, leaving out those that name none.
+    pub(crate) fn identities(&self) -> BTreeSet<String> {
+        let named = self.files.iter().map(|file| file.origin().identities);
+        named.filter(|it| !it.is_empty()).reduce(|a, b| &a & &b).unwrap_or_default()
     }
 
     /// The keys that are used and are nowhere, sorted.

@@ -158,7 +158,9 @@ impl Opener<'_> {
             Ok(Contents::Program) => {
                 limits.check(Limit::Nesting, depth + 1, "levels of nested programs")?;
                 let source = Source::from(delegate.blob.clone()).named("the nested program");
-                Ok(Opened::Nested(self.tree(open_program(source.limits(*limits))?, depth + 1)?))
+                // The outermost program's checksums cover it.
+                let source = source.limits(*limits).lenient(true);
+                Ok(Opened::Nested(self.tree(open_program(source)?, depth + 1)?))
             }
             // A blob from a newer exporter cannot run here, but it can be carried over.
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),

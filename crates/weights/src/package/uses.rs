@@ -172,7 +172,6 @@ impl<'a> Lister<'a> {
 
     fn held(&self, place: &ConstantPlace) -> Option<Entry> {
         let ConstantPlace::Named(key) = place else { return None };
-        let bytes = self.enclosing.iter().find_map(|program| program.named_data().get(key))?;
-        Some(Entry::new(self.enclosing.first()?.name(), bytes.clone(), None))
+        self.enclosing.iter().find_map(|program| program.named_entry(key))
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use unladen_backend_api::{Entry, Result};
-use unladen_data_map::internal::{Hashed, Key};
+use unladen_backend_api::Result;
+use unladen_data_map::internal::{Hashed, Key, Origin};
+use unladen_program::description::Description;
 use unladen_tensor::Bytes;
 
+use super::description;
+use super::rewrite::Home;
 use crate::keys;
 use crate::output::Item;
 use crate::package::Found;
@@ -38,8 +41,16 @@ impl<'a> Inventory<'a> {
         let _span = tracing::debug_span!("inventory", program = package.name()).entered();
         let resolved = package.resolve()?;
         let pinned = pinned_entries(package);
-        let found = resolved.iter().map(|(found, _)| found).chain(pinned.values());
-        let mut hashed = options.hash(found.map(|found| found.entry.bytes()));
+        let used = package.uses.iter().zip(&resolved).map(|(used, (found, _))| (used.key(), found));
+        let found =
+            Vec::from_iter(used.chain(pinned.iter().map(|(&key, found)| (Some(key), found))));
+        let mut hashed = options.hash(found.iter().map(|(_, found)| found.entry.bytes()));
+        if !options.unchecked {
+            for ((key, found), contents) in found.iter().zip(&hashed) {
+                found.entry.verify_hashed(*key, contents.sha256())?;
+            }
+            package.verify_blobs()?;
+        }
         let pinned_hashed = hashed.split_off(resolved.len());
 
         let used = package.used_keys();
@@ -49,30 +60,32 @@ impl<'a> Inventory<'a> {
         let attached = attached.filter(|(key, _)| Key(key).is_reserved());
         kept.extend(attached.map(|(key, entry)| (key.to_owned(), entry.bytes().clone())));
         kept.retain(|key, _| !used.contains(key.as_str()) && !pinned.contains_key(key.as_str()));
+        if !options.unchecked {
+            for key in kept.keys() {
+                package.model.attachment(key)?;
+            }
+        }
         let mut all =
             Self { package, weights: Vec::new(), of_use: Vec::new(), kept, by_key: HashMap::new() };
 
         // What has a key goes first, and so keeps it.
         let layouts = KeyLayouts::new(package);
         let mut add_named = |key: &str, found: &Found<'_>, contents: &Hashed, stays: bool| {
-            if !options.unchecked {
-                found.require_intact(key, contents.sha256())?;
-            }
             let (layout, names) = (layouts.choose(key, &found.entry), found.names(key));
             let item = Item { key: key.into(), contents: contents.clone(), layout, names };
             let was_external = found.file.is_some();
             let weight =
                 Weight { item, was_external, stays: stays && !was_external, is_pinned: false };
-            Result::<usize>::Ok(all.add(weight, false))
+            all.add(weight, false)
         };
         let mut of_use = Vec::new();
         for ((used, (found, _)), contents) in package.uses.iter().zip(&resolved).zip(&hashed) {
             let add = |key| add_named(key, found, contents, used.is_scalar());
-            of_use.push(used.key().map(add).transpose()?);
+            of_use.push(used.key().map(add));
         }
         let pinned = pinned.iter().zip(&pinned_hashed);
         let pinned = pinned.map(|((key, found), contents)| add_named(key, found, contents, false));
-        for weight in pinned.collect::<Result<Vec<_>>>()? {
+        for weight in Vec::from_iter(pinned) {
             all.weights[weight].is_pinned = true;
         }
         for ((used, contents), weight) in package.uses.iter().zip(hashed).zip(&mut of_use) {
@@ -143,6 +156,19 @@ impl<'a> Inventory<'a> {
         opaque.chain(unused).collect()
     }
 
+    /// What the data files that are written for `description`, the new program's, belong to.
+    pub(super) fn origin(&self, description: Option<&Description>) -> Origin {
+        let mut identities = self.package.identities();
+        identities.extend(description.and_then(Description::identity));
+        Origin { identities, ..Origin::default() }
+    }
+
+    /// What the program says of itself once its weights are in `homes`.
+    pub(super) fn description(&self, homes: &[Home]) -> Option<Description> {
+        let old = self.package.tree.program.description()?;
+        Some(description::update(old, &self.weights, homes))
+    }
+
     /// The metadata of all data files. Where they disagree, the first to be searched wins.
     pub(super) fn metadata(&self) -> BTreeMap<String, String> {
         self.package.files.iter().rev().flat_map(|file| file.own_metadata()).collect()
@@ -154,8 +180,8 @@ fn pinned_entries(package: &Package) -> BTreeMap<&str, Found<'_>> {
     if package.tree.opaque_backends().is_empty() {
         return BTreeMap::new();
     }
-    let own = package.tree.program.named_data().iter().map(|(key, bytes)| {
-        (key.as_str(), Found { file: None, entry: Entry::new(package.name(), bytes.clone(), None) })
+    let own = package.tree.program.named_data().keys().filter_map(|key| {
+        Some((key.as_str(), Found { file: None, entry: package.tree.program.named_entry(key)? }))
     });
     let external = package.files.iter().flat_map(|file| file.map.keys());
     let all = own.chain(external.filter_map(|key| Some((key, package.find_in_files(key)?))));

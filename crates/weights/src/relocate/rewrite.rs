@@ -9,7 +9,6 @@ use unladen_program::description::Description;
 use unladen_program::model::{Data, Method, Value};
 use unladen_tensor::{Bytes, Source};
 
-use super::description;
 use super::inventory::{Inventory, Weight};
 use crate::output::Output;
 use crate::package::tree::{Opened, Tree};
@@ -63,9 +62,10 @@ impl Inventory<'_> {
                 None => Target::Unchanged,
             });
         let targets = Vec::from_iter(targets);
-        if let Some(old) = self.package.tree.program.description() {
-            let new = description::update(old, &self.weights, homes);
-            named_data.insert(Description::KEY.into(), new.to_bytes());
+        // One that is unreadable gets this far only if it is not checked, and is left behind.
+        named_data.remove(Description::KEY);
+        if let Some(description) = self.description(homes) {
+            named_data.insert(Description::KEY.into(), description.to_bytes());
         }
 
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
@@ -177,7 +177,7 @@ impl Rewriter<'_> {
         let spooled = tempfile::tempfile_in(self.folder).and_then(|file| {
             unladen_program::write(&methods, &named_data, &file)?;
             let len = file.metadata()?.len();
-            Ok(Source::file_range(file, 0, len))
+            Ok(Source::spool(file, len))
         });
         let spooled = spooled.map_err(|cause| {
             let folder = self.folder.display();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_data_map::internal::{Key, NewFolder};
+use unladen_data_map::internal::{Key, NewFolder, Origin};
 
 use super::inventory::{Inventory, Weight};
 use super::replacing::Readers;
@@ -51,12 +51,21 @@ fn write(
         Vec::from_iter(models.iter().map(|(name, _)| folder.join(format!("{name}.pte"))));
     let rewritten = Vec::from_iter(inventories.iter().zip(programs.iter().map(PathBuf::as_path)));
     let readers = Readers::new(&rewritten);
+    let mut origins = Vec::new();
+    let mut of_all = Origin::default();
+    for (inventory, (homes, _)) in inventories.iter().zip(&placed) {
+        let origin = inventory.origin(inventory.description(homes).as_ref());
+        of_all.identities.extend(origin.identities.iter().cloned());
+        origins.push(origin);
+    }
     let old = readers.superseded(common, &plan.common);
-    output.ptd(common, old.as_slice(), &plan.common, BTreeMap::new())?;
-    for (((name, _), inventory), (_, private)) in models.iter().zip(inventories).zip(&placed) {
+    output.ptd(common, old.as_slice(), &plan.common, BTreeMap::new(), of_all)?;
+    for (position, origin) in origins.into_iter().enumerate() {
+        let (name, _) = models[position];
+        let (_, private) = &placed[position];
         let path = folder.join(format!("{name}.ptd"));
         let old = readers.superseded(&path, private);
-        output.ptd(&path, old.as_slice(), private, inventory.metadata())?;
+        output.ptd(&path, old.as_slice(), private, inventories[position].metadata(), origin)?;
     }
     for ((inventory, program), (homes, _)) in rewritten.iter().zip(&placed) {
         inventory.write_program(homes, program, &mut output)?;

@@ -44,9 +44,10 @@ impl Package {
 
         let mut output = Output::new(self.paths(), self.len(), options);
         output.report.notes = inventory.notes();
+        let origin = inventory.origin(inventory.description(&homes).as_ref());
         for (path, items) in routes.files().iter().zip(&contents) {
             let old = Readers::new(&[(&inventory, program)]).superseded(path, items);
-            output.ptd(path, old.as_slice(), items, inventory.metadata())?;
+            output.ptd(path, old.as_slice(), items, inventory.metadata(), origin.clone())?;
         }
         inventory.write_program(&homes, program, &mut output)?;
         output.commit()

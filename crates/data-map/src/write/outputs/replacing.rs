@@ -11,6 +11,7 @@ use unladen_tensor::Source;
 
 use super::Pending;
 use super::place::Place;
+use crate::key::Key;
 use crate::write::WriteError;
 
 /// The kinds of file that are written, each with the extension that goes with it.
@@ -78,7 +79,7 @@ fn asks_for(path: &Path, keys: &AhoCorasick) -> bool {
 fn weight_keys(file: Source) -> Option<BTreeSet<String>> {
     let map = crate::open(file).ok()?;
     let is_weight =
-        |key: &&str| !key.starts_with("unladen.") && !key.bytes().all(|it| it.is_ascii_digit());
+        |key: &&str| !Key(key).is_reserved() && !key.bytes().all(|it| it.is_ascii_digit());
     Some(map.keys().into_iter().filter(is_weight).map(String::from).collect())
 }
 

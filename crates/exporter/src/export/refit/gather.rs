@@ -97,7 +97,7 @@ impl Refit {
                         Some(_) => Some(constant.layout()),
                         None => self.present(key).and_then(|entry| entry.layout().copied()),
                     };
-                    contents[file].push(Item { key: key.clone(), constant, layout, names });
+                    contents[file].push(Item { key: key.clone(), constant, layout, names, is_new });
                 }),
                 _ => Ok(()),
             };
@@ -203,4 +203,6 @@ pub(super) struct Item {
     pub(super) constant: Constant,
     pub(super) layout: Option<Layout>,
     pub(super) names: Vec<String>,
+    /// Whether it is made from the checkpoint, and not copied from the present data.
+    pub(super) is_new: bool,
 }

@@ -1,24 +1,27 @@
 //! New weights for a program that is already exported.
 
+mod belonging;
+mod file;
 mod gather;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use unladen_data_map::internal::{Outputs, Routes, sha256};
-use unladen_data_map::write::{PtdWriter, Route};
+use unladen_data_map::internal::{Checks, Outputs, Routes};
+use unladen_data_map::write::Route;
 use unladen_data_map::{DataError, Entry, NamedDataMap};
 use unladen_program::Program;
 use unladen_program::description::Description;
 use unladen_tensor::Source;
+use unladen_threads::Threads;
 
 use self::gather::{Item, sources};
 use super::progress::Progress;
-use super::{WrittenFile, description};
-use crate::{Constant, Result, pt2};
+use super::{WrittenFile, description, mapped_files};
+use crate::pt2::{self, Crcs, ImportError, Spelling};
+use crate::{Constant, Result};
 
 /// Writes a checkpoint as data files that fit a [swappable](super::Export::swappable) program.
 ///
@@ -26,10 +29,16 @@ use crate::{Constant, Result, pt2};
 /// program has no use for are ignored.
 #[must_use = "nothing is written until `write` is called"]
 pub struct Refit {
+    program: String,
     description: Description,
     checkpoint: HashMap<String, Constant>,
-    /// Those of the checkpoint's tensors that come with a checksum, or with a damaged one.
-    recorded: HashMap<String, (Entry, Result<String, DataError>)>,
+    /// The entries that the checkpoint's tensors are, if they come from a map.
+    entries: HashMap<String, Entry>,
+    /// The name and the checksums of the archive that they come from, if they do.
+    archive: Option<(String, Crcs)>,
+    /// That archive's graph.
+    graph: Option<Spelling>,
+    config: Option<BTreeMap<String, String>>,
     unchecked: bool,
     data: Option<Arc<dyn NamedDataMap>>,
     routes: Vec<Route>,
@@ -62,9 +71,13 @@ impl Refit {
                 .extend(constant.names().into_iter().map(|name| (name.into(), constant.clone())));
         }
         Ok(Self {
+            program: program.name().into(),
             description: description::of_swappable(program)?.clone(),
             checkpoint: by_name,
-            recorded: HashMap::new(),
+            entries: HashMap::new(),
+            archive: None,
+            graph: None,
+            config: None,
             unchecked: false,
             data: None,
             routes: Vec::new(),
@@ -79,7 +92,10 @@ impl Refit {
         let path = source.path().map(Path::to_path_buf);
         let file = source.open().map_err(DataError::from)?;
         let refit = if pt2::is_archive(&file.bytes) {
-            Self::new(program, pt2::tensors(file)?)
+            let name = file.name.clone();
+            let pt2::Checkpoint { tensors, graph, crcs } = pt2::Checkpoint::read(file)?;
+            let archive = Some((name, crcs));
+            Ok(Self { archive, graph: Some(graph), ..Self::new(program, tensors)? })
         } else {
             Self::from_map(program, &*unladen_data_map::open(file)?)
         };
@@ -88,16 +104,16 @@ impl Refit {
 
     /// Refits `program` from the tensors of `checkpoint`, whose keys are those of a `state_dict`.
     pub fn from_map(program: &Program, checkpoint: &dyn NamedDataMap) -> Result<Self> {
-        let (mut parameters, mut recorded) = (Vec::new(), HashMap::new());
+        let mut parameters = Vec::new();
+        let mut entries = HashMap::new();
         for (name, entry) in checkpoint.entries() {
             let Some(layout) = entry.layout() else { continue };
             let (dtype, bytes) = (layout.dtype(), entry.bytes().clone());
             let tensor = Constant::strided(dtype, layout.shape(), &layout.strides(), bytes)?;
             parameters.push(tensor.named(name)?);
-            recorded
-                .extend(checkpoint.checksum(name).transpose().map(|it| (name.into(), (entry, it))));
+            entries.insert(name.into(), checkpoint.require_checkable(name)?);
         }
-        let refit = Self { recorded, ..Self::new(program, parameters)? };
+        let refit = Self { entries, ..Self::new(program, parameters)? };
         Ok(checkpoint.sources().into_iter().fold(refit, Self::protect))
     }
 
@@ -107,6 +123,13 @@ impl Refit {
         self.sources.extend(data.sources().into_iter().map(PathBuf::from));
         self.data = Some(data);
         self
+    }
+
+    /// Gives each field of the checkpoint's config that changes a result, to compare with those
+    /// that the program was exported from.
+    #[doc(hidden)]
+    pub fn config(self, config: BTreeMap<String, String>) -> Self {
+        Self { config: Some(config), ..self }
     }
 
     /// Sends weights to a data file. Those that no route takes are not written, so a glob alone
@@ -164,41 +187,51 @@ impl Refit {
     /// Writes the data files.
     ///
     /// # Errors
-    /// [`Error::Misfit`](crate::Error::Misfit) lists each place where the checkpoint does not fit.
-    /// A weight that contradicts its checksum is refused too. After any error, no file has changed.
+    /// [`Error::Misfit`](crate::Error::Misfit) lists each place where the checkpoint does not fit,
+    /// holds NaN, or is of another model. A weight that contradicts its checksum is refused too.
+    /// After any error, no file has changed.
     pub fn write(mut self) -> Result<Vec<WrittenFile>> {
         let _span = tracing::debug_span!("refit").entered();
         let routes = Routes::new(self.routes.clone())?;
+        let inputs = mapped_files(self.checkpoint.values());
+        inputs.require_unchanged()?;
         let contents = self.gather(&routes)?;
+        self.require_same_model()?;
         if !self.unchecked {
             self.verify()?;
         }
         contents.iter().flatten().for_each(|item| self.progress.expect(&item.constant));
         let (mut outputs, mut sizes) = (Outputs::new(&self.sources), Vec::new());
-        for (path, items) in routes.files().iter().zip(&contents) {
+        let origins = self.origins(&contents)?;
+        for ((path, items), origin) in routes.files().iter().zip(&contents).zip(origins) {
             let file = outputs.create_replacing(path, &self.superseded(items))?;
-            let written = write_file(file, path, items, &mut self.progress);
+            let written = file::write(file, path, items, origin, &mut self.progress);
             sizes.push(written.map_err(|error| error.writing(path))?);
         }
+        inputs.require_unchanged()?;
         outputs.commit()?;
         Ok(sizes)
     }
 
     /// What is written gets new checksums, which would vouch for any damage in its sources.
-    fn verify(&mut self) -> Result<()> {
+    fn verify(&self) -> Result<()> {
+        if let Some((file, crcs)) = &self.archive {
+            crcs.verify().map_err(|problem| ImportError { file: file.clone(), problem })?;
+        }
         let Provenance { from_checkpoint, from_data, .. } = self.provenance()?;
+        let mut checks = Checks::default();
         for name in &from_checkpoint {
-            if let Some((entry, checksum)) = self.recorded.remove(name) {
-                require_intact(name, &entry, &checksum?)?;
+            if let Some(entry) = self.entries.get(name) {
+                checks.add(Some(name), entry);
             }
         }
-        let Some(data) = &self.data else { return Ok(()) };
-        for key in &from_data {
-            if let Some(checksum) = data.checksum(key)? {
-                require_intact(key, &data.require(key)?, &checksum)?;
+        if let Some(data) = &self.data {
+            for key in &from_data {
+                checks.add(Some(key), &data.require_checkable(key)?);
             }
         }
-        Ok(())
+        let threads = Threads::default();
+        Ok(checks.verify(&|count, task| threads.for_each(count, |number, ()| task(number)))?)
     }
 
     /// The files of the present data, if `items` have all of their keys.
@@ -213,33 +246,4 @@ impl fmt::Debug for Refit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refit").field("routes", &self.routes).finish_non_exhaustive()
     }
-}
-
-fn require_intact(key: &str, entry: &Entry, checksum: &str) -> Result<(), DataError> {
-    if sha256(entry.bytes()) == checksum {
-        return Ok(());
-    }
-    let reason = format!(
-        "the bytes of `{key}` do not match their checksum; get the file again, or use --unchecked \
-         if they were changed on purpose"
-    );
-    Err(DataError::damaged(entry.source(), reason))
-}
-
-fn write_file(
-    file: File,
-    path: &Path,
-    items: &[Item],
-    progress: &mut Progress,
-) -> Result<WrittenFile> {
-    let bounds = items.iter().map(|item| (item.key.len(), item.layout));
-    let mut writer = PtdWriter::new(file, bounds)?;
-    let mut lengths = HashMap::new();
-    for Item { key, constant, layout, names } in items {
-        let segment = writer.append(|sink| progress.write(constant, sink))?;
-        writer.insert(key, &segment, *layout, names)?;
-        lengths.insert(segment.sha256().to_owned(), constant.byte_len() as u64);
-    }
-    let bytes = writer.finish(BTreeMap::new())?.metadata()?.len();
-    Ok(WrittenFile::new(path, bytes, lengths.into_values()))
 }

@@ -111,6 +111,7 @@ impl Builder {
     pub fn finish(self, name: &str) -> Result<Method> {
         let method = Method {
             literals: Vec::new(),
+            source: None,
             name: name.into(),
             graph: self.graph.into_inner(),
             input_names: self.input_names.into_inner(),

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use unladen::weights::{self, Problem};
 
-use super::{open_files, remark, with_progress};
+use super::{open_files, with_progress};
 use crate::files::FileArgs;
 use crate::text::{counted, printable};
 
@@ -29,9 +29,8 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
         let package =
-            open_files(&self.files).inspect_err(|error| self.print_refusal(error, out))?;
+            open_files(&self.files, false).inspect_err(|error| self.print_refusal(error, out))?;
         let check = with_progress(|options| package.check(&options));
-        check.warnings.iter().for_each(|warning| remark("warning", warning));
         let printed = self.print(&check, out);
         let Some(first) = check.problems.first() else { return printed };
 

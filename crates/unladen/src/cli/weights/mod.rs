@@ -46,14 +46,14 @@ pub(crate) fn is_program(path: &Path) -> Result<bool> {
     Ok(matches!(Source::map(path).open()?.bytes[..], [_, _, _, _, b'E', b'T', b'0'..=b'9', ..]))
 }
 
-pub(crate) fn open_package(program: &Path, data: &[PathBuf]) -> Result<Package> {
+pub(crate) fn open_package(program: impl Into<Source>, data: &[PathBuf]) -> Result<Package> {
     let data =
         data.iter().map(limits::source).map(DataFile::open).collect::<Result<Vec<_>, _>>()?;
     Ok(Package::open(program, data, limits::settings())?)
 }
 
-fn open_files(files: &FileArgs) -> Result<Package> {
-    let package = open_package(&files.program, &files.data)?;
+fn open_files(files: &FileArgs, unchecked: bool) -> Result<Package> {
+    let package = open_package(Source::map(&files.program).lenient(unchecked), &files.data)?;
     let overlay =
         |package: Package, file| package.with_overlay(DataFile::open(limits::source(file))?);
     Ok(files.overlay.iter().try_fold(package, overlay)?)

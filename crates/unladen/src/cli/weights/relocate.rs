@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::ValueHint;
 use clap_lex::OsStrExt;
 use indicatif::HumanBytes;
+use unladen::Source;
 use unladen::weights::{Route, share};
 
 use super::{Checking, open_files, open_package, print_report};
@@ -35,7 +36,7 @@ pub(crate) struct Split {
 
 impl Split {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let package = open_files(&self.files)?;
+        let package = open_files(&self.files, self.checking.unchecked)?;
         let report =
             self.checking.run(|options| package.split(&self.output, self.weights, options));
         print_report(&report.map_err(|error| self.files.with_advice(error))?, out)
@@ -57,7 +58,7 @@ pub(crate) struct Merge {
 
 impl Merge {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let package = open_files(&self.files)?;
+        let package = open_files(&self.files, self.checking.unchecked)?;
         let report = self.checking.run(|options| package.merge(&self.output, options));
         print_report(&report.map_err(|error| self.files.with_advice(error))?, out)
     }
@@ -102,7 +103,9 @@ fn parse_model(text: &OsStr) -> Result<NamedModel, &'static str> {
 
 impl Share {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let packages = self.model.iter().map(|model| open_package(&model.program, &model.data));
+        let packages = self.model.iter().map(|model| {
+            open_package(Source::map(&model.program).lenient(self.checking.unchecked), &model.data)
+        });
         let packages = packages.collect::<Result<Vec<_>>>()?;
         let models =
             Vec::from_iter(self.model.iter().map(|model| model.name.as_str()).zip(&packages));

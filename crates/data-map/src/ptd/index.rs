@@ -1,34 +1,26 @@
-//! Reading `.ptd` files, in the layout of ExecuTorch 0.6 and in that of every later release.
+//! Reading the index of a `.ptd`, in the layout of ExecuTorch 0.6 and in that of every later release.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry as Slot;
 use unladen_schema::{DataHeader, FORMAT_VERSION, FormatError, data, legacy_data, verify};
 use unladen_tensor::{
-    Bytes, DimOrder, Layout, Limit, Limits, ScalarType, Shape, Source, TensorError,
+    Bytes, DimOrder, Layout, Limit, Limits, OpenSource, ScalarType, Shape, TensorError,
 };
 
-use crate::key::Key;
-use crate::{DataError, Entry, Manifest, NamedDataMap};
+use crate::{DataError, Entry, Manifest};
 
-/// The entries of a `.ptd` file, listed in the file's order.
-///
-/// A [`Manifest`] describes the entries and is not one of them.
-#[derive(Clone, Debug)]
-pub struct PtdMap {
-    name: Arc<str>,
-    entries: IndexMap<Box<str>, Entry>,
-    manifests: Vec<(Box<str>, Entry)>,
-    /// Only those who ask for checksums pay for parsing.
-    parsed_manifest: OnceLock<Option<Manifest>>,
+/// Where each entry of a file is.
+pub(super) struct Index {
+    pub(super) name: Arc<str>,
+    pub(super) entries: IndexMap<Box<str>, Entry>,
+    /// An intact file has one at most.
+    pub(super) manifests: Vec<(Box<str>, Entry)>,
 }
 
-impl PtdMap {
-    /// Verifies the file's index, and reads no weight.
-    pub fn open(source: impl Into<Source>) -> Result<Self, DataError> {
-        let file = source.into().open()?;
-        let _span = tracing::debug_span!("open_ptd", file = file.name).entered();
+impl Index {
+    pub(super) fn read(file: &OpenSource) -> Result<Self, DataError> {
         let limits = &file.limits;
         let format_error = |error| match error {
             FormatError::TooManyTables => {
@@ -39,13 +31,8 @@ impl PtdMap {
         let header = DataHeader::parse(&file.bytes).map_err(format_error)?;
         let tables = &file.bytes[..header.flatbuffer_end];
         let name = file.name.as_str().into();
-        let map = Self {
-            name,
-            entries: IndexMap::new(),
-            manifests: Vec::new(),
-            parsed_manifest: OnceLock::new(),
-        };
-        let mut reader = Reader { map, file: &file.bytes, limits, header, segments: Vec::new() };
+        let index = Self { name, entries: IndexMap::new(), manifests: Vec::new() };
+        let mut reader = Reader { index, file: &file.bytes, limits, header, segments: Vec::new() };
         // The layouts share an identifier and a version. Only the old one has a fourth field.
         match verify::<legacy_data::DataFile>(tables, limits.tables) {
             Ok(root) if root.segments().is_some() => reader.read_legacy(root)?,
@@ -53,56 +40,12 @@ impl PtdMap {
             _ => reader
                 .read(verify::<data::DataFile>(tables, limits.tables).map_err(format_error)?)?,
         }
-        Ok(reader.map)
-    }
-
-    /// The file's manifest, unless another tool wrote the file.
-    pub fn manifest(&self) -> Result<Option<Manifest>, DataError> {
-        self.manifest_entry()?.map(|(_, entry)| Manifest::parse(entry)).transpose()
-    }
-
-    /// The manifest as it is stored, with its key.
-    #[doc(hidden)]
-    pub fn manifest_entry(&self) -> Result<Option<(&str, &Entry)>, DataError> {
-        match &self.manifests[..] {
-            [] => Ok(None),
-            [(key, entry)] => Ok(Some((key, entry))),
-            all => Err(DataError::damaged(&self.name, format!("it has {} manifests", all.len()))),
-        }
-    }
-}
-
-impl NamedDataMap for PtdMap {
-    fn get(&self, key: &str) -> Option<Entry> {
-        self.entries.get(key).cloned()
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        self.entries.keys().map(AsRef::as_ref).collect()
-    }
-
-    fn sources(&self) -> Vec<&str> {
-        vec![&self.name]
-    }
-
-    fn checksum(&self, key: &str) -> Result<Option<String>, DataError> {
-        if !self.entries.contains_key(key) {
-            return Ok(None);
-        }
-        let manifest = match self.parsed_manifest.get() {
-            Some(manifest) => manifest,
-            None => {
-                self.manifest().map(|manifest| self.parsed_manifest.get_or_init(|| manifest))?
-            }
-        };
-        let Some(manifest) = manifest else { return Ok(Key(key).hash().map(String::from)) };
-        let unlisted = || DataError::damaged(&self.name, format!("its manifest lacks `{key}`"));
-        Ok(Some(manifest.entries.get(key).ok_or_else(unlisted)?.sha256.clone()))
+        Ok(reader.index)
     }
 }
 
 struct Reader<'a> {
-    map: PtdMap,
+    index: Index,
     file: &'a Bytes,
     limits: &'a Limits,
     header: DataHeader,
@@ -118,7 +61,7 @@ impl Reader<'_> {
         for segment in segments {
             self.add_segment(segment.offset(), segment.size())?;
         }
-        self.map.entries.reserve(entries.len());
+        self.index.entries.reserve(entries.len());
         for entry in entries {
             let key = self.key(entry.key())?;
             let layout = entry.layout().map(|layout| {
@@ -154,7 +97,7 @@ impl Reader<'_> {
                 "its format version is {version}, which is newer than the supported version \
                  {FORMAT_VERSION}; update unladen"
             );
-            return Err(DataError::unsupported(&self.map.name, reason));
+            return Err(DataError::unsupported(&self.index.name, reason));
         }
         Ok(())
     }
@@ -162,12 +105,12 @@ impl Reader<'_> {
     fn add_segment(&mut self, offset: u64, len: u64) -> Result<(), DataError> {
         // An empty segment may lie past the end, since the last padding is not written.
         let start = if len == 0 { 0 } else { self.header.segment_base.saturating_add(offset) };
-        let index = self.segments.len();
+        let number = self.segments.len();
         if len > 0 && start < self.header.flatbuffer_end as u64 {
-            return Err(self.damaged(format!("segment {index} overlaps the file's index")));
+            return Err(self.damaged(format!("segment {number} overlaps the file's index")));
         }
         let bytes = slice(self.file, start, len).ok_or_else(|| DataError::Truncated {
-            file: self.map.name.to_string(),
+            file: self.index.name.to_string(),
             needed: start.saturating_add(len),
             available: self.file.len() as u64,
         })?;
@@ -187,10 +130,10 @@ impl Reader<'_> {
         dim_order: Option<&[u8]>,
     ) -> Result<Layout, DataError> {
         let rank = self.limits.check(Limit::Rank, sizes.len(), "dimensions");
-        rank.map_err(DataError::limit(&self.map.name))?;
+        rank.map_err(DataError::limit(&self.index.name))?;
         let dtype = ScalarType::from_code(code.into()).ok_or_else(|| {
             let reason = format!("`{key}` has the unknown scalar type {code}");
-            DataError::unsupported(&self.map.name, reason)
+            DataError::unsupported(&self.index.name, reason)
         })?;
         let layout = || -> Result<Layout, TensorError> {
             let layout = Layout::new(dtype, Shape::from_sizes(sizes)?)?;
@@ -224,13 +167,13 @@ impl Reader<'_> {
                 ))
             })?,
         };
-        self.limits.check_entry(key, bytes.len()).map_err(DataError::limit(&self.map.name))?;
-        let entry = Entry::new(Arc::clone(&self.map.name), bytes, layout);
+        self.limits.check_entry(key, bytes.len()).map_err(DataError::limit(&self.index.name))?;
+        let entry = Entry::new(Arc::clone(&self.index.name), bytes, layout);
         if key.starts_with(Manifest::KEY_PREFIX) {
-            self.map.manifests.push((key.into(), entry));
+            self.index.manifests.push((key.into(), entry));
             return Ok(());
         }
-        match self.map.entries.entry(key.into()) {
+        match self.index.entries.entry(key.into()) {
             Slot::Vacant(slot) => drop(slot.insert(entry)),
             Slot::Occupied(first) if first.get().difference(&entry).is_none() => {}
             Slot::Occupied(_) => {
@@ -241,7 +184,7 @@ impl Reader<'_> {
     }
 
     fn damaged(&self, reason: impl ToString) -> DataError {
-        DataError::damaged(&self.map.name, reason)
+        DataError::damaged(&self.index.name, reason)
     }
 }
 

@@ -1,0 +1,89 @@
+//! What a data file says that it belongs to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::checksum::Parallel;
+use crate::key::Key;
+use crate::{DataError, Entry, NamedDataMap};
+
+/// What a data file was written for. A part that is empty promises nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The identities of the models whose weights these are.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub identities: BTreeSet<String>,
+    /// For an overlay, the [digest](Entry::digest) of each entry of the weights that it updates.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub base: BTreeMap<String, String>,
+    /// For an adapter, the fingerprint of the weights that it adapts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foundation: Option<String>,
+}
+
+impl Origin {
+    /// Whether it says nothing at all.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The [`base`](Self::base) of an overlay that updates `data`.
+    ///
+    /// Any adapter may be in the slots when the update arrives, so they count only where `data`
+    /// is itself an adapter.
+    pub fn base_of(
+        data: &dyn NamedDataMap,
+        parallel: Parallel<'_>,
+    ) -> Result<BTreeMap<String, String>, DataError> {
+        let mut entries = data.entries();
+        entries.retain(|(key, _)| !Key(key).is_reserved());
+        if entries.iter().any(|(key, _)| !Key(key).is_adapter_slot()) {
+            entries.retain(|(key, _)| !Key(key).is_adapter_slot());
+        }
+        compute_digests(&entries, parallel);
+        entries.iter().map(|(key, entry)| Ok(((*key).into(), entry.digest(key)?.into()))).collect()
+    }
+
+    /// The keys of the [`base`](Self::base) that `data` lacks, or has other contents under.
+    pub fn departures_from_base(
+        &self,
+        data: &dyn NamedDataMap,
+        parallel: Parallel<'_>,
+    ) -> Result<Vec<&str>, DataError> {
+        let mut departures = Vec::new();
+        let mut present = Vec::new();
+        for key in self.base.keys() {
+            match data.get(key) {
+                Some(entry) => present.push((key.as_str(), entry)),
+                None => departures.push(key.as_str()),
+            }
+        }
+        compute_digests(&present, parallel);
+        for (key, entry) in &present {
+            if entry.digest(key)? != self.base[*key] {
+                departures.push(key);
+            }
+        }
+        Ok(departures)
+    }
+}
+
+/// Has each entry that needs hashing remember its digest.
+fn compute_digests(entries: &[(&str, Entry)], parallel: Parallel<'_>) {
+    let unhashed: Vec<_> = entries.iter().filter(|(_, entry)| entry.sha256().is_none()).collect();
+    parallel(unhashed.len(), &|number| {
+        let (key, entry) = unhashed[number];
+        // The caller asks again, and gets the error then.
+        let _ = entry.digest(key);
+    });
+}
+
+/// The files behind `map`, each with what it says of itself. Entries in memory are in no file.
+pub fn files_of(map: &dyn NamedDataMap) -> Vec<(&dyn NamedDataMap, &Origin)> {
+    match map.origin() {
+        Some(origin) => vec![(map, origin)],
+        None => map.parts().into_iter().flat_map(files_of).collect(),
+    }
+}
