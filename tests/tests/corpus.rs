@@ -39,6 +39,11 @@ fn xnnpack_nodes() {
 }
 
 #[test]
+fn quirks_of_other_exporters() {
+    assert_each(cases("../quirks"), Case::run);
+}
+
+#[test]
 fn without_vector_instructions_fusion_or_derived_copies() {
     let mut limits = Limits::default();
     limits.derived_bytes = 0;

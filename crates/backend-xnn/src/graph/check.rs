@@ -33,6 +33,7 @@ impl Graph {
             check_order(node, &mut defined)
                 .and_then(|()| check_op(&node.op))
                 .and_then(|()| self.check_types(node))
+                .and_then(|()| self.check_weights(node))
                 .map_err(|error| error.within(format_args!("node {index} ({})", node.op.name())))?;
         }
         for (index, value) in self.values.iter().enumerate() {
@@ -97,6 +98,22 @@ impl Graph {
             require!(first != second || !written, "the output argument {first} has two values");
         }
         Ok(())
+    }
+
+    /// Weights that are computed in each call have only bounds here, and a plan checks them.
+    fn check_weights(&self, node: &Node) -> Result<()> {
+        let weights = &node.inputs[1..];
+        if !weights.iter().all(|&id| matches!(self[id].role, Role::Constant(_))) {
+            return Ok(());
+        }
+        let shapes: Vec<_> = weights.iter().map(|&id| self[id].dims).collect();
+        node.op.check_weights(&shapes).map_err(|problem| {
+            let needed = match node.op {
+                Op::Convolution(it) => format!(", for a filter of {:?}", it.filter_dims()),
+                _ => String::new(),
+            };
+            Error::malformed(format!("{problem}; its weights are {shapes:?}{needed}"))
+        })
     }
 
     fn check_types(&self, node: &Node) -> Result<()> {

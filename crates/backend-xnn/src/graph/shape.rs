@@ -2,6 +2,8 @@
 //!
 //! Sizes saturate here. The caller then holds each result to its value's declared bound.
 
+use unladen_kernels::elementwise::Binary;
+
 use super::{Convolution, ConvolutionKind, Dims, Op, Window};
 
 /// The result's shape, or what is wrong with the inputs.
@@ -18,6 +20,11 @@ impl Op {
         let same_rank = |list: &Dims| require(list.len() == input.len(), "the rank is wrong");
         match self {
             Self::Unary(_) | Self::Clamp | Self::Softmax | Self::Convert | Self::Copy => Ok(*input),
+            Self::Binary(Binary::Prelu) => {
+                check_slopes(&inputs[1])?;
+                let fits = [1, input.width()].contains(&inputs[1].width());
+                require(fits, "the slopes need one element for each channel").map(|()| *input)
+            }
             Self::Binary(_) => broadcast(input, &inputs[1], 0),
             Self::Rotary { .. } => rotary(inputs),
             Self::RmsNorm => {
@@ -62,6 +69,17 @@ impl Op {
             Self::Concat { axis } => concat(inputs, *axis),
         }
     }
+
+    /// Checks the filter, the bias or the slopes of a node, which need no input to be judged.
+    /// `weights` are the node's inputs from the second on.
+    pub(super) fn check_weights(&self, weights: &[Dims]) -> Inferred<()> {
+        match self {
+            Self::Binary(Binary::Prelu) => check_slopes(&weights[0]),
+            Self::FullyConnected { transposed } => linear_sizes(weights, *transposed).map(drop),
+            Self::Convolution(convolution) => check_convolution_weights(convolution, weights),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Broadcasts all but the last `kept` dimensions, which are those of `left`.
@@ -82,15 +100,30 @@ fn rotary(inputs: &[Dims]) -> Inferred {
     broadcast(&broadcast(&inputs[0], &inputs[1], 0)?, &broadcast(&turned, &inputs[4], 0)?, 0)
 }
 
-fn check_bias(inputs: &[Dims], outputs: usize) -> Inferred<()> {
-    let fits = inputs.get(2).is_none_or(|bias| bias.numel() == outputs);
+/// Whether all elements lie along the last axis, which is that of the channels.
+fn is_row(dims: &Dims) -> bool {
+    dims.numel() == dims.width()
+}
+
+fn check_slopes(slopes: &Dims) -> Inferred<()> {
+    require(is_row(slopes), "the slopes do not run along the channels")
+}
+
+fn check_bias(bias: Option<&Dims>, outputs: usize) -> Inferred<()> {
+    let fits = bias.is_none_or(|bias| is_row(bias) && bias.width() == outputs);
     require(fits, "the bias needs one element for each output channel")
 }
 
+/// The numbers of inputs and of outputs of a linear layer with this filter and bias.
+fn linear_sizes(weights: &[Dims], transposed: bool) -> Inferred<[usize; 2]> {
+    let &[rows, columns] = &*weights[0] else { return Err("the filter is not a matrix") };
+    let [depth, outputs] = if transposed { [rows, columns] } else { [columns, rows] };
+    check_bias(weights.get(1), outputs)?;
+    Ok([depth, outputs])
+}
+
 fn fully_connected(inputs: &[Dims], transposed: bool) -> Inferred {
-    let &[rows, columns] = &*inputs[1] else { return Err("the filter is not a matrix") };
-    let (outputs, depth) = if transposed { (columns, rows) } else { (rows, columns) };
-    check_bias(inputs, outputs)?;
+    let [depth, outputs] = linear_sizes(&inputs[1..], transposed)?;
     let mut output = inputs[0];
     let last = output.last_mut().filter(|last| **last == depth);
     *last.ok_or("the input's last size does not match the filter")? = outputs;
@@ -136,13 +169,25 @@ fn spread(window: &Window, axis: usize, len: usize, extra: usize) -> Option<usiz
     kept.checked_sub(window.after[axis])?.checked_add(1)
 }
 
+/// The right number of elements is not enough. ExecuTorch leaves a filter in PyTorch's order if
+/// another node read it first, and only its sizes show that.
+fn check_convolution_weights(convolution: &Convolution, weights: &[Dims]) -> Inferred<()> {
+    let filter = &weights[0];
+    let needed = convolution.filter_dims();
+    // The filter of a single pixel has the same bytes wherever its sizes of one stand.
+    let is_long = |size: &&usize| **size != 1;
+    let is_same_matrix = convolution.window.kernel == [1, 1]
+        && filter.iter().filter(is_long).eq(needed.iter().filter(is_long));
+    let fits = *filter == needed || is_same_matrix;
+    require(fits, "the filter does not match the kernel size and the channels")?;
+    check_bias(weights.get(1), convolution.outputs())
+}
+
 fn convolve(convolution: &Convolution, inputs: &[Dims]) -> Inferred {
     let [batch, height, width, channels] = image(&inputs[0])?;
     let Convolution { kind, window, groups, group_inputs, .. } = convolution;
     require(channels == groups.saturating_mul(*group_inputs), "the input's channels are wrong")?;
-    let filter_fits = inputs[1].numel() == convolution.filter_dims().numel();
-    require(filter_fits, "the filter does not match the kernel size and the channels")?;
-    check_bias(inputs, convolution.outputs())?;
+    check_convolution_weights(convolution, &inputs[1..])?;
     let size = |axis: usize, len| match kind {
         ConvolutionKind::ConvTranspose2d { extra } => {
             spread(window, axis, len, extra[axis]).ok_or("the padding leaves no result")

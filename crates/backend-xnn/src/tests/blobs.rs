@@ -2,14 +2,14 @@
 
 use unladen_backend_api::{Error, ErrorKind, Registry, Settings};
 use unladen_data_map::MemoryMap;
-use unladen_kernels::elementwise::{Binary, Unary};
+use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_tensor::{Bytes, Tensor};
 
 use super::harness::{Runner, output_layouts, tensor, window};
 use crate::XnnBackend;
 use crate::blob::write;
 use crate::graph::Datatype::F32;
-use crate::graph::{Constant, Convolution, ConvolutionKind, Graph, Op, Role, ValueId};
+use crate::graph::{Constant, Convolution, ConvolutionKind, Dims, Graph, Node, Op, Role, ValueId};
 
 fn settings() -> Settings {
     Settings::new(Registry::new())
@@ -94,6 +94,52 @@ fn a_graph_that_contradicts_itself_is_refused_by_name() {
         fault(&mut graph);
         let error = graph.check().unwrap_err();
         assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
+fn weights_with_the_right_number_of_elements_in_another_shape_are_refused() {
+    let convolution = |kind, kernel, [groups, group_inputs, group_outputs]: [usize; 3]| {
+        let window = window(kernel, 1);
+        Op::Convolution(Convolution { kind, window, groups, group_inputs, group_outputs })
+    };
+    let dense = convolution(ConvolutionKind::Conv2d, 2, [1, 4, 3]);
+    let pointwise = convolution(ConvolutionKind::Conv2d, 1, [1, 4, 3]);
+    let depthwise = convolution(ConvolutionKind::DepthwiseConv2d, 2, [4, 1, 1]);
+    let transposed = convolution(ConvolutionKind::ConvTranspose2d { extra: [0, 0] }, 2, [1, 4, 3]);
+    let linear = Op::FullyConnected { transposed: false };
+    let image = Dims::from([1, 4, 4, 4]);
+    let rows: [(Op, &[&[usize]], Option<&str>); 11] = [
+        (dense, &[&[3, 2, 2, 4], &[3]], None),
+        (dense, &[&[3, 4, 2, 2]], Some("the filter does not match")),
+        (dense, &[&[3, 2, 2, 4], &[3, 1, 1]], Some("the bias needs")),
+        (pointwise, &[&[3, 4, 1, 1]], None),
+        (pointwise, &[&[4, 1, 1, 3]], Some("the filter does not match")),
+        (depthwise, &[&[4, 1, 2, 2]], Some("the filter does not match")),
+        (transposed, &[&[4, 2, 2, 3]], Some("the filter does not match")),
+        (linear, &[&[4, 4], &[1, 4]], None),
+        (linear, &[&[4, 4], &[4, 1]], Some("the bias needs")),
+        (Op::Binary(Binary::Prelu), &[&[4]], None),
+        (Op::Binary(Binary::Prelu), &[&[4, 1, 1]], Some("the slopes do not run")),
+    ];
+    for (op, weights, refusal) in rows {
+        let mut graph = Graph::default();
+        let mut inputs = vec![graph.input(F32, &image)];
+        for &dims in weights {
+            inputs.push(graph.inline(F32, &vec![0.5_f32; dims.iter().product()], dims));
+        }
+        let shapes: Vec<_> = inputs.iter().map(|&id| graph[id].dims).collect();
+        let output = graph.plain_value(F32, &[1, 5, 5, 4], Role::Output(1));
+        graph.nodes.push(Node { op, inputs, output, clamp: Clamp::NONE, debug_handle: 0 });
+
+        let at_load = graph.check().map_err(|error| error.to_string());
+        let at_a_call = op.infer(&shapes).map(drop).map_err(String::from);
+        for outcome in [at_load, at_a_call] {
+            match refusal {
+                Some(words) => assert!(outcome.unwrap_err().contains(words), "{weights:?}"),
+                None => outcome.unwrap(),
+            }
+        }
     }
 }
 

@@ -15,8 +15,8 @@ pub(super) fn read(
 ) -> Result<Method> {
     let arena_sizes = try_map(table.arena_sizes(), |arena, size| match arena {
         0 => Ok(0),
-        _ => usize::try_from(size)
-            .map_err(|_| Fault::Damaged(format!("arena {arena} has {size} bytes"))),
+        _ => usize::try_from(size.value())
+            .map_err(|_| Fault::Damaged(format!("arena {arena} has {} bytes", size.value()))),
     })?;
     if table.arena_devices().iter().flatten().any(|arena| arena.device() != wire::Device::Cpu) {
         return Err(Fault::Unsupported("an arena is not on the CPU".into()));

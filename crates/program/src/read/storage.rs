@@ -69,7 +69,7 @@ impl<'a> Storage<'a> {
     fn packed(&self, packed: wire::PackedSegment<'_>, number: u32, len: usize) -> Result<Bytes> {
         let offsets = packed.offsets().unwrap_or_default();
         let offset = offsets.get(index("constant", number, offsets.len())?);
-        tensor_bytes(self.segment(packed.segment())?, offset, len)
+        tensor_bytes(self.segment(packed.segment())?, offset.value(), len)
     }
 
     fn inline(&self, table: wire::InlineBytes<'_>) -> Bytes {

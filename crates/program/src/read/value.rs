@@ -33,10 +33,11 @@ impl Scope<'_> {
             Kind::Tensor => (value.kind_as_tensor())
                 .map(|tensor| Ok(Value::Tensor(Box::new(self.tensor(tensor)?)))),
             Kind::IntList => value.kind_as_int_list().map(|list| {
-                try_map(list.items(), |_, item| self.value_index(item)).map(Value::Ints)
+                try_map(list.items(), |_, item| self.value_index(item.value())).map(Value::Ints)
             }),
-            Kind::DoubleList => (value.kind_as_double_list())
-                .map(|list| Ok(Value::Doubles(list.items().iter().flatten().collect()))),
+            Kind::DoubleList => value
+                .kind_as_double_list()
+                .map(|list| try_map(list.items(), |_, item| Ok(item.value())).map(Value::Doubles)),
             Kind::BoolList => (value.kind_as_bool_list())
                 .map(|list| Ok(Value::Bools(list.items().iter().flatten().collect()))),
             Kind::TensorList => value.kind_as_tensor_list().map(|list| {

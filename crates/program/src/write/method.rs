@@ -38,7 +38,7 @@ impl<'a> Encoder<'a> {
             chains: Some(self.builder.create_vector(&[chain])),
             operators: Some(operators),
             delegates: Some(self.tables(&method.delegates, Self::delegate)?),
-            arena_sizes: Some(self.numbers::<i64>(arena_sizes)?),
+            arena_sizes: Some(self.longs(arena_sizes)?),
             arena_devices: None,
         };
         Ok(wire::Method::create(&mut self.builder, &args))

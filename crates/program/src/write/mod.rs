@@ -81,6 +81,12 @@ impl<'a> Encoder<'a> {
         let numbers: io::Result<Vec<T>> = numbers.iter().map(|&number| narrow(number)).collect();
         Ok(self.builder.create_vector(&numbers?))
     }
+
+    fn longs(&mut self, numbers: &[usize]) -> io::Result<WIPOffset<Vector<'a, wire::Long>>> {
+        let long = |&number: &usize| narrow(number).map(wire::Long::new);
+        let longs: io::Result<Vec<_>> = numbers.iter().map(long).collect();
+        Ok(self.builder.create_vector(&longs?))
+    }
 }
 
 fn narrow<T: TryFrom<usize>>(number: usize) -> io::Result<T> {

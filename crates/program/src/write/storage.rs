@@ -59,7 +59,8 @@ impl<'a> Storage<'a> {
             wire::Segment::create(builder, &wire::SegmentArgs { offset, size })
         }));
         let mut table = |segment, pack: &Pack<'_>| {
-            let offsets = Vec::from_iter([0].into_iter().chain(pack.offsets.values().copied()));
+            let offsets = [0].into_iter().chain(pack.offsets.values().copied());
+            let offsets: Vec<_> = offsets.map(wire::Ulong::new).collect();
             let offsets = Some(builder.create_vector(&offsets));
             wire::PackedSegment::create(builder, &wire::PackedSegmentArgs { segment, offsets })
         };

@@ -39,11 +39,12 @@ impl<'a> Encoder<'a> {
             }
             Value::Tensor(tensor) => (Kind::Tensor, self.tensor(tensor)?.as_union_value()),
             Value::Ints(items) => {
-                let items = self.numbers::<i64>(items)?;
+                let items = self.longs(items)?;
                 (Kind::IntList, table!(IntList, IntListArgs { items: Some(items) }))
             }
             Value::Doubles(items) => {
-                let items = self.builder.create_vector(items);
+                let items: Vec<_> = items.iter().copied().map(wire::Double::new).collect();
+                let items = self.builder.create_vector(&items);
                 (Kind::DoubleList, table!(DoubleList, DoubleListArgs { items: Some(items) }))
             }
             Value::Bools(items) => {
