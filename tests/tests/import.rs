@@ -166,6 +166,22 @@ fn an_unbounded_dimension_needs_max_dim() {
 }
 
 #[test]
+fn a_guard_that_cannot_be_checked_is_refused() {
+    for (guard, words) in [
+        ("math.cos(L['inputs'][0].size()[0]) > 0", "`math.cos` is not supported"),
+        ("L['other'].size()[0] > 1", "no input of the graph"),
+        ("L['inputs'][0].size()[7] > 1", "is not a size"),
+        ("L['inputs'][0].sum() > 0", "no input of the graph"),
+    ] {
+        let archive =
+            Archive::named("cond").edited(GRAPH, |json| json["guards_code"] = json!([guard]));
+        let problem = archive.refusal();
+        assert!(matches!(&problem, Problem::Guard { code, .. } if code == guard), "{problem}");
+        assert!(problem.to_string().contains(words), "{problem}");
+    }
+}
+
+#[test]
 fn one_error_lists_every_unsupported_operator() {
     let targets = ["aten.linalg_svd.default", "mine.fused.default", "aten.linalg_svd.default"];
     let problem = Archive::named("weights").with_operators(&targets).refusal();

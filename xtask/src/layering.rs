@@ -23,7 +23,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("backend-xnn", "schema tensor threads data-map backend-api kernels exporter?"),
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
     ("weights", "schema tensor data-map program backend-api runtime"),
-    ("llm", "schema tensor data-map backend-api runtime exporter?"),
+    ("llm", "schema tensor data-map program backend-api runtime exporter?"),
     (
         "unladen",
         "tensor threads data-map program backend-api runtime ops backend-xnn backend-executor \

@@ -62,6 +62,26 @@ pub enum Error {
         /// The name.
         name: String,
     },
+    /// Two methods have a buffer of one name and type, which one writes, and differ on its contents.
+    #[error(
+        "the methods {:?} and {:?} were saved with different contents in the buffer {name:?}. If it \
+         is one buffer, export both without running the model in between; otherwise rename one",
+        methods[0], methods[1]
+    )]
+    #[non_exhaustive]
+    AmbiguousState {
+        /// The buffer's name.
+        name: String,
+        /// The methods' names.
+        methods: [String; 2],
+    },
+    /// The sizes of a method's inputs depend on each other in a way that a program cannot record.
+    #[error("the sizes of the inputs of {method:?} are too deeply nested expressions")]
+    #[non_exhaustive]
+    ContractTooDeep {
+        /// The method's name.
+        method: String,
+    },
     /// The tensors of a method do not fit in an address space.
     #[error("the tensors of `{method}` need more memory than there can be; lower their bounds")]
     #[non_exhaustive]

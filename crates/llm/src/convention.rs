@@ -45,7 +45,10 @@ impl Convention {
         let (positions, bound) = match integers.collect::<Vec<_>>()[..] {
             [Some((&[1, bound @ (1..)], true))] => (Positions::None, bound),
             [Some((&[1, bound @ (1..)], varies)), Some((&[count], _))] if varies || bound == 1 => {
-                (if count > 1 { Positions::Each } else { Positions::Start }, bound)
+                match count {
+                    2.. => (Positions::Each, bound.min(count)),
+                    _ => (Positions::Start, bound),
+                }
             }
             _ => {
                 return Err(refuse(format!("`forward` is {signature}, not tokens and a position")));

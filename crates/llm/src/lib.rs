@@ -45,6 +45,7 @@ mod generation;
 #[cfg(feature = "download")]
 mod hub;
 mod model;
+mod rewind;
 mod sampling;
 mod session;
 mod text;

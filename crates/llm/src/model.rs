@@ -6,6 +6,7 @@ use unladen_data_map::MemoryMap;
 use unladen_runtime::Model;
 
 use crate::convention::{Convention, FORWARD};
+use crate::rewind::Caches;
 use crate::text::{ChatSettings, TextFiles};
 use crate::{Adapter, Result, Session, Tokenizer};
 
@@ -23,6 +24,7 @@ struct Foundation {
     weights: Model,
     tokenizer: Tokenizer,
     convention: Convention,
+    caches: Option<Caches>,
 }
 
 impl LanguageModel {
@@ -49,9 +51,9 @@ impl LanguageModel {
     }
 
     fn assemble(model: &Model, tokenizer: Tokenizer, convention: Convention) -> Result<Self> {
-        model.method(FORWARD)?;
+        let caches = Caches::of(model, &convention)?;
         let foundation =
-            Foundation { weights: model.clone(), tokenizer: tokenizer.clone(), convention };
+            Foundation { weights: model.clone(), tokenizer: tokenizer.clone(), convention, caches };
         Ok(Self { foundation: Arc::new(foundation), weights: model.clone(), tokenizer })
     }
 
@@ -89,6 +91,11 @@ impl LanguageModel {
 
     pub(crate) fn convention(&self) -> &Convention {
         &self.foundation.convention
+    }
+
+    /// The program's state, if a session can take it back to an earlier token.
+    pub(crate) fn caches(&self) -> Option<&Caches> {
+        self.foundation.caches.as_ref()
     }
 }
 

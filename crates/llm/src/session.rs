@@ -16,19 +16,24 @@ use crate::{Completion, Error, LanguageModel, Options, Prompt, Result, Stop};
 /// A cache of keys and values, with the model that fills it.
 ///
 /// Each call takes the whole prompt, and computes only what follows the longest prefix that the
-/// cache already holds.
+/// cache already holds. State that cannot go back to an earlier token, such as a recurrent layer's,
+/// is reused only by a prompt that continues all of it. Any other prompt is read from its start.
 #[derive(Debug)]
 pub struct Session {
     model: LanguageModel,
     runtime: unladen_runtime::Session,
-    /// The tokens whose keys and values the cache holds. What lies beyond them is never read.
+    /// The tokens that the state stands for.
     cached: Vec<u32>,
+    /// How many positions calls have reached. If that is more than `cached` has, the state holds
+    /// what it has to lose before the next call: forgotten tokens, or part of a failed call.
+    reached: usize,
     logits: Vec<f32>,
 }
 
 impl Session {
     pub(crate) fn new(model: LanguageModel) -> Self {
-        Self { runtime: model.weights.session(), model, cached: Vec::new(), logits: Vec::new() }
+        let runtime = model.weights.session();
+        Self { model, runtime, cached: Vec::new(), reached: 0, logits: Vec::new() }
     }
 
     /// The model that the session runs.
@@ -51,7 +56,7 @@ impl Session {
         Ok(())
     }
 
-    /// Forgets all tokens. The cache keeps its memory.
+    /// Forgets all tokens, so that the next prompt is read as by a new session.
     pub fn clear(&mut self) {
         self.cached.clear();
     }
@@ -164,7 +169,25 @@ impl Session {
         let common = self.cached.iter().zip(reusable).take_while(|(old, new)| old == new).count();
         let reused = if positions == Positions::None { 0 } else { common };
         self.cached.truncate(reused);
-        Ok(reused)
+        self.rewind()?;
+        Ok(self.cached.len())
+    }
+
+    /// Makes the state stand for no more than the cached tokens, if need be by forgetting them all.
+    fn rewind(&mut self) -> Result<()> {
+        let stale = self.cached.len()..self.reached;
+        if stale.is_empty() {
+            return Ok(());
+        }
+        match self.model.caches() {
+            Some(caches) => caches.empty(&mut self.runtime, stale)?,
+            None => {
+                self.runtime.reset();
+                self.cached.clear();
+            }
+        }
+        self.reached = self.cached.len();
+        Ok(())
     }
 
     /// Computes the `tokens` that follow those of the cache. A piece counts only once it is whole.
@@ -172,12 +195,8 @@ impl Session {
         let convention = self.model.convention();
         let (positions, chunk) = (convention.positions, convention.chunk);
         for piece in tokens[self.cached.len()..].chunks(chunk) {
-            self.call(
-                piece,
-                self.cached.len()..self.cached.len() + piece.len(),
-                positions,
-                cancel,
-            )?;
+            self.reached = self.cached.len() + piece.len();
+            self.call(piece, self.cached.len()..self.reached, positions, cancel)?;
             self.cached.extend(piece);
         }
         Ok(())

@@ -18,6 +18,12 @@ impl Guard {
         Self { checks, verified: AtomicU64::new(0) }
     }
 
+    /// Fails if a file has changed. Reading one that has been cut would kill the process.
+    pub(crate) fn require_unchanged(&self) -> Result<()> {
+        self.checks.require_unchanged()?;
+        Ok(())
+    }
+
     /// Fails if a file has changed or is damaged. Only the first call reads the weights.
     pub(crate) fn check(&self, threads: &Threads) -> Result<()> {
         let mark = self.checks.require_unchanged()? + 1;

@@ -3,20 +3,22 @@
 //! Even an input that the program leaves unplanned is copied. An instruction may write to it, its
 //! dim order or alignment may differ, and an output that is a view of it would outlive the borrow.
 
+use std::ops::RangeInclusive;
+
 use unladen_backend_api::{Error, ErrorKind, Result};
 use unladen_tensor::store::{Argument, Store};
 use unladen_tensor::{Access, Layout, Scalar, ScalarType, Tensor, TensorView};
 
 use crate::number::Number;
-use crate::{PortKind, Signature};
+use crate::{Port, PortKind};
 
 pub(crate) fn bind(
     store: &mut Store,
     value: usize,
-    port: &PortKind,
+    port: &Port,
     input: &TensorView<'_>,
 ) -> Result<()> {
-    match port {
+    match &port.kind {
         PortKind::Tensor(layout) | PortKind::Bounded(layout) => {
             check_tensor(port, layout, input)?;
             let argument = [Argument { value, access: Access::Write }];
@@ -27,54 +29,53 @@ pub(crate) fn bind(
             let number = number.ok_or_else(|| {
                 refuse(format!("expected one {dtype}, but got {}", input.layout()))
             })?;
+            if let (Scalar::Int(given), [range]) = (number, &port.ranges[..])
+                && !range.contains(&given)
+            {
+                return Err(refuse(format!("it must be {}, but is {given}", in_words(range))));
+            }
             Ok(store.args(&[Argument { value, access: Access::Assign }])?.assign(0, number)?)
         }
         PortKind::Fixed(fixed) if is_equal(fixed, input) => Ok(()),
         PortKind::Fixed(_) => {
             let given = Number::read(input).map_or(input.layout().to_string(), |n| n.to_string());
-            Err(refuse(format!("the program was exported for the value {port}, but got {given}")))
+            let fixed = &port.kind;
+            Err(refuse(format!("the program was exported for the value {fixed}, but got {given}")))
         }
     }
-}
-
-/// An input with a dimension above its bound, but few enough elements. ExecuTorch takes those, and
-/// many programs run them, so it is blamed only if the call fails.
-pub(crate) struct PastBound {
-    position: usize,
-    given: Layout,
-    bound: Layout,
-}
-
-impl PastBound {
-    pub(crate) fn of(position: usize, port: &PortKind, input: &TensorView<'_>) -> Option<Self> {
-        let PortKind::Bounded(bound) = port else { return None };
-        let is_past =
-            input.shape().iter().zip(bound.shape().iter()).any(|(size, most)| size > most);
-        is_past.then(|| Self { position, given: input.layout().to_row_major(), bound: *bound })
-    }
-
-    pub(crate) fn blame(&self, signature: &Signature, failure: &Error) -> Error {
-        refuse(format!("{}; it failed at {failure}", past_bound(&self.given, &self.bound)))
-            .within(signature.input_label(self.position))
-    }
-}
-
-fn past_bound(given: &Layout, bound: &Layout) -> String {
-    format!("{given} is past the bound {} that the program was exported with", bound.shape())
 }
 
 fn refuse(problem: String) -> Error {
     Error::new(ErrorKind::InvalidInput, problem)
 }
 
-fn check_tensor(port: &PortKind, layout: &Layout, input: &TensorView<'_>) -> Result<()> {
-    let same_kind = input.dtype() == layout.dtype() && input.shape().len() == layout.rank();
+fn check_tensor(port: &Port, layout: &Layout, input: &TensorView<'_>) -> Result<()> {
     let given = || input.layout().to_row_major();
-    match port {
-        _ if same_kind && input.shape() == layout.shape() => Ok(()),
-        PortKind::Bounded(_) if same_kind && input.numel() <= layout.numel() => Ok(()),
-        PortKind::Bounded(_) if same_kind => Err(refuse(past_bound(&given(), layout))),
-        _ => Err(refuse(format!("expected {port}, but got {}", given()))),
+    let is_same_kind = input.dtype() == layout.dtype() && input.shape().len() == layout.rank();
+    let is_static = matches!(port.kind, PortKind::Tensor(_));
+    if !is_same_kind || is_static && input.shape() != layout.shape() {
+        return Err(refuse(format!("expected {}, but got {}", port.type_text(), given())));
+    }
+    for (dim, (&size, &bound)) in input.shape().iter().zip(layout.shape().iter()).enumerate() {
+        let range = port.ranges.get(dim);
+        let needed = match range {
+            Some(range) if !range.contains(&(size as i64)) => in_words(range),
+            _ if size > bound => format!("at most {bound}"),
+            _ => continue,
+        };
+        return Err(refuse(format!(
+            "dimension {dim} must be {needed}; expected {}, but got {}",
+            port.type_text(),
+            given()
+        )));
+    }
+    Ok(())
+}
+
+fn in_words(range: &RangeInclusive<i64>) -> String {
+    match (range.start(), range.end()) {
+        (least, most) if least == most => least.to_string(),
+        (least, most) => format!("from {least} to {most}"),
     }
 }
 

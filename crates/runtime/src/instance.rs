@@ -10,10 +10,9 @@ use unladen_backend_api::{
 use unladen_tensor::store::{Arena, Argument, Store};
 use unladen_tensor::{Access, Scalar, ScalarType, TensorView};
 
-use crate::inputs::PastBound;
 use crate::number::Number;
 use crate::plan::{Call, Plan, Step, Target};
-use crate::{Outputs, inputs};
+use crate::{Outputs, contract, inputs};
 
 /// What one caller of a method needs to itself: arenas, current shapes, and delegates' plans.
 pub struct Instance {
@@ -30,12 +29,14 @@ pub struct Instance {
 impl Instance {
     /// An instance whose state has its initial values.
     pub fn new(plan: Arc<Plan>) -> Result<Self> {
-        let mut arenas = plan.memory.allocate()?;
-        plan.memory.initialise(&mut arenas, |_| true);
-        Self::with_arenas(plan, arenas)
+        let mut instance = Self::with_arenas(Arc::clone(&plan), plan.memory.allocate()?)?;
+        plan.memory.initialise(instance.arenas_mut(), |_| true);
+        Ok(instance)
     }
 
     pub(crate) fn with_arenas(plan: Arc<Plan>, arenas: Vec<Arena>) -> Result<Self> {
+        // Initial values are copied from the files before any call looks at them.
+        plan.guard.require_unchanged()?;
         let delegates = plan.delegates.iter().map(instantiate);
         Ok(Self {
             store: Store::new(Arc::clone(&plan.values), arenas),
@@ -61,12 +62,8 @@ impl Instance {
         if std::mem::replace(&mut self.interrupted, true) {
             self.store.restore();
         }
-        let outcome = self.mend().and_then(|()| self.bind(inputs)).and_then(|suspect| {
-            self.interpret(context).map_err(|error| match (suspect, error.kind()) {
-                (None, _) | (_, ErrorKind::Cancelled | ErrorKind::Panic) => error,
-                (Some(suspect), _) => suspect.blame(&self.plan.signature, &error),
-            })
-        });
+        let outcome =
+            self.mend().and_then(|()| self.bind(inputs)).and_then(|()| self.interpret(context));
         let plan = &*self.plan;
         // A file may have changed during the call, which would also explain any other failure.
         plan.guard.check(context.threads())?;
@@ -90,29 +87,25 @@ impl Instance {
         Ok(())
     }
 
-    fn bind(
-        &mut self,
-        inputs: &mut dyn Iterator<Item = TensorView<'_>>,
-    ) -> Result<Option<PastBound>> {
-        let mut suspect = None;
-        let (signature, mut given) = (&self.plan.signature, 0);
+    fn bind(&mut self, inputs: &mut dyn Iterator<Item = TensorView<'_>>) -> Result<()> {
+        let signature = &self.plan.signature;
+        let mut given = 0;
         for ((port, &value), input) in
             signature.inputs().iter().zip(&self.plan.inputs).zip(&mut *inputs)
         {
-            inputs::bind(&mut self.store, value, &port.kind, &input)
+            inputs::bind(&mut self.store, value, port, &input)
                 .map_err(|error| error.within(signature.input_label(given)))?;
-            suspect = suspect.or_else(|| PastBound::of(given, &port.kind, &input));
             given += 1;
         }
-        match (given + inputs.count(), signature.inputs().len()) {
-            (given, expected) if given == expected => Ok(suspect),
-            (given, expected) => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!(
-                    "the number of inputs is {given}, not {expected}; the method is {signature}"
-                ),
-            )),
+        given += inputs.count();
+        let expected = signature.inputs().len();
+        if given != expected {
+            let problem = format!(
+                "the number of inputs is {given}, not {expected}; the method is {signature}"
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, problem));
         }
+        contract::check_conditions(signature, &self.plan.inputs, &mut self.store)
     }
 
     fn interpret(&mut self, context: &mut RunContext<'_>) -> Result<()> {
@@ -151,6 +144,10 @@ impl Instance {
                 &Step::JumpUnless { condition, target } => {
                     Ok((!holds(&mut self.store, condition)?).then_some(target))
                 }
+                Step::Assert { condition, record } => match holds(&mut self.store, *condition)? {
+                    true => Ok(None),
+                    false => Err(contract::failed_assertion(&plan.signature, record)),
+                },
                 Step::Nothing => Ok(None),
             });
             next = jump.map_err(|error| error.within(plan.step_label(next)))?.unwrap_or(next + 1);

@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod belonging;
+mod contract;
 mod guard;
 mod inputs;
 mod instance;
@@ -34,6 +35,7 @@ mod plan;
 mod requirements;
 mod session;
 mod signature;
+mod state;
 
 pub use method::{MemoryUse, Method};
 pub use model::{Model, open_program};
@@ -48,4 +50,5 @@ pub mod internal {
     pub use crate::number::Number;
     pub use crate::plan::{INTERPRETER, Plan};
     pub use crate::requirements::add_requirements;
+    pub use crate::state::{Effect, effects};
 }

@@ -61,10 +61,22 @@ impl Method {
         self.0.plan.signature()
     }
 
-    /// Whether a call can depend on the calls before it, so that it needs a
-    /// [`Session`](crate::Session).
+    /// Whether a call can depend on the calls before it, or leaves state for another method, so
+    /// that it needs a [`Session`](crate::Session).
     pub fn keeps_state(&self) -> bool {
         self.0.plan.keeps_state()
+    }
+
+    /// Whether a delegate holds state of its own, which no arena shows.
+    #[doc(hidden)]
+    pub fn hides_state(&self) -> bool {
+        self.0.plan.delegates.iter().any(|delegate| delegate.keeps_state())
+    }
+
+    /// Whether an instruction calls a delegate that writes its argument at `position`.
+    #[doc(hidden)]
+    pub fn delegate_writes(&self, instruction: usize, position: usize) -> bool {
+        self.0.plan.delegate_of(instruction).is_some_and(|delegate| delegate.writes(position))
     }
 
     pub(crate) fn memory_use(&self, mapped: usize) -> MemoryUse {

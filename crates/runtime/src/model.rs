@@ -142,7 +142,8 @@ impl Model {
             .memory_use(weights.fold(self.program().file_len(), usize::saturating_add)))
     }
 
-    /// Starts a series of calls, in which each method keeps its own state.
+    /// Starts a series of calls. Methods share the state that our exporter found them to have in
+    /// common, and each keeps the rest to itself.
     pub fn session(&self) -> Session {
         Session::new(self.clone(), false)
     }
@@ -150,8 +151,8 @@ impl Model {
     /// Starts a series of calls in which all methods share their mutable buffers, as a prefill and
     /// a decode method share a cache.
     ///
-    /// Only a program that was exported for this can do it, and the file does not say whether it
-    /// was. With ExecuTorch, that takes `MemoryPlanningPass(share_mutable_buffers=True)`.
+    /// This is for programs that were exported for it but do not say so, as ExecuTorch's are with
+    /// `MemoryPlanningPass(share_mutable_buffers=True)`. Ours need only a [`session`](Self::session).
     pub fn session_with_shared_state(&self) -> Session {
         Session::new(self.clone(), true)
     }

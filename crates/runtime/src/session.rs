@@ -1,11 +1,13 @@
 //! A series of calls, and the state that they keep.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem};
 
 use unladen_backend_api::internal::Scratch;
 use unladen_backend_api::{CancelToken, Error, ErrorKind, Limit, Profile, Result, RunContext};
+use unladen_program::model::Slot;
 use unladen_tensor::TensorView;
 use unladen_tensor::store::Arena;
 
@@ -24,7 +26,9 @@ pub struct Session {
     model: Model,
     /// One for each of the program's methods, made on its first call.
     instances: Vec<Option<Instance>>,
-    shared: Option<SharedState>,
+    shared: SharedState,
+    /// Whether every method shares its state, and not only those whose export says so.
+    shares_all: bool,
     scratch: Scratch,
     /// The method of the last call, which is most often that of the next.
     last: usize,
@@ -42,10 +46,11 @@ struct SharedState {
 }
 
 impl Session {
-    pub(crate) fn new(model: Model, shares_state: bool) -> Self {
+    pub(crate) fn new(model: Model, shares_all: bool) -> Self {
         Self {
             instances: model.method_names().map(|_| None).collect(),
-            shared: shares_state.then(SharedState::default),
+            shared: SharedState::default(),
+            shares_all,
             scratch: Scratch::default(),
             last: 0,
             model,
@@ -94,9 +99,35 @@ impl Session {
     /// Puts all state back to what it was before the first call, and frees its memory.
     pub fn reset(&mut self) {
         self.instances.fill_with(|| None);
-        if let Some(shared) = &mut self.shared {
-            *shared = SharedState::default();
+        self.shared = SharedState::default();
+    }
+
+    /// Puts some bytes of the tensor at `slot` back to what they were before the first call.
+    /// `ranges` count from the start of the tensor.
+    #[doc(hidden)]
+    pub fn reset_part(
+        &mut self,
+        method: &str,
+        slot: Slot,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        let position = self.model.position(method)?;
+        let plan = self.model.method_at(position)?.plan();
+        plan.guard.require_unchanged()?;
+        let initial = plan.memory.initial_value(slot);
+        let instance =
+            self.shared.instance(&self.model, &mut self.instances, position, self.shares_all)?;
+        let outside = || Error::invalid_argument("the bytes to reset are outside the tensor");
+        let arena = instance.arenas_mut().get_mut(slot.arena).ok_or_else(outside)?;
+        let tensor = arena.get_mut(slot.offset..).ok_or_else(outside)?;
+        for range in ranges {
+            let bytes = tensor.get_mut(range.clone()).ok_or_else(outside)?;
+            match initial {
+                Some(initial) => bytes.copy_from_slice(initial.get(range).ok_or_else(outside)?),
+                None => bytes.fill(0),
+            }
         }
+        Ok(())
     }
 
     /// Goes on with other weights, and keeps the state. Only the state that a delegate holds
@@ -134,19 +165,8 @@ impl Session {
         if common.program.methods().get(self.last).is_none_or(|last| last.name != method) {
             self.last = self.model.position(method)?;
         }
-        let Self { model, instances, shared, last: position, .. } = self;
-        let instance = match shared {
-            Some(shared) if state_len(model, *position) > 0 => {
-                shared.lend(model, instances, *position)?
-            }
-            _ => match &mut instances[*position] {
-                Some(instance) => instance,
-                vacant => {
-                    vacant.insert(Instance::new(Arc::clone(model.method_at(*position)?.plan()))?)
-                }
-            },
-        };
-        let common = model.common();
+        let instance =
+            self.shared.instance(&self.model, &mut self.instances, self.last, self.shares_all)?;
         let context = RunContext::new(&common.threads, &mut self.scratch, &common.settings.limits);
         instance.run(inputs, &mut context.with_profile(profile).with_cancel_token(token))
     }
@@ -157,6 +177,24 @@ fn state_len(model: &Model, position: usize) -> usize {
 }
 
 impl SharedState {
+    /// The instance of the method at `position`, which holds the shared arena if it has a part in it.
+    fn instance<'a>(
+        &mut self,
+        model: &Model,
+        instances: &'a mut [Option<Instance>],
+        position: usize,
+        shares_all: bool,
+    ) -> Result<&'a mut Instance> {
+        let plan = model.method_at(position)?.plan();
+        if (shares_all || plan.shares_state) && state_len(model, position) > 0 {
+            return self.lend(model, instances, position);
+        }
+        match &mut instances[position] {
+            Some(instance) => Ok(instance),
+            vacant => Ok(vacant.insert(Instance::new(Arc::clone(plan))?)),
+        }
+    }
+
     /// The instance of the method at `position`, holding the shared arena.
     fn lend<'a>(
         &mut self,

@@ -1,9 +1,10 @@
 //! What a method takes and gives.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_program::description::MethodRecord;
+use unladen_program::description::{Expression, MethodRecord, Variable};
 use unladen_program::model::{Instruction, Method, Value};
 use unladen_tensor::{Layout, ScalarType, Tensor};
 
@@ -17,6 +18,7 @@ use crate::number::Number;
 pub struct Signature {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    conditions: Vec<Expression>,
 }
 
 /// One input or output.
@@ -27,6 +29,9 @@ pub struct Port {
     pub name: Option<String>,
     /// What passes through it.
     pub kind: PortKind,
+    /// The sizes that each dimension of a [`Bounded`](PortKind::Bounded) input may have, or the
+    /// values of an input that is an integer. Empty unless the exporter recorded them.
+    pub ranges: Vec<RangeInclusive<i64>>,
 }
 
 /// What passes through a [`Port`].
@@ -35,7 +40,8 @@ pub struct Port {
 pub enum PortKind {
     /// A tensor of this type and shape. An input may have any dim order.
     Tensor(Layout),
-    /// A tensor of this type and rank, with no more elements than the layout has.
+    /// A tensor of this type and rank, with no dimension larger than the layout's.
+    /// [`Port::ranges`] may allow less.
     Bounded(Layout),
     /// A number that can differ between calls. Programs do not record the true type of one that
     /// they compute, so an output may have another.
@@ -45,19 +51,27 @@ pub enum PortKind {
 }
 
 impl Signature {
-    pub(crate) fn new(method: &Method, names: Option<&MethodRecord>) -> Result<Self> {
-        let live = used_values(method);
-        let ports = |values: &[usize], names: Option<&Vec<String>>| -> Result<Vec<Port>> {
-            let names = names.filter(|names| names.len() == values.len());
-            let port = |(position, &value): (usize, &usize)| {
-                let name = names.map(|names| names[position].clone());
-                Ok(Port { name, kind: PortKind::of(&method.values[value], live[value])? })
-            };
-            values.iter().enumerate().map(port).collect()
+    pub(crate) fn new(method: &Method, record: Option<&MethodRecord>) -> Result<Self> {
+        let blank = MethodRecord::default();
+        let record = record.unwrap_or(&blank);
+        let used = used_values(method);
+        let ports = |values: &[usize], names: &[String]| -> Result<Vec<Port>> {
+            let mut ports = Vec::new();
+            for (position, &value) in values.iter().enumerate() {
+                let name = (names.len() == values.len()).then(|| names[position].clone());
+                let kind = PortKind::of(&method.values[value], used[value])?;
+                ports.push(Port { name, kind, ranges: Vec::new() });
+            }
+            Ok(ports)
         };
+        let mut inputs = ports(&method.inputs, &record.inputs)?;
+        for (port, ranges) in inputs.iter_mut().zip(&record.ranges) {
+            port.hold_to(ranges)?;
+        }
         Ok(Self {
-            inputs: ports(&method.inputs, names.map(|names| &names.inputs))?,
-            outputs: ports(&method.outputs, names.map(|names| &names.outputs))?,
+            inputs,
+            outputs: ports(&method.outputs, &record.outputs)?,
+            conditions: record.conditions.clone(),
         })
     }
 
@@ -69,6 +83,12 @@ impl Signature {
     /// The outputs, in the order in which a call gives them.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
+    }
+
+    /// What a call must meet beyond each input's own [ranges](Port::ranges), in Python's notation:
+    /// `mask.shape[1] == ids.shape[1]`, or `x.shape[0] % 4 == 0`.
+    pub fn conditions(&self) -> impl ExactSizeIterator<Item = String> {
+        self.conditions.iter().map(|condition| self.condition_text(condition))
     }
 
     /// Puts inputs that are given by name in the order in which a call takes them. An input's
@@ -101,9 +121,61 @@ impl Signature {
     }
 
     pub(crate) fn input_label(&self, position: usize) -> String {
-        match &self.inputs[position].name {
+        match self.input_name(position) {
             Some(name) => format!("input {position} ({name:?})"),
             None => format!("input {position}"),
+        }
+    }
+
+    pub(crate) fn condition_expressions(&self) -> &[Expression] {
+        &self.conditions
+    }
+
+    pub(crate) fn condition_text(&self, condition: &Expression) -> String {
+        condition.to_text(&|variable| self.variable_text(variable))
+    }
+
+    pub(crate) fn variable_text(&self, variable: Variable) -> String {
+        match self.input_name(variable.input) {
+            Some(name) => variable.to_text(&name.escape_debug().to_string()),
+            None => variable.to_text(&format!("inputs[{}]", variable.input)),
+        }
+    }
+
+    fn input_name(&self, position: usize) -> Option<&str> {
+        self.inputs.get(position)?.name.as_deref()
+    }
+}
+
+impl Port {
+    fn hold_to(&mut self, ranges: &[[i64; 2]]) -> Result<()> {
+        match (&self.kind, ranges.len()) {
+            (_, 0) => {}
+            (PortKind::Bounded(layout), rank) if rank == layout.rank() => {}
+            // An integer that no instruction reads may vary all the same.
+            (PortKind::Fixed(value), 1) if value.dtype() == ScalarType::I64 => {
+                self.kind = PortKind::Number(ScalarType::I64);
+            }
+            (PortKind::Number(ScalarType::I64), 1) => {}
+            (kind, count) => {
+                return Err(Error::malformed(format!("an input of {kind} has {count} ranges")));
+            }
+        }
+        self.ranges = ranges.iter().map(|&[least, most]| least..=most).collect();
+        Ok(())
+    }
+
+    /// Such as `f32[1..=8, 3]`.
+    pub(crate) fn type_text(&self) -> String {
+        let text = |range: &RangeInclusive<i64>| match range.start() == range.end() {
+            true => range.start().to_string(),
+            false => format!("{range:?}"),
+        };
+        let ranges: Vec<_> = self.ranges.iter().map(text).collect();
+        match &self.kind {
+            kind if ranges.is_empty() => kind.to_string(),
+            PortKind::Bounded(layout) => format!("{}[{}]", layout.dtype(), ranges.join(", ")),
+            kind => format!("{kind} in {}", ranges.join(", ")),
         }
     }
 }
@@ -150,12 +222,16 @@ impl PortKind {
     }
 }
 
-/// Such as `(ids: i64[1, 128] at most, i64) -> (f32[1, 384])`.
+/// Such as `(ids: i64[1, 1..=128]) -> (vector: f32[1, 384]) where ids.shape[1] % 4 == 0`.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list =
             |ports: &[Port]| ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
-        write!(f, "({}) -> ({})", list(&self.inputs), list(&self.outputs))
+        write!(f, "({}) -> ({})", list(&self.inputs), list(&self.outputs))?;
+        for (position, condition) in self.conditions().enumerate() {
+            write!(f, "{} {condition}", if position == 0 { " where" } else { "," })?;
+        }
+        Ok(())
     }
 }
 
@@ -164,7 +240,7 @@ impl fmt::Display for Port {
         if let Some(name) = &self.name {
             write!(f, "{}: ", name.escape_debug())?;
         }
-        self.kind.fmt(f)
+        f.write_str(&self.type_text())
     }
 }
 

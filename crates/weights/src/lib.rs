@@ -41,7 +41,7 @@ pub use data_file::DataFile;
 pub use diff::{Change, DataDiff, Difference, EntryDiff};
 pub use inspect::{
     DataSummary, MethodSummary, PartitionSummary, PortSummary, ProgramSummary, Region,
-    WeightSummary,
+    StateSummary, WeightSummary,
 };
 pub use options::Options;
 pub use output::{Report, WrittenFile};

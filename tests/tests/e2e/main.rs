@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
 mod compression;
+mod contracts;
 mod control_flow;
 mod files;
 mod partitions;

@@ -1,8 +1,9 @@
 //! State, dynamic sizes, and methods that only give constants.
 
-use unladen::export::graph::{Builder, Model, Op};
-use unladen::export::{Constant, Export, args, sizes};
-use unladen::{ScalarType, Tensor};
+use unladen::export::graph::{Builder, Method, Model, Op};
+use unladen::export::{Constant, Error, Export, args, pt2, sizes};
+use unladen::{ErrorKind, ScalarType, Tensor};
+use unladen_tests::Case;
 
 use crate::support::*;
 
@@ -60,9 +61,43 @@ fn methods_share_state_of_one_name() {
     });
     let scale = method("scale", &[2], |b, x| Ok(vec![b.mul(total(b)?, x)?]));
     let module = Folder::new().export(Export::new(Model::from_iter([add, scale]))).0;
-    let (mut session, x) = (module.session_with_shared_state(), [tensor(&[2.0, 3.0], &[2])]);
+    let (mut session, x) = (module.session(), [tensor(&[2.0, 3.0], &[2])]);
     assert_eq!([(); 2].map(|()| call(&mut session, "add", &x)), [[[0.0]], [[1.0]]]);
     assert_eq!(call(&mut session, "scale", &x), [[8.0, 18.0]]);
+}
+
+fn imported(source: &str, name: &str) -> Method {
+    let case = Case::load(&format!("../sources/{source}"));
+    pt2::import(case.source.unwrap(), name, &pt2::Options::default()).unwrap()
+}
+
+#[test]
+fn a_buffer_that_one_archive_writes_is_state_in_another_that_reads_it() {
+    for backend in Backend::ALL {
+        let methods = [imported("buffer_reader", "read"), imported("buffer_writer", "write")];
+        let module = Folder::new().export(backend.add_to(Export::new(Model::from_iter(methods)))).0;
+        let (zeros, ones) = ([tensor(&[0.0; 3], &[3])], [tensor(&[1.0; 3], &[3])]);
+        let mut session = module.session();
+        assert_eq!(call(&mut session, "read", &zeros), [[0.0, 2.0, 4.0]]);
+        call(&mut session, "write", &ones);
+        assert_eq!(call(&mut session, "read", &zeros), [[102.0, 104.0, 106.0]]);
+
+        session.reset();
+        call(&mut session, "write", &ones);
+        assert_eq!(call(&mut session, "read", &zeros), [[102.0, 104.0, 106.0]]);
+        assert_eq!(call(&mut module.session(), "read", &zeros), [[0.0, 2.0, 4.0]]);
+        let alone = module.method("read").unwrap().run(&zeros);
+        assert_eq!(alone.unwrap_err().kind(), ErrorKind::NeedsSession);
+    }
+}
+
+#[test]
+fn a_buffer_that_was_saved_with_two_contents_is_refused() {
+    // Both have a `total` of three floats.
+    let methods = [imported("state", "write"), imported("buffer_reader", "read")];
+    let folder = Folder::new();
+    let error = Export::new(Model::from_iter(methods)).write(folder.path("a.pte")).unwrap_err();
+    assert!(matches!(&error, Error::AmbiguousState { name, .. } if name == "total"), "{error}");
 }
 
 #[test]

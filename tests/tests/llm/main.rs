@@ -7,6 +7,7 @@ mod checkpoints;
 mod downloads;
 mod generation;
 mod mock_hub;
+mod rewinding;
 mod text_files;
 
 use std::collections::BTreeMap;

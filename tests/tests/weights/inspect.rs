@@ -31,6 +31,16 @@ fn a_summary_says_what_each_backend_runs_and_where_weights_lie() {
 }
 
 #[test]
+fn a_summary_finds_the_state_of_a_program_that_does_not_name_it() {
+    let state = |name| {
+        let summary = package(&unladen_tests::Case::load(name)).summary().unwrap();
+        Vec::from_iter(summary.methods[0].state.iter().map(|tensor| tensor.r#type.clone()))
+    };
+    assert_eq!(state("llm/cached_attention"), ["f32[2, 8, 2, 8]"; 2]);
+    assert_eq!(state("xnn/conv"), [""; 0]);
+}
+
+#[test]
 fn a_drawing_connects_each_weight_with_its_file() {
     let package = package(&separation("two_files"));
     let dot = package.dot(Some("forward")).unwrap();

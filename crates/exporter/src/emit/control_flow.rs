@@ -90,13 +90,13 @@ impl Emitter<'_> {
     }
 
     /// Adds a jump and returns its position.
-    fn jump_unless(&mut self, condition: Id, target: usize) -> usize {
+    pub(super) fn jump_unless(&mut self, condition: Id, target: usize) -> usize {
         self.push(Instruction::JumpIfFalse { condition, target }, &[condition]);
         self.method.instructions.len() - 1
     }
 
     /// Points the jump at `position` to the next instruction.
-    fn land(&mut self, position: usize) {
+    pub(super) fn land(&mut self, position: usize) {
         let next = self.method.instructions.len();
         if let Instruction::JumpIfFalse { target, .. } = &mut self.method.instructions[position] {
             *target = next;

@@ -1,5 +1,6 @@
 //! Turns a finished graph into a method's values and instructions.
 
+mod assertions;
 mod control_flow;
 mod memory;
 mod nodes;
@@ -9,11 +10,13 @@ mod values;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
+use unladen_program::description::AssertionRecord;
 use unladen_program::model::{self, Delegate, Instruction, Operator};
 use unladen_tensor::Scalar;
 
 pub(crate) use state::StateArena;
 
+use self::assertions::Assertions;
 use crate::graph::{Graph, Value, ValueTable};
 use crate::lowering::{ConstantId, Constants, Keys, User};
 use crate::passes::written_in;
@@ -46,6 +49,12 @@ pub(crate) struct Emittable {
     constants: ValueTable<ConstantId>,
 }
 
+/// A method, and what its description has to say of its instructions.
+pub(crate) struct Emitted {
+    pub(crate) method: model::Method,
+    pub(crate) assertions: Vec<AssertionRecord>,
+}
+
 impl Emittable {
     pub(crate) fn new(graph: Graph, constants: &mut Constants, user: User) -> Self {
         let register = |value| {
@@ -61,7 +70,7 @@ impl Emittable {
         &self.graph
     }
 
-    pub(crate) fn emit(&self, name: &str, context: &Context<'_>) -> Result<model::Method> {
+    pub(crate) fn emit(&self, name: &str, context: &Context<'_>) -> Result<Emitted> {
         let _span = tracing::debug_span!("emit", method = name).entered();
         let mut emitter = Emitter {
             graph: &self.graph,
@@ -74,9 +83,11 @@ impl Emittable {
             slots: Vec::new(),
             literals: IndexMap::new(),
             stored: HashMap::new(),
+            assertions: Assertions::new(&self.graph),
         };
         emitter.emit_method()?;
-        emitter.place_slots()
+        let assertions = std::mem::take(&mut emitter.assertions.records);
+        Ok(Emitted { method: emitter.place_slots()?, assertions })
     }
 }
 
@@ -107,6 +118,7 @@ struct Emitter<'a> {
     literals: IndexMap<String, Id>,
     /// Each constant in the shape in which it is stored.
     stored: HashMap<ConstantId, Id>,
+    assertions: Assertions,
 }
 
 impl Emitter<'_> {

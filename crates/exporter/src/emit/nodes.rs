@@ -23,6 +23,7 @@ impl Emitter<'_> {
         match node.op {
             Op::Cond => self.emit_cond(node),
             Op::Scan => self.emit_scan(node),
+            Op::Assert => self.emit_assertion(node),
             Op::Delegate(number) => self.emit_delegate(node, number),
             Op::View if self.can_alias(node) => self.emit_alias(node),
             _ => self.emit_kernel(node),

@@ -1,8 +1,10 @@
 //! Fills in what a program says about itself.
 
+use std::collections::BTreeSet;
+
 use unladen_program::Program;
 use unladen_program::description::{
-    ConstantRecord, Description, LayoutRecord, MethodRecord, ParameterRecord,
+    ConstantRecord, Description, Expression, LayoutRecord, MethodRecord, ParameterRecord,
 };
 
 use super::fixed;
@@ -10,19 +12,31 @@ use super::storage::Outcome;
 use crate::graph::{Method, Model};
 use crate::{Error, Result};
 
-/// All that is known before any pass has run.
-pub(super) fn of_model(model: &Model) -> Result<Description> {
+/// All that is known before any pass has run. `sharing` names the methods that share state.
+pub(super) fn of_model(model: &Model, sharing: &BTreeSet<String>) -> Result<Description> {
     let mut description = Description::default();
     for method in &model.methods {
-        description.methods.insert(method.name.clone(), method_record(method));
+        let record = method_record(method, sharing.contains(&method.name))?;
+        description.methods.insert(method.name.clone(), record);
     }
     description.swappable = true;
     description.fixed = fixed::records(model)?;
     Ok(description)
 }
 
-fn method_record(method: &Method) -> MethodRecord {
-    MethodRecord { inputs: method.input_names.clone(), outputs: method.output_names.clone() }
+fn method_record(method: &Method, shares_state: bool) -> Result<MethodRecord> {
+    let conditions = method.input_conditions();
+    if conditions.iter().any(|condition| condition.depth() > Expression::MAX_DEPTH) {
+        return Err(Error::ContractTooDeep { method: method.name.clone() });
+    }
+    Ok(MethodRecord {
+        inputs: method.input_names.clone(),
+        outputs: method.output_names.clone(),
+        ranges: method.input_ranges(),
+        conditions,
+        assertions: Vec::new(),
+        shares_state,
+    })
 }
 
 /// Records how a refit can make each constant again.

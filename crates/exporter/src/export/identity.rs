@@ -21,7 +21,8 @@ pub(super) fn computation(
     description: &Description,
 ) -> Computation {
     let mut computation = Computation { config, ..Computation::default() };
-    computation.graphs.extend(model.methods.iter().filter_map(|method| method.source.clone()));
+    let graphs = model.methods.iter().filter_map(|method| method.source.graph.clone());
+    computation.graphs.extend(graphs);
     // With a config, these follow from it, and from choices such as the context's length.
     if !computation.graphs.is_empty() {
         for (name, records) in &description.fixed {

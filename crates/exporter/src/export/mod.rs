@@ -197,13 +197,14 @@ impl Export {
         self.model.validate()?;
         let inputs = mapped_files(self.model.methods.iter().flat_map(|it| it.graph.constants()));
         inputs.require_unchanged()?;
+        let sharing = self.model.share_state()?;
         let (placement, rules) = Placement::new(&self, &Routes::new(self.routes.clone())?)?;
         let mut outputs = Outputs::new(&self.sources);
         let create = |file| outputs.create(file);
         let files = placement.files.iter().map(create).collect::<Result<Vec<_>, _>>()?;
         let program = outputs.create(path)?;
 
-        let mut description = description::of_model(&self.model)?;
+        let mut description = description::of_model(&self.model, &sharing)?;
         let config = std::mem::take(&mut self.config);
         description.computation = identity::computation(&self.model, config, &description);
         let mut constants = Constants::new(rules);
@@ -228,7 +229,11 @@ impl Export {
         let mut written = storage.finish(streamed, &self.metadata, &description)?;
         let delegates = lowered.serialize(&written.keys)?;
         let context = Context { keys: &written.keys, state: &state, delegates: &delegates };
-        let methods = methods.iter().map(|(name, method)| method.emit(name, &context));
+        let methods = methods.iter().map(|(name, method)| {
+            let emitted = method.emit(name, &context)?;
+            description.methods.entry(name.clone()).or_default().assertions = emitted.assertions;
+            Ok(emitted.method)
+        });
         let methods = methods.collect::<Result<Vec<_>>>()?;
 
         self.attachments.append(&mut written.named_data);

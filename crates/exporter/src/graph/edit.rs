@@ -2,7 +2,7 @@
 
 use super::error::Result;
 use super::validate::expect_count;
-use super::{Body, Builder, Graph, GraphError, Node, Value, ValueTable};
+use super::{Body, Builder, Graph, GraphError, Node, Op, Value, ValueTable};
 
 impl Graph {
     /// Makes everything that reads a key of `replacements` read its value instead.
@@ -30,14 +30,13 @@ impl Graph {
         counts
     }
 
-    /// Removes the nodes that contribute to no output and to no state.
+    /// Removes the nodes that contribute to no output, no state and no assertion.
     pub(crate) fn remove_dead_nodes(&mut self) {
         fn sweep(body: &mut Body, live: &mut [bool], reads: &mut Vec<Value>) {
             body.outputs.iter().for_each(|output| live[output.0] = true);
             body.nodes.reverse();
             body.nodes.retain_mut(|node| {
-                let needed =
-                    node.results.iter().any(|result| live[result.0]) || writes_in_place(node);
+                let needed = node.results.iter().any(|result| live[result.0]) || has_effect(node);
                 if needed {
                     node.bodies.iter_mut().for_each(|body| sweep(body, live, reads));
                     node.list_reads(reads);
@@ -72,9 +71,9 @@ impl Graph {
     }
 }
 
-fn writes_in_place(node: &Node) -> bool {
+fn has_effect(node: &Node) -> bool {
     let mut nested = node.bodies.iter().flat_map(|body| &body.nodes);
-    !node.op.writes().is_empty() || nested.any(writes_in_place)
+    node.op == Op::Assert || !node.op.writes().is_empty() || nested.any(has_effect)
 }
 
 type Replace<'a, E> = dyn FnMut(&Builder, &Node) -> Result<Option<Vec<Value>>, E> + 'a;

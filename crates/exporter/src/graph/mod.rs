@@ -24,6 +24,7 @@
 mod builder;
 mod composites;
 mod compute_sizes;
+mod contract;
 mod display;
 mod edit;
 mod error;
@@ -32,6 +33,7 @@ mod infer;
 mod model;
 mod node;
 mod op;
+mod shared_state;
 mod size;
 mod table;
 #[cfg(test)]
@@ -43,6 +45,7 @@ pub(crate) use builder::resolve_dim;
 pub use builder::{Builder, Dim};
 pub use error::GraphError;
 pub(crate) use error::{Result, invalid};
+pub(crate) use model::SourceFacts;
 pub use model::{Method, Model, State};
 pub use node::{Arg, Body, Node, Value};
 pub use op::{CustomOp, Op};

@@ -1,19 +1,20 @@
 //! Methods, and the state that they keep between calls.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 
-use unladen_program::description::GraphRecord;
+use unladen_program::description::{Expression, GraphRecord};
 
 use super::error::Result;
 use super::validate::expect_count;
-use super::{Graph, GraphError};
+use super::{Graph, GraphError, Size, Value};
 use crate::Constant;
 
 /// A tensor that keeps its contents between calls, such as a cache or a counter.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct State {
-    /// Methods can share state that has the same name and type.
+    /// Methods share state that has the same name, type and initial contents.
     pub name: String,
     /// The contents before the first call; zeros if there is none.
     pub initial: Option<Constant>,
@@ -32,8 +33,20 @@ pub struct Method {
     pub output_names: Vec<String>,
     /// The tensors of its source that have names but are no parameters.
     pub(crate) literals: Vec<(String, Constant)>,
-    /// The archive's graph that it was imported from.
-    pub(crate) source: Option<GraphRecord>,
+    pub(crate) source: SourceFacts,
+}
+
+/// What an archive says of a method, and its graph does not show.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SourceFacts {
+    /// The archive's own graph, which is a part of the model's identity.
+    pub(crate) graph: Option<GraphRecord>,
+    /// What callers may give for a size of an input, where that is not the size's own range.
+    pub(crate) ranges: HashMap<Size, RangeInclusive<i64>>,
+    /// The conditions under which the graph was traced.
+    pub(crate) guards: Vec<Expression>,
+    /// The stored tensors that this method does not write, by name. Another method might.
+    pub(crate) unwritten: Vec<(String, Value)>,
 }
 
 impl Method {

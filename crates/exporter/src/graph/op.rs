@@ -65,6 +65,10 @@ macro_rules! operators {
             /// The body takes the carries and one row of each sequence, and returns the next
             /// carries and one row of each further result. Without carries it is a map.
             Scan,
+            /// Fails the call unless its first argument, a `Bool`, is true. The second says what is
+            /// asserted. Nothing may read its result.
+            #[doc(hidden)]
+            Assert,
             /// A kernel outside the table, whose result types the caller gave.
             Custom(Arc<CustomOp>),
             /// A lowered partition, by a number that the exporter chooses.
@@ -82,7 +86,7 @@ macro_rules! operators {
                         defaults: || vec![$($(Arg::from($default),)?)*],
                         rule: $rule,
                     }),)*)*
-                    Self::Cond | Self::Scan | Self::Custom(_) | Self::Delegate(_) => None,
+                    Self::Cond | Self::Scan | Self::Assert | Self::Custom(_) | Self::Delegate(_) => None,
                 }
             }
         }
@@ -384,6 +388,7 @@ impl fmt::Display for Op {
             (Self::Custom(custom), _) => f.write_str(&custom.name),
             (Self::Cond, _) => f.write_str("cond"),
             (Self::Scan, _) => f.write_str("scan"),
+            (Self::Assert, _) => f.write_str("assert"),
             _ => f.write_str("delegate"),
         }
     }

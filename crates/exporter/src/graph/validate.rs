@@ -84,7 +84,7 @@ impl<'a> Scope<'a> {
         let Self { graph, .. } = self;
         let result = node.results.first().copied().unwrap_or(Value(graph.value_count()));
         let expected = match node.op {
-            Op::Custom(_) | Op::Delegate(_) => return Ok(()),
+            Op::Assert | Op::Custom(_) | Op::Delegate(_) => return Ok(()),
             Op::Cond | Op::Scan => graph.control_flow_types(node, result)?,
             _ => {
                 let dtype = graph.tensor(result).map(|ty| ty.dtype);

@@ -21,7 +21,7 @@ impl Partition<'_> {
             let context = Context { keys, state: &StateArena::default(), delegates: &[] };
             let mut blob = Vec::new();
             unladen_program::write(
-                &[method.emit("forward", &context)?],
+                &[method.emit("forward", &context)?.method],
                 &BTreeMap::new(),
                 &mut blob,
             )?;

@@ -116,10 +116,12 @@ impl Cutter<'_> {
     }
 
     fn offer(&mut self, node: &Node, operands: &[Value]) -> bool {
-        let mut nested = node.bodies.iter().flat_map(Body::all_nodes).chain([node]);
+        let nested = || node.bodies.iter().flat_map(Body::all_nodes).chain([node]);
         let is_scalar = |&value: &Value| self.graph.tensor(value).is_none();
-        let verdict = if nested.any(|node| matches!(node.op, Op::Delegate(_))) {
+        let verdict = if nested().any(|node| matches!(node.op, Op::Delegate(_))) {
             return false;
+        } else if nested().any(|node| node.op == Op::Assert) {
+            Err("only the interpreter checks assertions".into())
         } else if !overwritten(node).is_empty() {
             Err("it writes in place".into())
         } else if operands.iter().chain(&node.results).any(is_scalar) {

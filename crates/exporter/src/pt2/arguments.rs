@@ -202,6 +202,11 @@ impl<'a> Arguments<'a> {
         self.take(name, read).unwrap_or(default)
     }
 
+    /// `text` with each of the archive's symbols as callers know it.
+    pub(super) fn spell_out(&self, text: &str) -> String {
+        self.symbols.spell_out(text)
+    }
+
     fn result(&self) -> Result<&TensorMeta> {
         self.result.ok_or_else(|| invalid("the type of the result is not recorded"))
     }

@@ -75,6 +75,15 @@ pub enum Problem {
         /// What is wrong.
         reason: String,
     },
+    /// The graph holds only under a condition that a program cannot check.
+    #[error("the graph holds only where `{}`, which cannot be checked: {reason}", code.escape_debug())]
+    #[non_exhaustive]
+    Guard {
+        /// The condition, or the start of a long one.
+        code: String,
+        /// What is not understood.
+        reason: String,
+    },
     /// The method's inputs, outputs or state cannot be expressed in a program.
     #[error("{0}")]
     Signature(String),

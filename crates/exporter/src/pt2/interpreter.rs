@@ -6,12 +6,14 @@ use unladen_tensor::ScalarType;
 
 use super::alias::{Sharing, TensorId, Tensors};
 use super::arguments::Arguments;
+use super::convert::assertion::assert_within;
 use super::convert::{self, Converter, Rule};
 use super::schema::{Argument, Graph, Named, Node, SymInt, TensorMeta};
-use super::symbols::Symbols;
+use super::symbols::{Symbols, lone_symbol};
 use super::{Problem, complex, higher_order};
 
-use crate::graph::{Arg, Builder, GraphError, Result, TensorType, Type, Value, invalid};
+use crate::args;
+use crate::graph::{Arg, Builder, GraphError, Op, Result, Size, TensorType, Type, Value, invalid};
 
 /// What a name in an exported graph stands for.
 #[derive(Clone)]
@@ -259,15 +261,29 @@ impl<'a> Interpreter<'a> {
         let size = match scalar {
             Arg::Int(size) => size,
             Arg::Value(value) if matches!(self.b.ty(value)?, Type::Int(_)) => {
-                match self.symbols.resolve(recorded) {
-                    Some(size) => size,
-                    None => self.b.bound(value, self.symbols.range(recorded))?,
-                }
+                self.size_from_data(value, recorded)?
             }
             _ => return Err(invalid("its result is not the integer that the archive records")),
         };
         let size = self.symbols.reconcile(&size, recorded);
         size.map(Arg::Int).ok_or_else(|| invalid("its result is not what the archive records"))
+    }
+
+    /// An integer that a call computes, as a size. Later nodes are simplified by what the archive
+    /// says of it, so each call checks that.
+    fn size_from_data(&self, integer: Value, recorded: &SymInt) -> Result<Size> {
+        let b = self.b;
+        let name = self.symbols.spell_out(lone_symbol(recorded).unwrap_or("its size"));
+        if let Some(size) = self.symbols.resolve(recorded) {
+            let expected = size.fixed().map_or(name, |size| size.to_string());
+            let text = format!("an integer that comes from data == {expected}");
+            b.assert(b.call(Op::ScalarEq, args![integer, &size])?.into(), &text)?;
+            return Ok(size);
+        }
+        let range = self.symbols.range(recorded);
+        let size = b.bound(integer, range.clone())?;
+        assert_within(b, &size, range, &name)?;
+        Ok(size)
     }
 }
 

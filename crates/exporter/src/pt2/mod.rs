@@ -19,6 +19,7 @@ mod convert;
 mod crc;
 mod error;
 mod expression;
+mod guards;
 mod higher_order;
 mod identity;
 mod interpreter;
@@ -80,7 +81,7 @@ pub fn import(
         }
         let mut method = signature::convert(&program, &weights, name, options)?;
         method.literals.extend(weights.literals());
-        method.source = Some(Spelling::of(&program.graph_module).record());
+        method.source.graph = Some(Spelling::of(&program.graph_module).record());
         Ok(method)
     })
 }

@@ -1,4 +1,4 @@
-//! Names for a method's outputs, from the Python containers that held them.
+//! The Python containers that held a method's inputs and outputs, and the names that they give.
 
 use std::collections::HashSet;
 
@@ -30,6 +30,44 @@ pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
         names
     } else {
         (0..count).map(|index| format!("output_{index}")).collect()
+    }
+}
+
+/// Which of the flattened arguments a path such as `extra['bias']` leads to. An index is a key too.
+pub(super) fn argument_position(module: &GraphModule, path: &[String]) -> Option<usize> {
+    let signature = module.module_call_graph.first()?.signature.as_ref()?;
+    let (_, tree) = serde_json::from_str::<(u32, Tree)>(&signature.in_spec).ok()?;
+    let names = signature.forward_arg_names.as_deref().unwrap_or_default();
+    let named = |name: &str| names.iter().position(|own| own == name);
+
+    let (first, rest) = path.split_first()?;
+    let (argument, rest) = match (named(first), rest) {
+        (Some(argument), _) => (argument, rest),
+        (None, [index]) if first == "flat_args" => return index.parse().ok(),
+        // One of `*args` is listed as `args_0`, and one of `**kwargs` under its keyword.
+        (None, [key, rest @ ..]) => {
+            (named(&format!("{first}_{key}")).or_else(|| named(key))?, rest)
+        }
+        (None, []) => return None,
+    };
+    let arguments: Vec<_> = tree.children_spec.iter().flat_map(|it| &it.children_spec).collect();
+    let mut position: usize = arguments.get(..argument)?.iter().map(|it| it.leaf_count()).sum();
+    let mut tree = *arguments.get(argument)?;
+    for key in rest {
+        let by_key = keys(module, tree).and_then(|keys| keys.iter().position(|own| own == key));
+        let child = by_key.or_else(|| key.parse().ok())?;
+        position += tree.children_spec.get(..child)?.iter().map(Tree::leaf_count).sum::<usize>();
+        tree = tree.children_spec.get(child)?;
+    }
+    tree.kind.is_none().then_some(position)
+}
+
+impl Tree {
+    fn leaf_count(&self) -> usize {
+        match self.kind {
+            Some(_) => self.children_spec.iter().map(Self::leaf_count).sum(),
+            None => 1,
+        }
     }
 }
 

@@ -12,6 +12,9 @@ pub(super) struct Program {
     pub(super) graph_module: GraphModule,
     pub(super) range_constraints: HashMap<String, Range>,
     pub(super) schema_version: Version,
+    /// Python expressions that must be true of the inputs.
+    #[serde(default)]
+    pub(super) guards_code: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +51,11 @@ pub(super) struct ModuleCall {
 pub(super) struct CallSignature {
     /// How the outputs nest, as JSON of its own.
     pub(super) out_spec: String,
+    /// Likewise the positional arguments and those by keyword, as a pair.
+    #[serde(default)]
+    pub(super) in_spec: String,
+    /// The names of both, in order.
+    pub(super) forward_arg_names: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

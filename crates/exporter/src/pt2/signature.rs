@@ -9,9 +9,9 @@ use super::interpreter::{Binding, Interpreter};
 use super::schema::{Argument, Graph, InputSpec, OutputSpec, Program};
 use super::symbols::Symbols;
 use super::weights::{Weight, Weights};
-use super::{Options, Problem, complex, names};
+use super::{Options, Problem, complex, guards, names};
 use crate::args;
-use crate::graph::{Arg, Builder, Method, Op, Type, Value};
+use crate::graph::{Arg, Builder, Method, Op, SourceFacts, Type, Value};
 
 pub(super) fn convert(
     program: &Program,
@@ -34,7 +34,12 @@ pub(super) fn convert(
         };
         let written = import.run(program)?;
         if written.is_subset(&state) {
-            return Ok(b.finish(name)?);
+            let unwritten = import.unwritten();
+            let ranges = import.interpreter.symbols.into_input_ranges();
+            let mut method = b.finish(name)?;
+            let guards = guards::read(program, &method.input_names)?;
+            method.source = SourceFacts { graph: None, ranges, guards, unwritten };
+            return Ok(method);
         }
         state.extend(written);
     }
@@ -103,6 +108,11 @@ impl<'a> Import<'a> {
         Ok(written)
     }
 
+    fn unwritten(&self) -> Vec<(String, Value)> {
+        let constants = self.stored.iter().filter(|(position, _)| !self.state.contains(position));
+        constants.map(|(&at, &(_, value))| (self.weights.all[at].name.clone(), value)).collect()
+    }
+
     fn written(
         &self,
         stored: Option<&str>,
@@ -144,7 +154,7 @@ impl<'a> Import<'a> {
         let (b, symbols) = (self.b, &mut self.interpreter.symbols);
         let Some(name) = arg.name() else { return Ok(Binding::Other(Arg::None)) };
         if let Some(recorded) = graph.sym_int_values.get(name) {
-            let size = symbols.declare(b, recorded, 0, &format!("the input {name:?}"))?;
+            let size = symbols.declare(b, recorded, name, None)?;
             b.typed_input(name, Type::Int(size.clone()))?;
             return Ok(Binding::Other(size.into()));
         }
@@ -155,12 +165,7 @@ impl<'a> Import<'a> {
         }
         let mut sizes = Vec::new();
         for (dim, size) in meta.sizes.iter().enumerate() {
-            sizes.push(symbols.declare(
-                b,
-                size,
-                1,
-                &format!("dimension {dim} of the input {name:?}"),
-            )?);
+            sizes.push(symbols.declare(b, size, name, Some(dim))?);
         }
         let dtype = meta.dtype.scalar_type().map_err(Problem::Signature)?;
         let id = self.interpreter.tensors.add(b.input(name, dtype, sizes)?);

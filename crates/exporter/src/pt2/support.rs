@@ -39,8 +39,12 @@ fn collect<'a>(graph: &'a Graph, operators: &mut BTreeSet<&'a str>) {
 fn trains(node: &Node) -> bool {
     let arg = |name: &str| node.inputs.iter().find(|input| input.name == name).map(|it| &it.arg);
     let is_set = |name| matches!(arg(name), Some(Argument::Bool(true)));
-    is_set("train")
+    // Attention is not told whether it trains; `eval()` makes its chance of dropping zero.
+    let drops = matches!(arg("dropout_p"), Some(Argument::Float(chance)) if chance.0 > 0.0);
+    drops
+        || is_set("train")
         || (is_set("training") && arg("running_mean").and_then(Argument::name).is_some())
+        || node.subgraphs().flat_map(|graph| &graph.nodes).any(trains)
 }
 
 pub(super) fn check(graph: &Graph) -> Result<(), Problem> {

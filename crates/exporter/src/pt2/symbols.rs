@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use unladen_program::description::Variable;
+
 use super::schema::{Range, SymInt};
 use super::{Options, Problem, expression};
 use crate::graph::{Builder, Size};
@@ -13,41 +15,99 @@ pub(super) struct Symbols<'a> {
     sizes: HashMap<String, Size>,
     /// The value that each input's symbol had for the example inputs.
     examples: HashMap<Size, i64>,
+    /// What callers may give for each dynamic size of an input.
+    input_ranges: HashMap<Size, RangeInclusive<i64>>,
+    /// What callers know each symbol as, such as `x.shape[0]`.
+    spellings: HashMap<String, String>,
 }
 
 impl<'a> Symbols<'a> {
     pub(super) fn new(ranges: &'a HashMap<String, Range>, options: &Options) -> Self {
         let max_dim = options.max_dim.map(i64::from);
-        Self { ranges, max_dim, sizes: HashMap::new(), examples: HashMap::new() }
+        Self {
+            ranges,
+            max_dim,
+            sizes: HashMap::new(),
+            examples: HashMap::new(),
+            input_ranges: HashMap::new(),
+            spellings: HashMap::new(),
+        }
     }
 
-    /// The size of an input, which `what` describes. Its symbols are declared if they are new,
-    /// each as at least `least` unless the archive promises more.
+    /// The size of one dimension of an input, or with none the integer that the input is. Its
+    /// symbols are declared if they are new.
     pub(super) fn declare(
         &mut self,
         b: &Builder,
         recorded: &SymInt,
-        least: i64,
-        what: &str,
+        input: &str,
+        dim: Option<usize>,
     ) -> Result<Size, Problem> {
         let text = match recorded {
             SymInt::Fixed(size) => return Ok(size.into()),
             SymInt::Symbolic { expr_str, .. } => expr_str,
         };
+        let what = match dim {
+            Some(dim) => format!("dimension {dim} of the input {input:?}"),
+            None => format!("the input {input:?}"),
+        };
+        let least = i64::from(dim.is_some());
         let mut problem = Problem::Signature(format!("{what} is {text}, which is not understood"));
+        let mut symbol = String::new();
         let size = expression::parse(text, &mut |name| {
             if !self.sizes.contains_key(name) {
                 let range =
-                    self.input_range(name, least, what).map_err(|error| problem = error).ok()?;
+                    self.input_range(name, least, &what).map_err(|error| problem = error).ok()?;
                 self.sizes.insert(name.into(), b.dynamic(range));
             }
+            name.clone_into(&mut symbol);
             self.sizes.get(name).cloned()
         });
         let size = size.ok_or(problem)?;
-        if let (Some(_), Some(example)) = (expression::lone_symbol(text), recorded.example()) {
-            self.examples.insert(size.clone(), example);
+        if let Some(range) = self.callers_range(&size, &symbol) {
+            self.input_ranges.insert(size.clone(), range);
+        }
+        if expression::lone_symbol(text).is_some() {
+            self.examples.extend(recorded.example().map(|example| (size.clone(), example)));
+            let spelling = Variable { input: 0, dim }.to_text(input);
+            self.spellings.entry(symbol).or_insert(spelling);
         }
         Ok(size)
+    }
+
+    /// What PyTorch lets a caller give for a `size` that is linear in `symbol`, within our bound.
+    fn callers_range(&self, size: &Size, symbol: &str) -> Option<RangeInclusive<i64>> {
+        let (_, scale, offset) = size.as_linear()?;
+        let multiple = if scale == 1 { symbol.to_owned() } else { format!("{scale}*{symbol}") };
+        let key = match offset {
+            0 => multiple,
+            1.. => format!("{multiple} + {offset}"),
+            _ => format!("{multiple} - {}", offset.unsigned_abs()),
+        };
+        let Range { min_val, max_val } = *self.ranges.get(&key)?;
+        let least = match min_val {
+            // The graph is built for sizes from 1 on, but an empty batch is worth a try.
+            Some(0) if key == symbol => 0,
+            Some(least @ 3..) => least.max(size.lower()),
+            _ => size.lower(),
+        };
+        Some(least..=size.upper().min(max_val.unwrap_or(i64::MAX)))
+    }
+
+    pub(super) fn into_input_ranges(self) -> HashMap<Size, RangeInclusive<i64>> {
+        self.input_ranges
+    }
+
+    /// `text` with each symbol of an input as callers know it.
+    pub(super) fn spell_out(&self, text: &str) -> String {
+        let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+        let mut spelled = String::new();
+        for piece in text.split_inclusive(|letter| !is_in_name(letter)) {
+            let word = piece.trim_end_matches(|letter| !is_in_name(letter));
+            spelled += self.spellings.get(word).map_or(word, String::as_str);
+            spelled += &piece[word.len()..];
+        }
+        spelled
     }
 
     fn input_range(
@@ -109,7 +169,7 @@ impl<'a> Symbols<'a> {
     }
 }
 
-fn lone_symbol(recorded: &SymInt) -> Option<&str> {
+pub(super) fn lone_symbol(recorded: &SymInt) -> Option<&str> {
     match recorded {
         SymInt::Fixed(_) => None,
         SymInt::Symbolic { expr_str, .. } => expression::lone_symbol(expr_str),

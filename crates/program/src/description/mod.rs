@@ -3,6 +3,7 @@
 //! It is JSON in the program's named data, which ExecuTorch ignores. This module follows that
 //! format and promises no stable interface.
 
+mod expression;
 mod form;
 mod identity;
 mod layout;
@@ -13,10 +14,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use unladen_tensor::Bytes;
 
+pub use self::expression::{Expression, Float, Function, Variable};
 pub use self::form::{Form, NormForm, Scheme};
 pub use self::identity::{Computation, GraphRecord};
 pub use self::layout::{Dtype, LayoutRecord};
-pub use self::method::*;
+pub use self::method::{AssertionRecord, MethodRecord};
 use crate::Fault;
 
 /// What our exporter knew of a program, and the format has no place for.

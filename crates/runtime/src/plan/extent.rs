@@ -5,43 +5,43 @@ use std::collections::BTreeMap;
 use unladen_program::model::Value;
 
 /// A place as an arena and an offset, so that places in all arenas have one order.
-pub(super) type Place = (usize, usize);
+pub(crate) type Place = (usize, usize);
 
 /// The bytes that a tensor may fill.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Extent {
-    pub(super) start: Place,
-    pub(super) end: Place,
+pub(crate) struct Extent {
+    pub(crate) start: Place,
+    pub(crate) end: Place,
 }
 
 impl Extent {
-    pub(super) fn of(value: &Value) -> Option<Self> {
+    pub(crate) fn of(value: &Value) -> Option<Self> {
         let tensor = value.as_tensor()?;
         let (slot, len) = (tensor.slot?, tensor.layout.byte_len());
         let (start, end) = ((slot.arena, slot.offset), (slot.arena, slot.offset + len));
         (len > 0).then_some(Self { start, end })
     }
 
-    pub(super) fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         self.end.1 - self.start.1
     }
 
-    pub(super) fn contains(self, other: Self) -> bool {
+    pub(crate) fn contains(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }
 }
 
 /// Disjoint extents, as the end of each by its start.
 #[derive(Default)]
-pub(super) struct Extents(BTreeMap<Place, Place>);
+pub(crate) struct Extents(BTreeMap<Place, Place>);
 
 impl Extents {
-    pub(super) fn overlapping(&self, extent: Extent) -> Option<Extent> {
+    pub(crate) fn overlapping(&self, extent: Extent) -> Option<Extent> {
         let (&start, &end) = self.0.range(..extent.end).next_back()?;
         (end > extent.start).then_some(Extent { start, end })
     }
 
-    pub(super) fn insert(&mut self, mut extent: Extent) {
+    pub(crate) fn insert(&mut self, mut extent: Extent) {
         while let Some(other) = self.overlapping(extent) {
             if other.contains(extent) {
                 return;

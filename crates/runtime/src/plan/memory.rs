@@ -95,6 +95,11 @@ impl Memory {
             arenas[slot.arena][slot.offset..][..bytes.len()].copy_from_slice(bytes);
         }
     }
+
+    /// What the tensor at `slot` holds before any call, unless that is zeros.
+    pub(crate) fn initial_value(&self, slot: Slot) -> Option<&Bytes> {
+        self.initial_values.iter().find(|(own, _)| *own == slot).map(|(_, bytes)| bytes)
+    }
 }
 
 /// Which values the caller or an instruction writes.

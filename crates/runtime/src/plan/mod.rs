@@ -3,11 +3,10 @@
 mod aliases;
 mod backend_data;
 mod constants;
-mod extent;
+pub(crate) mod extent;
 mod fallback;
 mod lookups;
 mod memory;
-mod state;
 mod steps;
 
 use std::ops::Range;
@@ -16,7 +15,7 @@ use std::sync::Arc;
 use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{Delegate, Error, InitContext, Kernel, OptionValue, Result};
 use unladen_program::Program;
-use unladen_program::description::MethodRecord;
+use unladen_program::description::{AssertionRecord, MethodRecord};
 use unladen_program::model::Method;
 use unladen_tensor::Access;
 use unladen_tensor::store::{Argument, Values};
@@ -58,12 +57,15 @@ pub struct Plan {
     /// That of the outermost program covers the programs nested in it too.
     pub(crate) guard: Guard,
     keeps_state: bool,
+    /// Whether the export says that some of its state is another method's too.
+    pub(crate) shares_state: bool,
 }
 
 pub(crate) enum Step {
     Call(Call),
     Move { source: usize, target: usize },
     JumpUnless { condition: usize, target: usize },
+    Assert { condition: usize, record: Box<AssertionRecord> },
     Nothing,
 }
 
@@ -90,13 +92,13 @@ impl Plan {
     pub(crate) fn new(
         program: &Program,
         method: &Method,
-        names: Option<&MethodRecord>,
+        record: Option<&MethodRecord>,
         context: &InitContext<'_>,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("prepare", method = method.name).entered();
         let label = method_label(program, method);
         let prepare = || {
-            let signature = Signature::new(method, names)?;
+            let signature = Signature::new(method, record)?;
             let reads = context.reads();
             reads.add_file(program.file());
             for delegate in &method.delegates {
@@ -108,7 +110,9 @@ impl Plan {
             let mut steps = Steps::prepare(method, &constants, &context.with_data(&noting, &data))?;
             let is_looked_up = lookups::guard_lookups(method, &constants, &mut steps, context);
             constants.note(method, &is_looked_up, reads);
-            let keeps_state = state::keeps_state(method, &steps);
+            steps.add_assertions(method, record.map_or(&[], |record| &record.assertions))?;
+            let shares_state = record.is_some_and(|record| record.shares_state);
+            let keeps_state = shares_state || steps.keep_state(method);
             let moved = match context.option(INTERPRETER, "fusion") {
                 Some(OptionValue::Bool(false)) => Moved::default(),
                 None | Some(OptionValue::Bool(true)) => {
@@ -131,6 +135,7 @@ impl Plan {
                 outputs: method.outputs.iter().map(read).collect(),
                 guard: Guard::default(),
                 keeps_state,
+                shares_state,
                 steps: steps.steps,
                 arguments: steps.arguments,
                 delegates: steps.delegates,
@@ -149,6 +154,16 @@ impl Plan {
     /// Whether a call can depend on the calls before it.
     pub fn keeps_state(&self) -> bool {
         self.keeps_state
+    }
+
+    /// The delegate that an instruction calls, if it calls one.
+    pub(crate) fn delegate_of(&self, instruction: usize) -> Option<&dyn Delegate> {
+        match self.steps.get(instruction)? {
+            &Step::Call(Call { target: Target::Delegate(number), .. }) => {
+                Some(&*self.delegates[number])
+            }
+            _ => None,
+        }
     }
 
     #[cold]

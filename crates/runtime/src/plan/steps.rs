@@ -6,11 +6,13 @@ use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{
     Blob, Delegate, Error, ErrorKind, InitContext, Kernel, Operator, OperatorCall, Result,
 };
+use unladen_program::description::AssertionRecord;
 use unladen_program::model::{self, Instruction, Method, Value};
 use unladen_tensor::store::Argument;
 use unladen_tensor::{Access, Tensor};
 
 use super::{Call, Constants, Fallback, Step, Target, call_label};
+use crate::state::StateFinder;
 
 /// The fields of a [`Plan`](super::Plan) that come from the instructions.
 pub(super) struct Steps {
@@ -76,6 +78,37 @@ impl Steps {
         }
         builder.built.refuse_endless_loops(method)?;
         Ok(builder.built)
+    }
+
+    /// Turns the jumps that stand for assertions into checks.
+    pub(super) fn add_assertions(
+        &mut self,
+        method: &Method,
+        assertions: &[AssertionRecord],
+    ) -> Result<()> {
+        for record in assertions {
+            let number = record.instruction;
+            self.steps[number] = match self.steps.get(number) {
+                Some(&Step::JumpUnless { condition, target })
+                    if target == number + 1
+                        && matches!(method.values[condition], Value::Scalar(_)) =>
+                {
+                    Step::Assert { condition, record: Box::new(record.clone()) }
+                }
+                _ => return Err(Error::malformed(format!("instruction {number} is no assertion"))),
+            };
+        }
+        Ok(())
+    }
+
+    /// Whether a call can depend on the calls before it.
+    pub(super) fn keep_state(&self, method: &Method) -> bool {
+        if self.delegates.iter().any(|delegate| delegate.keeps_state()) {
+            return true;
+        }
+        let mut finder = StateFinder::new(method);
+        let mut instructions = method.instructions.iter().zip(&self.steps);
+        instructions.any(|(it, step)| !finder.visit(it, self.arguments_of(step)).is_empty())
     }
 
     /// The arguments of a step, if it is a call.

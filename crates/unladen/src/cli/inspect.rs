@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use serde_json::Value;
 use unladen::weights::{
-    DataFile, DataSummary, MethodSummary, Package, ProgramSummary, Region, WeightSummary,
+    DataFile, DataSummary, MethodSummary, Package, ProgramSummary, Region, StateSummary,
+    WeightSummary,
 };
 
 use crate::limits;
@@ -99,9 +100,13 @@ fn print_program(program: &ProgramSummary, out: &mut dyn Write) -> Result<()> {
 
 fn print_method(method: &MethodSummary, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "  method {}{}", method.name.escape_debug(), printable(&method.signature))?;
+    for assertion in &method.assertions {
+        writeln!(out, "    asserts {}", assertion.escape_debug())?;
+    }
     if method.arena_bytes > 0 {
         writeln!(out, "    plans {} of memory", HumanBytes(method.arena_bytes))?;
     }
+    print_state(&method.state, out)?;
     let shown = |name: &String| {
         let remark = if method.unavailable.contains(name) { " (not available)" } else { "" };
         format!("{}{remark}", name.escape_debug())
@@ -120,6 +125,29 @@ fn print_method(method: &MethodSummary, out: &mut dyn Write) -> Result<()> {
         let total = method.keys.iter().fold(0, |total: u64, key| total.saturating_add(key.bytes));
         writeln!(out, "    needs {} of {}", counted(method.keys.len(), "key"), HumanBytes(total))?;
         print_weights(&method.keys, true, out)?;
+    }
+    Ok(())
+}
+
+fn print_state(state: &[StateSummary], out: &mut dyn Write) -> Result<()> {
+    let Some(largest) = state.iter().map(|tensor| tensor.bytes).max() else { return Ok(()) };
+    let total = state.iter().fold(0, |total: u64, tensor| total.saturating_add(tensor.bytes));
+    writeln!(
+        out,
+        "    keeps {} of state in {}",
+        HumanBytes(total),
+        counted(state.len(), "tensor")
+    )?;
+    for tensor in state {
+        write!(out, "    {}", bar(tensor.bytes, largest))?;
+        if let Some(name) = &tensor.name {
+            write!(out, "  {}", name.escape_debug())?;
+        }
+        write!(out, "  {}", tensor.r#type)?;
+        if !tensor.shared_with.is_empty() {
+            write!(out, "  shared with {}", tensor.shared_with.join(", ").escape_debug())?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The `unladen` command.
 
 mod bench;
+mod calls;
 mod checkpoint;
 mod completions;
 mod export;

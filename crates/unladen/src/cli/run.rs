@@ -3,73 +3,73 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use unladen::data::internal;
 use unladen::data::write::write_safetensors;
 use unladen::{Element, Outputs, ScalarType, Signature, TensorView, bf16, f16};
 
+use crate::calls::{Call, Calls};
 use crate::model::ModelArgs;
+use crate::text::printable;
 use crate::{inputs, wrong_usage};
 
 /// How many elements of an output the summary shows.
 const SHOWN: usize = 10;
 
-/// Call a method of a program
+/// Call the methods of a program
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     unladen run model.pte --data model.ptd --input x.npy\n  \
-    unladen run model.pte --data model.ptd --overlay head.ptd --input x.npz --output y.safetensors")]
+    unladen run model.pte --data model.ptd --overlay head.ptd --input x.npz --output y.safetensors\n  \
+    unladen run model.pte --data model.ptd --method encode --input a.npy --method decode --input b.npy")]
 pub(crate) struct Run {
     #[command(flatten)]
     model: ModelArgs,
-    /// The method to call
-    #[arg(long, value_name = "NAME", default_value = "forward")]
-    method: String,
-    /// The inputs of one call: safetensors keyed 0, 1, ... or by name, a .npz, or one .npy array.
-    /// Several are successive calls in one session
-    #[arg(long, value_name = "FILE")]
-    input: Vec<PathBuf>,
-    /// Where the outputs of one call go, as safetensors keyed 0, 1, ... [default: print a summary]
-    #[arg(long, short, value_name = "FILE")]
-    output: Vec<PathBuf>,
+    #[command(flatten)]
+    calls: Calls,
 }
 
 impl Run {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let calls = self.input.len().max(1);
-        if !self.output.is_empty() && self.output.len() != calls {
-            wrong_usage("give one --output for each --input, or none");
-        }
-        if self
-            .output
-            .iter()
-            .any(|it| it.extension().is_some_and(|end| end == "npy" || end == "npz"))
-        {
+        let Calls(calls) = &self.calls;
+        let mut paths = calls.iter().filter_map(|call| call.output.as_ref());
+        if paths.any(|path| path.extension().is_some_and(|end| end == "npy" || end == "npz")) {
             wrong_usage("outputs are written as safetensors, so end their names in .safetensors");
         }
         let module = self.model.open()?;
-        let method = self.model.prepare(&module, &self.method)?;
-        let signature = method.signature();
+        // A method that cannot run is refused before any other has.
+        let methods = calls.iter().map(|call| self.model.prepare(&module, &call.method));
+        let methods = methods.collect::<Result<Vec<_>>>()?;
 
-        let mut files = internal::Outputs::new(self.model.files().chain(&self.input));
+        let input_paths = calls.iter().filter_map(|call| call.input.as_ref());
+        let mut files = internal::Outputs::new(self.model.files().chain(input_paths));
         let mut session = module.session();
-        for call in 0..calls {
-            let path = self.input.get(call).map(PathBuf::as_path);
-            let outputs = session.run(&self.method, &inputs::read(path, signature)?);
-            let outputs = inputs::blame(path, outputs)?;
-            match self.output.get(call) {
-                Some(path) => save(&outputs, BufWriter::new(files.create(path)?))
-                    .with_context(|| format!("cannot write {}", path.display()))?,
-                None if calls > 1 => {
-                    writeln!(out, "{}:", self.input[call].display())?;
-                    summarise(&outputs, signature, out)?;
-                }
-                None => summarise(&outputs, signature, out)?,
+        for (call, method) in calls.iter().zip(&methods) {
+            let signature = method.signature();
+            let input = call.input.as_deref();
+            let outputs = session.run(&call.method, &inputs::read(input, signature)?);
+            let outputs = inputs::blame(input, outputs)?;
+            if let Some(path) = &call.output {
+                save(&outputs, BufWriter::new(files.create(path)?))
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+                continue;
             }
+            if calls.len() > 1 {
+                writeln!(out, "{}:", printable(&heading(call, calls)))?;
+            }
+            summarise(&outputs, signature, out)?;
         }
         Ok(files.commit()?)
+    }
+}
+
+/// What tells one of several calls from the others.
+fn heading(call: &Call, all: &[Call]) -> String {
+    match &call.input {
+        Some(input) if all.iter().all(|it| it.method == call.method) => input.display().to_string(),
+        Some(input) => format!("{} with {}", call.method, input.display()),
+        None => call.method.clone(),
     }
 }
 

@@ -44,6 +44,42 @@ fn several_inputs_are_calls_in_one_session() {
 }
 
 #[test]
+fn several_methods_are_calls_in_one_session() {
+    let folder = Folder::copy_of("tests/sources/buffer_reader");
+    let writer = crate::repository().join("tests/sources/buffer_writer/model.pt2");
+    fs::copy(writer, folder.path("writer.pt2")).unwrap();
+    folder.run("export model.pt2 write=writer.pt2 --output m.pte", 0);
+    let (listing, _) = folder.run("inspect m.pte", 0);
+    assert!(listing.contains("total  f32[3]  shared with write"), "{listing}");
+
+    let run = |flags: &str, status| {
+        folder.run(&format!("run m.pte {}", flags.replace("IN", "--input in0.safetensors")), status)
+    };
+    run("IN -o alone", 0);
+    run("IN -o before --method write IN -o written --method forward IN -o after", 0);
+    assert_eq!(folder.read("before"), folder.read("alone"));
+    assert_ne!(folder.read("after"), folder.read("alone"));
+
+    let (summary, _) = run("--method write IN --method forward IN -o last", 0);
+    assert!(summary.starts_with("write with in0.safetensors:"), "{summary}");
+    assert_eq!(folder.read("last"), folder.read("after"));
+    run("IN -o single --method write", 0);
+    assert_eq!(folder.read("single"), folder.read("written"));
+
+    run("--method write IN -o a -o b --method forward IN IN", 2);
+    assert!(run("--method write --method forward IN", 1).1.contains("give its inputs"));
+}
+
+#[test]
+fn attention_that_still_drops_out_is_warned_about() {
+    let folder = Folder::copy_of("tests/sources/attention");
+    assert!(!folder.run("export model.pt2 --output m.pte", 0).1.contains("eval()"));
+    let dropping = crate::repository().join("tests/quirks/attention_dropout.pt2");
+    fs::copy(dropping, folder.path("dropping.pt2")).unwrap();
+    assert!(folder.run("export dropping.pt2 --output m.pte", 0).1.contains("eval()"));
+}
+
+#[test]
 fn a_failed_call_leaves_no_output_and_no_input_is_overwritten() {
     let folder = digits();
     let line = format!(

@@ -9,6 +9,7 @@ use unladen_program::model::{Instruction, Method};
 use unladen_runtime::Port;
 use unladen_tensor::{Bytes, Layout};
 
+use super::state::{self, StateSummary};
 use crate::package::tree::{Code, Opened};
 use crate::package::uses::{Owner, Reader, Use};
 use crate::{DataFile, Package};
@@ -41,6 +42,12 @@ pub struct MethodSummary {
     pub inputs: Vec<PortSummary>,
     /// Its outputs.
     pub outputs: Vec<PortSummary>,
+    /// What its inputs must meet beyond their own ranges, such as `y.shape[0] == x.shape[0]`.
+    pub conditions: Vec<String>,
+    /// What it asserts of the values that it computes.
+    pub assertions: Vec<String>,
+    /// The tensors that keep their contents between calls.
+    pub state: Vec<StateSummary>,
     /// The memory that is planned for a call.
     pub arena_bytes: u64,
     /// The operators that it needs, those of nested programs included.
@@ -63,6 +70,8 @@ pub struct PortSummary {
     pub name: Option<String>,
     /// Such as `f32[1, 3]`.
     pub r#type: String,
+    /// The least and the most of each dimension, or of an integer, if the exporter recorded them.
+    pub ranges: Vec<[i64; 2]>,
 }
 
 /// The part of a method that one backend runs.
@@ -196,9 +205,13 @@ impl Package {
             let summary = |port: &Port| PortSummary {
                 name: port.name.clone(),
                 r#type: port.kind.to_string(),
+                ranges: port.ranges.iter().map(|range| [*range.start(), *range.end()]).collect(),
             };
             ports.iter().map(summary).collect()
         };
+        let program = &self.tree.program;
+        let record = program.description().and_then(|it| it.methods.get(&method.name));
+        let assertions = record.iter().flat_map(|record| &record.assertions);
         let code = Code::of(method, blobs);
         let missing = code.missing_from(&self.model.settings().registry);
 
@@ -216,6 +229,9 @@ impl Package {
             signature: signature.to_string(),
             inputs: ports(signature.inputs()),
             outputs: ports(signature.outputs()),
+            conditions: signature.conditions().collect(),
+            assertions: assertions.map(|assertion| assertion.text.clone()).collect(),
+            state: state::summarize(program, method, blobs, &self.model.settings().registry),
             arena_bytes: method
                 .arena_sizes
                 .iter()

@@ -15,6 +15,7 @@ use unladen_tensor::{Scalar, ScalarType};
 
 use super::error::Result;
 use super::infer::{Call, infer};
+use super::model::SourceFacts;
 use super::size::SymbolSource;
 use super::validate::{expect_representable, expect_type};
 use super::{
@@ -111,7 +112,7 @@ impl Builder {
     pub fn finish(self, name: &str) -> Result<Method> {
         let method = Method {
             literals: Vec::new(),
-            source: None,
+            source: SourceFacts::default(),
             name: name.into(),
             graph: self.graph.into_inner(),
             input_names: self.input_names.into_inner(),
@@ -274,6 +275,15 @@ impl Builder {
         let size = Size::symbol(SymbolSource::Integer(integer), *range.start(), *range.end());
         self.refine(integer, Type::Int(size.clone()))?;
         Ok(size)
+    }
+
+    /// Fails a call in which `condition`, a flag, is false. `text` says what is asserted.
+    pub(crate) fn assert(&self, condition: Arg, text: &str) -> Result<()> {
+        let args = vec![condition, text.into()];
+        if self.graph().arg_type(&args[0]) != Some(Type::Bool) {
+            return Err(self.graph().refusal(&Op::Assert, &args, "it needs a flag".into()));
+        }
+        self.add_node(Node::new(Op::Assert, args, Vec::new()), vec![Type::Bool]).map(drop)
     }
 
     /// Adds a node and returns its first result. Trailing arguments that have defaults may be left

@@ -238,6 +238,17 @@ impl Size {
         }
     }
 
+    /// The symbol, the scale and the offset, if it is `scale * symbol + offset`.
+    pub(crate) fn as_linear(&self) -> Option<(Self, i64, i64)> {
+        let mut terms = self.terms()?;
+        let offset = terms.remove(&Vec::new()).unwrap_or(0);
+        let (atoms, scale) = terms.pop_first().filter(|_| terms.is_empty())?;
+        match &atoms[..] {
+            [symbol @ Atom::Symbol(_)] => Some((Self::atom(symbol.clone()), scale, offset)),
+            _ => None,
+        }
+    }
+
     /// Whether the shapes of the method's inputs do not settle it.
     pub(crate) fn depends_on_data(&self) -> bool {
         let mut depends = false;

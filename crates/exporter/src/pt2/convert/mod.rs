@@ -4,6 +4,7 @@
 //! The forms `NAME_`, which works in place, and `NAME_copy` of a view need no rows.
 
 mod activation;
+pub(super) mod assertion;
 mod attention;
 pub(super) mod complex;
 mod convolution;
@@ -45,7 +46,7 @@ type Run<T> = fn(&Builder, &Arguments<'_>) -> Result<T>;
 /// How to convert an operator. Results are cast to their recorded element types afterwards.
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
-    /// It changes nothing, as an assertion does not.
+    /// It changes nothing, and needs no check.
     Skip,
     One(Run<Value>),
     Many(Run<Vec<Value>>),
@@ -65,6 +66,7 @@ type Table = &'static [(&'static str, Rule)];
 
 const TABLES: &[Table] = &[
     activation::OPERATORS,
+    assertion::OPERATORS,
     attention::OPERATORS,
     convolution::OPERATORS,
     einsum::OPERATORS,

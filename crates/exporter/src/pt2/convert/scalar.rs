@@ -1,12 +1,10 @@
-//! Sizes, Python's arithmetic on them, and assertions.
+//! Sizes, and Python's arithmetic on them.
 
 use super::shared::require;
 use super::*;
 use crate::graph::Type;
 
 pub(super) const OPERATORS: Table = &[
-    ("_assert_scalar _assert_async _assert_tensor_metadata _print", Skip),
-    ("sym_constrain_range sym_constrain_range_for_size", Skip),
     ("sym_size", Scalar(|b, a| Ok(b.size(a.x()?, a.int("dim", 0))?.into()))),
     ("sym_numel", Scalar(|b, a| Ok(b.tensor(a.x()?)?.numel().into()))),
     (
@@ -96,7 +94,25 @@ fn apply(b: &Builder, a: &Arguments, op: Op, dtype: ScalarType) -> Result<Arg> {
     item(b, b.cast(b.unary(op, b.cast(x, ScalarType::F64)?)?, dtype)?)
 }
 
+/// The kernel that compares two integers as `op` compares tensors.
+fn scalar_comparison(op: &Op) -> Option<Op> {
+    Some(match op {
+        Op::Eq => Op::ScalarEq,
+        Op::Ge => Op::ScalarGe,
+        Op::Gt => Op::ScalarGt,
+        Op::Le => Op::ScalarLe,
+        Op::Lt => Op::ScalarLt,
+        _ => return None,
+    })
+}
+
 fn combine(b: &Builder, a: &Arguments, op: Op) -> Result<Arg> {
+    // Two fixed integers go the way of tensors, which are folded.
+    if let (Some(comparison), [Arg::Int(x), Arg::Int(y)]) = (scalar_comparison(&op), &a.all()[..])
+        && x.fixed().and(y.fixed()).is_none()
+    {
+        return b.call(comparison, args![x, y]).map(Arg::Value);
+    }
     let size = match (&op, &a.all()[..]) {
         (Op::Add, [Arg::Int(x), Arg::Int(y)]) => x + y,
         (Op::Sub, [Arg::Int(x), Arg::Int(y)]) => x - y,
