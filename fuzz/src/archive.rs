@@ -7,7 +7,8 @@ use crate::{accept, choices, limits, program};
 
 /// Whatever is exported must be a valid program. Returns how many calls of it succeeded.
 pub fn import_and_export(input: &[u8]) -> usize {
-    let (rng, options) = (&mut choices(input), pt2::Options::default().max_dim(Some(16)));
+    let rng = &mut choices(input);
+    let options = pt2::Options::default().max_dim(Some(16)).unchecked(rng.bool());
     let source = Source::memory(input.to_vec()).limits(limits());
     let Some(method) = accept(pt2::import(source, "forward", &options)) else { return 0 };
 

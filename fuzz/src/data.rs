@@ -11,7 +11,9 @@ pub fn read_data(input: &[u8]) -> usize {
     // A file may lie at any address.
     let skew = choices(input).usize(..8);
     let file = Bytes::from([&[0; 8][..skew], input].concat()).slice(skew, input.len()).unwrap();
-    let source = || Source::from(file.clone()).limits(limits());
+    // Hardly any mutation would get past the checksum of the tables.
+    let source = || Source::from(file.clone()).limits(limits()).lenient(true);
+    accept(unladen::data::open(source().lenient(false)));
 
     if let Some(ptd) = accept(PtdMap::open(source())) {
         accept(ptd.manifest());
@@ -21,6 +23,7 @@ pub fn read_data(input: &[u8]) -> usize {
     for key in &keys {
         let entry = map.require(key).unwrap();
         accept(map.checksum(key));
+        accept(entry.verify(key));
         if let Some(layout) = entry.layout() {
             let bytes = entry.require_layout(key, layout).unwrap();
             accept(Tensor::from_bytes(*layout, bytes).and_then(|it| it.view().to_tensor()));

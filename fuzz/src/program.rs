@@ -34,7 +34,9 @@ fn inspect(file: &Bytes) {
 }
 
 pub(crate) fn run(file: &Bytes, rng: &mut Rng) -> usize {
-    let builder = || Module::builder(file.clone()).threads(1).limits(limits());
+    // Most damage has to get past the checksums, as that of a forger would.
+    let unchecked = rng.u8(..4) > 0;
+    let builder = || Module::builder(file.clone()).threads(1).limits(limits()).unchecked(unchecked);
     let Some(bare) = accept(builder().open()) else { return 0 };
     let builder = builder().data_map(Arc::new(weights(&bare, rng)));
     let module = builder.option(blob::BACKEND, "isa", any_isa(rng)).open().unwrap();

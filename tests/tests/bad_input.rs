@@ -125,16 +125,13 @@ fn damaged_files_never_cause_a_panic() {
 }
 
 #[test]
-fn a_dimension_past_its_bound_is_blamed_for_the_failure_that_it_causes() {
+fn a_dimension_past_its_bound_is_refused_though_the_elements_would_fit() {
     let case = Case::load("flow/dynamic_shapes");
     let method = case.builder().open().unwrap().method("forward").unwrap();
     let error =
         method.run([unladen::TensorView::new(&[0.0_f32; 84], [6, 2, 7]).unwrap()]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(
-        error.to_string().contains("input 0: f32[6, 2, 7] is past the bound [5, 9, 7]"),
-        "{error}"
-    );
+    assert!(error.to_string().contains("input 0: dimension 0 must be at most 5"), "{error}");
 }
 
 #[test]

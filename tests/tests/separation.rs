@@ -62,14 +62,18 @@ fn a_delegate_reads_its_weights_inside_the_mapped_file() {
     let file = Source::map(&path).open().unwrap();
     let mut limits = unladen::Limits::default();
     limits.derived_bytes = 0;
-    let module = Module::builder(&case.program).data(file.clone()).limits(limits).open().unwrap();
+    let builder = Module::builder(&case.program).data(file.clone()).limits(limits);
+    let module = builder.unchecked(true).open().unwrap();
     case.check(&module).unwrap();
 
     let writable = File::options().write(true).open(&path).unwrap();
+    let modified = writable.metadata().unwrap().modified().unwrap();
     for (_, entry) in module.data().entries() {
         let offset = entry.bytes().as_ptr().addr() - file.bytes.as_ptr().addr();
         writable.write_all_at(&vec![0; entry.bytes().len()], offset as u64).unwrap();
     }
+    // This, and skipping the checksums, hides the write from the runtime.
+    writable.set_modified(modified).unwrap();
     let outputs = first_method(&case, &module).run(&case.first_inputs()).unwrap();
     assert!(outputs[0].as_slice::<f32>().unwrap().iter().all(|&value| value == 0.0));
 }

@@ -48,7 +48,8 @@ impl Manifest {
         let file = entry.source();
         let json = entry.bytes();
         if key.strip_prefix(Self::KEY_PREFIX) != Some(&sha256(json)) {
-            let reason = format!("its manifest `{key}` does not match that key; copy or download it again");
+            let reason =
+                format!("its manifest `{key}` does not match that key; copy or download it again");
             return Err(DataError::damaged(file, reason));
         }
         let parsed = serde_json::from_slice::<Self>(json);

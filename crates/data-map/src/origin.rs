@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::checksum::Parallel;
+use crate::checksum::{Parallel, sha256};
 use crate::key::Key;
 use crate::{DataError, Entry, NamedDataMap};
 
@@ -21,12 +21,22 @@ pub struct Origin {
     /// For an adapter, the fingerprint of the weights that it adapts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foundation: Option<String>,
+    /// For a common file, the [fingerprint](Self::bystander) of each program that was written to
+    /// be loaded with it, but has no identity and reads nothing in it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub bystanders: BTreeSet<String>,
 }
 
 impl Origin {
     /// Whether it says nothing at all.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// What stands for a program that reads these keys from its data files.
+    pub fn bystander<'a>(keys: impl IntoIterator<Item = &'a String>) -> String {
+        let lines = BTreeSet::from_iter(keys.into_iter().map(|key| format!("{key}\n")));
+        sha256(String::from_iter(lines).as_bytes())
     }
 
     /// The [`base`](Self::base) of an overlay that updates `data`.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
-use unladen_data_map::internal::Checks;
+use unladen_data_map::internal::{Checks, Origin};
 use unladen_data_map::{Entry, LayeredMap, NamedDataMap};
 use unladen_program::description::MethodRecord;
 use unladen_program::{Fault, Program, ProgramError, model};
@@ -220,6 +220,11 @@ impl Model {
             return true;
         }
         let named_data = self.program().named_data();
+        let external = required.keys.keys().filter(|&key| !named_data.contains_key(key));
+        let fingerprint = Origin::bystander(external);
+        if file.origin().is_some_and(|origin| origin.bystanders.contains(&fingerprint)) {
+            return true;
+        }
         let mut keys = file.keys().into_iter();
         keys.any(|key| required.keys.contains_key(key) || named_data.contains_key(key))
     }

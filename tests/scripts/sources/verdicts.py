@@ -31,7 +31,11 @@ def elements(count: int) -> Tensor:
 
 def argument(drawn: Input, example: Tensor | int) -> Tensor | int:
     if isinstance(drawn, list):
-        return elements(torch.Size(drawn).numel()).reshape(drawn)
+        dense = elements(torch.Size(drawn).numel()).reshape(drawn)
+        if torch.as_tensor(example).is_contiguous():
+            return dense
+        # The verdict is to be on the shape, so the layout stays that of a slice.
+        return torch.cat([dense, dense], -1)[..., : drawn[-1]]
     return torch.tensor(drawn) if isinstance(example, Tensor) else drawn
 
 

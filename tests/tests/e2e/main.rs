@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
+mod changes;
 mod compression;
 mod contracts;
 mod control_flow;
+mod damage;
 mod files;
 mod partitions;
 mod random;

@@ -61,13 +61,15 @@ fn a_file_holds_100_000_keys() {
     }
 }
 
-/// Leaves a hole for each long write, since these tests write nothing long but zeros.
+/// Leaves a hole for each long write that starts with zeros, since these tests write nothing else so.
 struct Sparse(File);
 
 impl Write for Sparse {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match bytes.len() {
-            len @ 65_536.. => self.0.seek_relative(len as i64).map(|()| len),
+            len @ 65_536.. if bytes[..64] == [0; 64] => {
+                self.0.seek_relative(len as i64).map(|()| len)
+            }
             _ => self.0.write(bytes),
         }
     }

@@ -49,6 +49,9 @@ fn equal_bytes_are_found_under_different_keys() {
         let at = bytes.windows(key.len()).position(|window| window == key.as_bytes()).unwrap();
         bytes[at] = b'_';
     }
+    // Without its seal, the edited program is like one that another tool wrote.
+    let seal = bytes.windows(8).position(|window| window == b"unladen1").unwrap();
+    bytes[seal] = 0;
     std::fs::write(&merged.program, bytes).unwrap();
 
     let count = keys(&named.data[0]).len();

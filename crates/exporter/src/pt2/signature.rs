@@ -25,7 +25,7 @@ pub(super) fn convert(
     loop {
         let b = Builder::new();
         let mut import = Import {
-            interpreter: Interpreter::new(&b, Symbols::new(&program.range_constraints, options)),
+            interpreter: Interpreter::new(&b, Symbols::new(program, options)),
             b: &b,
             weights,
             state: &state,

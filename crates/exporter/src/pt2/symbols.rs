@@ -1,11 +1,11 @@
 //! What each symbol of the archive stands for, and the check of inferred sizes against recorded ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use unladen_program::description::Variable;
 
-use super::schema::{Range, SymInt};
+use super::schema::{Argument, Graph, Program, Range, SymInt};
 use super::{Options, Problem, expression};
 use crate::graph::{Builder, Size};
 
@@ -19,13 +19,16 @@ pub(super) struct Symbols<'a> {
     input_ranges: HashMap<Size, RangeInclusive<i64>>,
     /// What callers know each symbol as, such as `x.shape[0]`.
     spellings: HashMap<String, String>,
+    /// The symbols for which the graph fails at 0, though their ranges allow it.
+    never_zero: HashSet<&'a str>,
 }
 
 impl<'a> Symbols<'a> {
-    pub(super) fn new(ranges: &'a HashMap<String, Range>, options: &Options) -> Self {
+    pub(super) fn new(program: &'a Program, options: &Options) -> Self {
         let max_dim = options.max_dim.map(i64::from);
         Self {
-            ranges,
+            ranges: &program.range_constraints,
+            never_zero: beside_inferred_sizes(&program.graph_module.graph),
             max_dim,
             sizes: HashMap::new(),
             examples: HashMap::new(),
@@ -87,7 +90,7 @@ impl<'a> Symbols<'a> {
         let Range { min_val, max_val } = *self.ranges.get(&key)?;
         let least = match min_val {
             // The graph is built for sizes from 1 on, but an empty batch is worth a try.
-            Some(0) if key == symbol => 0,
+            Some(0) if key == symbol && !self.never_zero.contains(symbol) => 0,
             Some(least @ 3..) => least.max(size.lower()),
             _ => size.lower(),
         };
@@ -167,6 +170,22 @@ impl<'a> Symbols<'a> {
             && size.upper() <= inferred.upper();
         (!size.differs_from(inferred)).then(|| if is_better { size } else { inferred.clone() })
     }
+}
+
+/// The symbols that stand beside a -1 in a reshape. PyTorch cannot infer that size if one is 0.
+fn beside_inferred_sizes(graph: &Graph) -> HashSet<&str> {
+    let is_reshape = |operator: &str| operator.contains("view") || operator.contains("reshape");
+    let mut symbols = HashSet::new();
+    for node in graph.nodes.iter().filter(|node| is_reshape(node.operator())) {
+        for input in &node.inputs {
+            let Argument::SymInts(sizes) = &input.arg else { continue };
+            if sizes.iter().any(|size| matches!(size, Argument::Int(-1))) {
+                let recorded = sizes.iter().filter_map(|it| graph.sym_int_values.get(it.name()?));
+                symbols.extend(recorded.filter_map(lone_symbol));
+            }
+        }
+    }
+    symbols
 }
 
 pub(super) fn lone_symbol(recorded: &SymInt) -> Option<&str> {

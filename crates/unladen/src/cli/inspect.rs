@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use serde_json::Value;
+use unladen::data::internal::short_hash;
 use unladen::weights::{
     DataFile, DataSummary, MethodSummary, Package, ProgramSummary, Region, StateSummary,
     WeightSummary,
@@ -88,6 +89,9 @@ fn tagged(kind: &str, mut object: Value) -> Value {
 fn print_program(program: &ProgramSummary, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "{}: a program of {}", printable(&program.file), HumanBytes(program.bytes))?;
     print_regions(&program.regions, program.bytes, out)?;
+    if let Some(identity) = &program.identity {
+        writeln!(out, "  model {}", short_hash(identity))?;
+    }
     for method in &program.methods {
         print_method(method, out)?;
     }
@@ -156,6 +160,12 @@ fn print_data(data: &DataSummary, out: &mut dyn Write) -> Result<()> {
     let manifest = if data.has_manifest { ", with checksums" } else { "" };
     writeln!(out, "{}: weights, {}{manifest}", printable(&data.file), HumanBytes(data.bytes))?;
     print_regions(&data.regions, data.bytes, out)?;
+    for identity in &data.identities {
+        writeln!(out, "  for model {}", short_hash(identity).escape_debug())?;
+    }
+    if data.has_base {
+        writeln!(out, "  an overlay for the weights that it was made from")?;
+    }
     for (key, value) in &data.metadata {
         writeln!(out, "  metadata {}: {}", key.escape_debug(), value.escape_debug())?;
     }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
+mod belonging;
+mod damage;
 mod exporting;
 mod faults;
 mod generating;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use indexmap::IndexMap;
 use serde::Serialize;
 use unladen_backend_api::{ConstantPlace, Result};
+use unladen_program::description::Description;
 use unladen_program::model::{Instruction, Method};
 use unladen_runtime::Port;
 use unladen_tensor::{Bytes, Layout};
@@ -22,6 +23,8 @@ pub struct ProgramSummary {
     pub file: String,
     /// The file's length.
     pub bytes: u64,
+    /// The hash by which data files name its model, if our exporter recorded one.
+    pub identity: Option<String>,
     /// In the file's order.
     pub methods: Vec<MethodSummary>,
     /// What the file's bytes are. They add up to its length.
@@ -106,6 +109,10 @@ pub struct DataSummary {
     pub bytes: u64,
     /// Whether it has a sound manifest, and so a checksum for every entry.
     pub has_manifest: bool,
+    /// The [identities](ProgramSummary::identity) that it was written for.
+    pub identities: Vec<String>,
+    /// Whether it is an overlay that applies only to the weights that it was made from.
+    pub has_base: bool,
     /// What its author wrote into it.
     pub metadata: BTreeMap<String, String>,
     /// What the file's bytes are. They add up to its length.
@@ -157,10 +164,13 @@ impl DataFile {
         let keys = entries.iter().map(|(key, entry)| {
             WeightSummary::new(key, entry.bytes().len(), entry.layout().copied(), Some(self))
         });
+        let origin = self.origin();
         DataSummary {
             file: self.name.clone(),
             bytes: self.len,
             has_manifest: self.manifest.is_some(),
+            identities: origin.identities.into_iter().collect(),
+            has_base: !origin.base.is_empty(),
             metadata: self.own_metadata().collect(),
             regions: ledger.close("index and padding", self.len),
             keys: keys.collect(),
@@ -188,6 +198,7 @@ impl Package {
         Ok(ProgramSummary {
             file: self.name().into(),
             bytes: program.file_len() as u64,
+            identity: program.description().and_then(Description::identity),
             methods: methods.collect::<Result<_>>()?,
             regions: self.regions(),
             keys: keys.collect(),

@@ -27,6 +27,14 @@ pub(super) enum Home {
 }
 
 impl Home {
+    /// The weight's key in a data file.
+    pub(super) fn key(&self) -> Option<&String> {
+        match self {
+            Self::External(key) => Some(key),
+            Self::Embedded | Self::Unmoved => None,
+        }
+    }
+
     /// For a weight that no data file takes.
     pub(super) fn in_program(weight: &Weight) -> Self {
         if weight.was_external { Self::Embedded } else { Self::Unmoved }

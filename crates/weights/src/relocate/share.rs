@@ -53,8 +53,15 @@ fn write(
     let readers = Readers::new(&rewritten);
     let mut origins = Vec::new();
     let mut of_all = Origin::default();
+    let common_keys = HashSet::<_>::from_iter(plan.common.iter().map(|item| &item.key));
     for (inventory, (homes, _)) in inventories.iter().zip(&placed) {
-        let origin = inventory.origin(inventory.description(homes).as_ref());
+        let description = inventory.description(homes);
+        let origin = inventory.origin(description.as_ref());
+        let keys = Vec::from_iter(homes.iter().filter_map(Home::key));
+        let has_identity = description.is_some_and(|it| it.identity().is_some());
+        if !has_identity && !keys.iter().any(|&key| common_keys.contains(key)) {
+            of_all.bystanders.insert(Origin::bystander(keys));
+        }
         of_all.identities.extend(origin.identities.iter().cloned());
         origins.push(origin);
     }

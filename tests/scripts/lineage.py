@@ -1,0 +1,43 @@
+"""Writes a tiny model and its relatives, which differ in one way each: `lineage.py OUT`."""
+
+import sys
+from pathlib import Path
+
+import torch
+from sources.writer import Source, archive, quiet, stored
+from torch import nn
+
+
+class Classifier(nn.Module):
+    def __init__(self, body_seed: int, head_seed: int, scale: float = 1.0, dropout: float = 0.1) -> None:
+        super().__init__()
+        torch.manual_seed(body_seed)
+        self.body = nn.Linear(4, 6)
+        torch.manual_seed(head_seed)
+        self.head = nn.Linear(6, 3)
+        self.dropout = nn.Dropout(dropout)
+        self.scale = scale
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.dropout(self.body(x).relu())) * self.scale
+
+
+def main(out: Path) -> None:
+    quiet()
+    x = torch.linspace(-1, 1, 8).reshape(2, 4)
+    relatives = {
+        "base": (Classifier(1, 2), x),
+        "new_head": (Classifier(1, 3), x),
+        # Training has its own batch size and rate of dropout.
+        "tuned": (Classifier(4, 5, dropout=0.3), x.repeat(4, 1)),
+        "rescaled": (Classifier(6, 7, scale=4.0), x),
+        "rescaled_on_same_body": (Classifier(1, 8, scale=4.0), x),
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    for name, (model, example) in relatives.items():
+        (out / f"{name}.pt2").write_bytes(archive(Source(model.eval(), [(example,)])))
+    (out / "x.safetensors").write_bytes(stored(x))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
