@@ -18,14 +18,14 @@ const CHECKPOINT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const BINDINGS_VERSION: &str = "0.3.38";
 
 /// The flags of each of our exports, and the nearest format of llama.cpp.
-const FORMATS: [([&str; 2], &str); 3] =
+pub(super) const FORMATS: [([&str; 2], &str); 3] =
     [(["--dtype", "f32"], "F32"), (["--dtype", "bf16"], "BF16"), (["--quantize", "8da4w"], "Q4_0")];
 const F32: usize = 0;
 const BF16: usize = 1;
 const FOUR_BITS: usize = 2;
 
 /// Our inputs for a prefill of 64 tokens and for the step after it, and llama.cpp's flags for each.
-const PHASES: [(&str, &str); 2] =
+pub(super) const PHASES: [(&str, &str); 2] =
     [("in0.safetensors", "-p 64 -n 0"), ("in1.safetensors", "-p 0 -n 16 -d 64")];
 const PREFILL: usize = 0;
 const STEP: usize = 1;
@@ -58,14 +58,31 @@ impl Repeat {
     }
 }
 
+/// The folder of the checkpoint.
+pub(super) fn download(peers: &Peers) -> Result<PathBuf> {
+    let download = format!(
+        "import huggingface_hub as hub; \
+             print(hub.snapshot_download('{CHECKPOINT}', allow_patterns=['config.json', 'model.safetensors', 'tokenizer*.json']))"
+    );
+    Ok(capture(peers.tool("python")?.args(["-c", &download]))?.trim().into())
+}
+
+/// Writes `model.pte` and `model.ptd` in `folder`.
+pub(super) fn export(
+    comparison: &Comparison<'_>,
+    checkpoint: &Path,
+    flags: [&str; 2],
+    folder: &Path,
+) -> Result<()> {
+    let mut export = comparison.benchmark(UNLADEN);
+    export.arg("export").arg(checkpoint).args(flags).args(["--context", "512"]);
+    export.arg("--output").arg(folder.join("model.pte"));
+    run(export.arg("--weights").arg(folder.join("model.ptd")))
+}
+
 impl Llama {
     pub(super) fn install(peers: &Peers) -> Result<Self> {
-        let download = format!(
-            "import huggingface_hub as hub; \
-             print(hub.snapshot_download('{CHECKPOINT}', allow_patterns=['config.json', 'model.safetensors', 'tokenizer*.json']))"
-        );
-        let checkpoint = capture(peers.tool("python")?.args(["-c", &download]))?.trim().into();
-        let llama = Self { folder: peers.path("llama"), checkpoint };
+        let llama = Self { folder: peers.path("llama"), checkpoint: download(peers)? };
         if !llama.tool("llama-quantize").exists() || !llama.tool("llama-bench").exists() {
             llama.build(peers)?;
         }
@@ -115,10 +132,7 @@ impl Llama {
         for (flags, format) in FORMATS {
             let folder = exports.path().join(format);
             fs::create_dir(&folder)?;
-            let mut export = comparison.benchmark(UNLADEN);
-            export.arg("export").arg(&self.checkpoint).args(flags).args(["--context", "512"]);
-            export.arg("--output").arg(folder.join("model.pte"));
-            run(export.arg("--weights").arg(folder.join("model.ptd")))?;
+            export(comparison, &self.checkpoint, flags, &folder)?;
         }
         let mut table = Table::new([
             "Export, and llama.cpp's format",

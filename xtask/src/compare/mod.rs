@@ -7,6 +7,7 @@ mod peers;
 mod report;
 mod serving;
 mod timing;
+mod verifying;
 
 use std::path::PathBuf;
 
@@ -23,7 +24,7 @@ use crate::{cargo, root, run};
 #[command(bin_name = "cargo xtask compare")]
 pub(crate) struct Options {
     /// What to measure. The other parts of the page keep their figures.
-    #[arg(default_values = ["machine", "models", "zoo", "llm", "serving"])]
+    #[arg(default_values = ["machine", "models", "zoo", "llm", "serving", "verifying"])]
     parts: Vec<Part>,
     /// Where the peers and the models are kept between runs: about 12 GB.
     #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir().join("unladen-peers"))]
@@ -55,6 +56,8 @@ enum Part {
     Llm,
     /// Changing lengths, two callers of one method, and a model at rest.
     Serving,
+    /// The cost of checksums, on our own exports of SmolLM2.
+    Verifying,
 }
 
 pub(crate) fn compare(options: &Options) -> Result<()> {
@@ -87,6 +90,9 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
     }
     if let Some(model) = lengths {
         page.replace("serving", &serving::measure(&comparison, &model)?)?;
+    }
+    if wants(Part::Verifying) {
+        page.replace("verifying", &verifying::measure(&comparison)?)?;
     }
     Ok(())
 }

@@ -104,11 +104,16 @@ impl Comparison<'_> {
 
     /// The milliseconds of our call on `input`, for the `model.pte` and `model.ptd` in `folder`.
     pub(super) fn time(&self, folder: &Path, input: &Path, flags: &[&str]) -> Result<f64> {
+        Ok(self.bench(folder, input, flags)?.median_ms)
+    }
+
+    /// All figures of the same.
+    pub(super) fn bench(&self, folder: &Path, input: &Path, flags: &[&str]) -> Result<Figures> {
         let [program, data] = ["model.pte", "model.ptd"].map(|name| folder.join(name));
         let mut bench = self.benchmark(UNLADEN);
         bench.args(["bench", "--json", "--runs=15"]).args(flags);
         bench.arg(program).arg("--data").arg(data).arg("--input").arg(input);
-        Ok(serde_json::from_str::<Figures>(&capture(&mut bench)?)?.median_ms)
+        Ok(serde_json::from_str(&capture(&mut bench)?)?)
     }
 
     pub(super) fn run(&self, cases: &[PathBuf], flags: &[&str]) -> Result<Vec<Results>> {
