@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import torch
-from sources.writer import Source, archive, quiet, stored
+from sources.writer import Function, Source, archive, exported, quiet, stored
 from torch import nn
 
 
@@ -37,6 +37,13 @@ def main(out: Path) -> None:
     for name, (model, example) in relatives.items():
         (out / f"{name}.pt2").write_bytes(archive(Source(model.eval(), [(example,)])))
     (out / "x.safetensors").write_bytes(stored(x))
+
+    # PyTorch names the entries after the file, and a stem of eight letters confuses zip readers.
+    torch.export.save(exported(Source(Classifier(1, 2).eval(), [(x,)])), out / "resnet18.pt2")
+
+    rows = ({0: torch.export.Dim("rows", max=4)},)
+    (out / "squeezed.pt2").write_bytes(archive(Source(Function(lambda _, x: x.squeeze().sum(0)), [(x,)], rows)))
+    (out / "one_row.safetensors").write_bytes(stored(x[:1]))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::checksum::{Parallel, sha256};
+use crate::checksum::{Parallel, sha256, short_hash};
 use crate::key::Key;
 use crate::{DataError, Entry, NamedDataMap};
 
@@ -22,7 +22,7 @@ pub struct Origin {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foundation: Option<String>,
     /// For a common file, the [fingerprint](Self::bystander) of each program that was written to
-    /// be loaded with it, but has no identity and reads nothing in it.
+    /// be loaded with it, but reads nothing in it.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub bystanders: BTreeSet<String>,
 }
@@ -39,34 +39,44 @@ impl Origin {
         sha256(String::from_iter(lines).as_bytes())
     }
 
-    /// The [`base`](Self::base) of an overlay that updates `data`.
+    /// The [`base`](Self::base) of an overlay that replaces the keys `replaced` of `data`.
     ///
     /// Any adapter may be in the slots when the update arrives, so they count only where `data`
-    /// is itself an adapter.
+    /// is itself an adapter, or where the overlay changes some slots and relies on the others.
     pub fn base_of(
         data: &dyn NamedDataMap,
+        replaced: &BTreeSet<&str>,
         parallel: Parallel<'_>,
     ) -> Result<BTreeMap<String, String>, DataError> {
         let mut entries = data.entries();
         entries.retain(|(key, _)| !Key(key).is_reserved());
-        if entries.iter().any(|(key, _)| !Key(key).is_adapter_slot()) {
-            entries.retain(|(key, _)| !Key(key).is_adapter_slot());
+        let is_slot = |key: &str| Key(key).is_adapter_slot();
+        if entries.iter().any(|(key, _)| !is_slot(key)) {
+            let changes_slots = replaced.iter().any(|key| is_slot(key));
+            entries.retain(|(key, _)| !is_slot(key) || (changes_slots && !replaced.contains(key)));
         }
         compute_digests(&entries, parallel);
         entries.iter().map(|(key, entry)| Ok(((*key).into(), entry.digest(key)?.into()))).collect()
     }
 
     /// The keys of the [`base`](Self::base) that `data` lacks, or has other contents under.
+    ///
+    /// An entry is not lacking if a tool has given it its hash as a key, or has moved it into the
+    /// program, which holds the digests `in_program`.
     pub fn departures_from_base(
         &self,
         data: &dyn NamedDataMap,
+        in_program: &[&str],
         parallel: Parallel<'_>,
     ) -> Result<Vec<&str>, DataError> {
         let mut departures = Vec::new();
         let mut present = Vec::new();
-        for key in self.base.keys() {
+        let mut elsewhere = BTreeSet::from_iter(in_program.iter().copied());
+        elsewhere.extend(data.keys().into_iter().filter_map(|key| Key(key).hash()).map(short_hash));
+        for (key, digest) in &self.base {
             match data.get(key) {
                 Some(entry) => present.push((key.as_str(), entry)),
+                None if elsewhere.contains(digest.as_str()) => {}
                 None => departures.push(key.as_str()),
             }
         }

@@ -1,8 +1,8 @@
 //! Checks that data files and overlays were made for the program and the weights that they meet.
 
-use unladen_backend_api::{Error, ErrorKind, Result, Threads};
+use unladen_backend_api::{Error, ErrorKind, Requirements, Result, Threads};
 use unladen_data_map::NamedDataMap;
-use unladen_data_map::internal::{Origin, files_of};
+use unladen_data_map::internal::{Key, Origin, files_of};
 use unladen_program::Program;
 
 use crate::guard::on_threads;
@@ -17,12 +17,15 @@ pub(crate) fn require_identity(program: &Program, data: &dyn NamedDataMap) -> Re
 
 /// Refuses an overlay that records the weights which it updates, if those are not `base`.
 pub(crate) fn require_base(
+    program: &Program,
     overlay: &dyn NamedDataMap,
     base: &dyn NamedDataMap,
     threads: &Threads,
 ) -> Result<()> {
+    let kept = program.description().into_iter().flat_map(|it| it.computation.kept.keys());
+    let in_program = Vec::from_iter(kept.map(String::as_str));
     for (file, origin) in files_of(overlay) {
-        let departures = origin.departures_from_base(base, &on_threads(threads))?;
+        let departures = origin.departures_from_base(base, &in_program, &on_threads(threads))?;
         let Some(example) = departures.first() else { continue };
         let found = match base.sources()[..] {
             [] => "none at all".into(),
@@ -61,32 +64,52 @@ pub(crate) fn foundation_warnings(
     Ok(files.into_iter().map(warning).collect())
 }
 
-/// The files of `data` that have entries, and do not say that they were written for `program`.
-pub(crate) fn unclaimed_files<'a>(
-    program: &Program,
-    data: &'a dyn NamedDataMap,
-) -> Vec<&'a dyn NamedDataMap> {
-    let identity = program.description().and_then(|description| description.identity());
-    let mut unclaimed = Vec::new();
-    for (file, origin) in files_of(data) {
-        let is_claimed = identity.as_ref().is_some_and(|it| origin.identities.contains(it));
-        if !is_claimed && !file.keys().is_empty() {
-            unclaimed.push(file);
-        }
-    }
-    unclaimed
+/// Whether `file` takes effect, going by some `read` keys alone. This spares most loads a look at
+/// the other methods.
+pub(crate) fn is_plainly_used(program: &Program, file: &dyn NamedDataMap, read: &[String]) -> bool {
+    !is_adapter(file) && read.iter().any(|key| file.get(key).is_some() && has_effect(program, key))
 }
 
-/// The refusal of a file whose weights would silently have no effect.
-pub(crate) fn unused(program: &Program, file: &dyn NamedDataMap) -> Error {
-    let keys = file.keys();
-    mismatch(format!(
-        "{} uses nothing in {}, which has keys such as `{}`; was it made for another program? \
-         Leave it out, or refit the program from it",
-        program.name(),
-        name_of(file),
-        keys.first().unwrap_or(&"")
-    ))
+/// Refuses a file whose weights would silently have no effect on `program`, whose methods ask for
+/// `required`.
+pub(crate) fn require_use(
+    program: &Program,
+    file: &dyn NamedDataMap,
+    required: &Requirements,
+) -> Result<()> {
+    let own = program.named_data();
+    let external = required.keys.keys().filter(|&key| !own.contains_key(key));
+    let fingerprint = Origin::bystander(external);
+    if file.origin().is_some_and(|origin| origin.bystanders.contains(&fingerprint)) {
+        return Ok(());
+    }
+    let is_read = |key: &&str| required.keys.contains_key(*key) || own.contains_key(*key);
+    let (used, unused): (Vec<_>, Vec<_>) = file.keys().into_iter().partition(is_read);
+    let Some(example) = unused.first() else { return Ok(()) };
+    let (program_name, file_name) = (program.name(), name_of(file));
+    if !used.iter().any(|key| has_effect(program, key)) {
+        return Err(mismatch(format!(
+            "{program_name} uses nothing in {file_name}, which has keys such as `{example}`; was it \
+             made for another program? Leave it out, or refit the program from it"
+        )));
+    }
+    if is_adapter(file) {
+        return Err(mismatch(format!(
+            "{program_name} has no slot for {} of the entries of the adapter {file_name}, such as \
+             `{example}`; export it with slots in the layers that the adapter was trained for",
+            unused.len()
+        )));
+    }
+    Ok(())
+}
+
+/// A hash that the program holds itself can only be replaced by the same bytes.
+fn has_effect(program: &Program, key: &str) -> bool {
+    Key(key).hash().is_none() || !program.named_data().contains_key(key)
+}
+
+fn is_adapter(file: &dyn NamedDataMap) -> bool {
+    file.keys().into_iter().all(|key| Key(key).is_adapter_slot())
 }
 
 fn name_of(file: &dyn NamedDataMap) -> String {

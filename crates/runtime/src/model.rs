@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
-use unladen_data_map::internal::{Checks, Origin};
+use unladen_data_map::internal::{Checks, files_of};
 use unladen_data_map::{Entry, LayeredMap, NamedDataMap};
 use unladen_program::description::MethodRecord;
 use unladen_program::{Fault, Program, ProgramError, model};
@@ -170,7 +170,7 @@ impl Model {
         self.require_unchanged()?;
         overlay::check(&*overlay, &*self.data, self.program(), self.all_requirements()?)?;
         belonging::require_identity(self.program(), &*overlay)?;
-        belonging::require_base(&*overlay, &*self.data, &self.common.threads)?;
+        belonging::require_base(self.program(), &*overlay, &*self.data, &self.common.threads)?;
         for warning in belonging::foundation_warnings(self.program(), &*overlay, &*self.data)? {
             tracing::warn!("{warning}");
         }
@@ -200,10 +200,15 @@ impl Model {
     /// `read` are some keys that it is known to read.
     #[doc(hidden)]
     pub fn unused_data(&self, read: &[String]) -> Vec<Error> {
-        let mut files = belonging::unclaimed_files(self.program(), &*self.common.base);
-        files.retain(|file| !read.iter().any(|key| file.get(key).is_some()));
-        files.retain(|&file| !self.may_use(file));
-        files.into_iter().map(|file| belonging::unused(self.program(), file)).collect()
+        let mut refusals = Vec::new();
+        for (file, _) in files_of(&*self.common.base) {
+            if file.keys().is_empty() || belonging::is_plainly_used(self.program(), file, read) {
+                continue;
+            }
+            let Some(required) = self.known_requirements() else { break };
+            refusals.extend(belonging::require_use(self.program(), file, required).err());
+        }
+        refusals
     }
 
     /// A warning for each file that is an adapter for another foundation.
@@ -212,21 +217,11 @@ impl Model {
         belonging::foundation_warnings(self.program(), &*self.data, &*self.data)
     }
 
-    fn may_use(&self, file: &dyn NamedDataMap) -> bool {
-        // What a blob needs is unknown if it cannot be read, or if its backend is missing.
-        let Ok(required) = self.all_requirements() else { return true };
+    /// What a blob needs is unknown if it cannot be read, or if its backend is missing.
+    fn known_requirements(&self) -> Option<&Requirements> {
+        let required = self.all_requirements().ok()?;
         let registry = &self.settings().registry;
-        if required.backends.iter().any(|id| registry.backend(id).is_none()) {
-            return true;
-        }
-        let named_data = self.program().named_data();
-        let external = required.keys.keys().filter(|&key| !named_data.contains_key(key));
-        let fingerprint = Origin::bystander(external);
-        if file.origin().is_some_and(|origin| origin.bystanders.contains(&fingerprint)) {
-            return true;
-        }
-        let mut keys = file.keys().into_iter();
-        keys.any(|key| required.keys.contains_key(key) || named_data.contains_key(key))
+        required.backends.iter().all(|id| registry.backend(id).is_some()).then_some(required)
     }
 
     fn all_requirements(&self) -> Result<&Requirements> {

@@ -53,8 +53,8 @@ def quiet() -> None:
     logging.disable(logging.CRITICAL)
 
 
-def archive(source: Source) -> bytes:
-    """What `torch.export.save` writes, less the notes on each node, which hold local paths."""
+def exported(source: Source) -> torch.export.ExportedProgram:
+    """The program, less the notes on each node, which hold local paths."""
     example, shapes = copy.deepcopy(source.calls[0]), source.dynamic
     if shapes is not None and isinstance(source.module, Function):
         shapes = (shapes,)
@@ -69,8 +69,12 @@ def archive(source: Source) -> bytes:
                 for note in ("stack_trace", "nn_module_stack", "torch_fn", "from_node"):
                     node.meta.pop(note, None)
     program.example_inputs = None
+    return program
+
+
+def archive(source: Source) -> bytes:
     buffer = io.BytesIO()
-    torch.export.save(program, buffer)
+    torch.export.save(exported(source), buffer)
     return buffer.getvalue()
 
 

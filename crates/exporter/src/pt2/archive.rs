@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use serde::de::DeserializeOwned;
 use unladen_schema::FileKind;
 use unladen_tensor::{Bytes, Limit, Limits};
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::Problem;
@@ -38,7 +39,9 @@ impl Archive {
             return Err(other_kind(FileKind::of(&bytes)));
         }
         limits.check(Limit::ArchiveBytes, bytes.len(), "bytes")?;
-        let zip = ZipArchive::new(Cursor::new(bytes.clone()))
+        // Left to search for the archive's start, the library misreads some intact ones.
+        let config = Config { archive_offset: ArchiveOffset::Known(0) };
+        let zip = ZipArchive::with_config(config, Cursor::new(bytes.clone()))
             .map_err(|error| Problem::damaged(format!("{error}; is it truncated?")))?;
         limits.check(Limit::Tables, zip.len(), "entries")?;
         let names: Vec<String> = zip.file_names().flatten().map(Into::into).collect();

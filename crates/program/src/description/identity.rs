@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use unladen_data_map::internal::{Key, files_of, sha256, short_hash};
+use unladen_data_map::internal::{Key, Origin, files_of, sha256, short_hash};
 use unladen_data_map::{DataError, NamedDataMap};
 
 use super::Description;
@@ -76,6 +76,14 @@ impl Description {
         (!computation.is_unknown()).then(|| computation.hash_with(values))
     }
 
+    /// What the identity was before a tool moved weights of an overlay's base into the program.
+    fn identity_before_taking_in(&self, overlay: &Origin) -> String {
+        let base = BTreeSet::from_iter(overlay.base.values());
+        // Such a weight is listed as its own digest, whereas an export lists its parameters.
+        let values = self.computation.kept.values().flatten();
+        self.computation.hash_with(values.filter(|value| !base.contains(value)))
+    }
+
     /// The short hash of the bytes that the program was exported with under `key`.
     pub fn exported_digest<'a>(&'a self, key: &'a str) -> Option<&'a str> {
         self.exported.get(key).map(String::as_str).or_else(|| Key(key).hash().map(short_hash))
@@ -87,6 +95,9 @@ impl Description {
         let Some(identity) = self.identity() else { return Ok(()) };
         for (file, origin) in files_of(data) {
             if origin.identities.is_empty() || origin.identities.contains(&identity) {
+                continue;
+            }
+            if origin.identities.contains(&self.identity_before_taking_in(origin)) {
                 continue;
             }
             for (key, entry) in file.entries() {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use unladen::data::{DataError, NamedDataMap, SafetensorsMap};
 use unladen::{PortKind, Signature, Source, Tensor};
 use unladen_schema::FileKind;
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::npy;
@@ -51,7 +52,9 @@ fn from_npy(bytes: &[u8], signature: &Signature) -> Result<Vec<Tensor>> {
 }
 
 fn from_npz(bytes: &[u8], signature: &Signature) -> Result<Vec<Tensor>> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("damaged or truncated")?;
+    let config = Config { archive_offset: ArchiveOffset::Known(0) };
+    let archive = ZipArchive::with_config(config, Cursor::new(bytes));
+    let mut archive = archive.context("damaged or truncated")?;
     let mut named = Vec::new();
     for index in 0..archive.len() {
         let is_stored = archive.by_index_raw(index)?.compression() == CompressionMethod::Stored;

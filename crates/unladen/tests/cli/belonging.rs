@@ -192,6 +192,88 @@ fn a_data_file_of_no_use_is_refused() {
 }
 
 #[test]
+fn a_fine_tune_that_the_program_would_ignore_is_refused() {
+    let folder = exported(&["new_head"], "xnn");
+    folder.run("export base.pt2 --output whole.pte", 0);
+    folder.run("export base.pt2 --output hashed.pte --weights hashed.ptd", 0);
+    folder.run("export new_head.pt2 --output other.pte --weights other.ptd", 0);
+    folder.gives_no_answer("whole.pte --data other.ptd", "uses nothing in other.ptd");
+    let files = "hashed.pte --data hashed.ptd --data new_head.ptd";
+    folder.gives_no_answer(files, "uses nothing in new_head.ptd");
+    assert_eq!(folder.answer("whole.pte --data hashed.ptd"), folder.answer("whole.pte"));
+}
+
+#[test]
+fn an_adapter_without_its_slots_is_refused_as_data() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let export = "export . --output a.pte --weights *lora*=slots.ptd --weights a.ptd --lora-rank 2";
+    folder.run(export, 0);
+    folder.run("export . --output none.pte --weights none.ptd", 0);
+    let export = "export . --output few.pte --weights *lora*=few.ptd --weights b.ptd --lora-rank 2";
+    folder.run(&format!("{export} --lora-targets q_proj"), 0);
+    let generate = "generate --data a.ptd --data slots.ptd --prompt hi --max-tokens 1";
+    folder.run(&format!("{generate} a.pte"), 0);
+    folder.refuses(&format!("{generate} none.pte"), "uses nothing in slots.ptd");
+    folder.refuses(&format!("{generate} few.pte"), "has no slot for");
+}
+
+#[test]
+fn an_update_of_some_slots_needs_the_others_as_they_were() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let adapter = Folder::copy_of("tests/checkpoints/lora");
+    fs::rename(adapter.path(""), folder.path("lora")).unwrap();
+    folder.run("export . --swappable --output a.pte --weights empty.ptd --lora-rank 8", 0);
+    let export = "export . --swappable --output a.pte --lora-rank 8 --adapter lora --weights";
+    folder.run(&format!("{export} v1.ptd"), 0);
+    let slot = "base_model.model.model.layers.0.self_attn.q_proj.lora_B.weight";
+    folder.retrain("lora/adapter_model.safetensors", slot);
+    folder.run(&format!("{export} v2.ptd"), 0);
+    folder.run("diff v1.ptd v2.ptd --output update.ptd", 1);
+    let generate = "generate a.pte --overlay update.ptd --prompt hi --max-tokens 1 --data";
+    folder.run(&format!("{generate} v1.ptd"), 0);
+    folder.refuses(&format!("{generate} empty.ptd"), "updates other weights");
+}
+
+#[test]
+fn an_update_still_applies_after_tools_have_moved_its_base() {
+    let folder = exported(&["base", "new_head", "tuned"], "portable");
+    folder.run("diff base.ptd new_head.ptd --output update.ptd", 1);
+    let updated = folder.answer("base.pte --data new_head.ptd");
+
+    let models = ["base", "new_head", "tuned"].map(|it| format!("--model {it}={it}.pte,{it}.ptd"));
+    folder.run(&format!("share {} --common common.ptd --output out", models.join(" ")), 0);
+    let shared = "out/base.pte --data common.ptd --data out/base.ptd --overlay update.ptd";
+    assert_eq!(folder.answer(shared), updated);
+
+    folder.run("split base.pte --data base.ptd --output s.pte --weights head.*=s.ptd", 0);
+    assert_eq!(folder.answer("s.pte --data s.ptd --overlay update.ptd"), updated);
+    folder.run("split tuned.pte --data tuned.ptd --output t.pte --weights head.*=t.ptd", 0);
+    folder.gives_no_answer("t.pte --data t.ptd --overlay update.ptd", "another model");
+}
+
+#[test]
+fn a_retrained_part_does_not_replace_the_whole() {
+    let folder = Folder::copy_of("tests/lineage");
+    folder.run("export base.pt2 --output base.pte --weights whole.ptd", 0);
+    folder
+        .refuses("export new_head.pt2 --output b.pte --weights head.*=whole.ptd", "would be lost");
+    folder.run("export new_head.pt2 --output base.pte --weights head.*=whole.ptd", 0);
+}
+
+#[test]
+fn a_call_in_which_squeeze_would_drop_a_dynamic_dimension_is_refused() {
+    let folder = Folder::copy_of("tests/lineage");
+    folder.run("export squeezed.pt2 --output a.pte", 0);
+    folder.answer("a.pte");
+    folder.refuses("run a.pte --input one_row.safetensors", "that is squeezed is not 1");
+}
+
+#[test]
+fn an_archive_opens_whatever_it_was_saved_as() {
+    Folder::copy_of("tests/lineage").run("export resnet18.pt2 --output a.pte", 0);
+}
+
+#[test]
 fn an_adapter_warns_on_another_foundation() {
     let folder = Folder::copy_of("tests/checkpoints/llama");
     let adapter = Folder::copy_of("tests/checkpoints/lora");

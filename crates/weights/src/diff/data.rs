@@ -197,7 +197,9 @@ impl DataDiff<'_> {
         let inputs = self.files.into_iter().filter_map(|file| file.path.as_deref());
         let inputs = inputs.chain(self.program_paths.iter().map(PathBuf::as_path));
         let mut output = Output::new(inputs, old.len + new.len, options);
-        let origin = Origin { base: Origin::base_of(&*old.map, &on_all_cores)?, ..new.origin() };
+        let replaced = items.iter().map(|item| item.key.as_str()).collect();
+        let base = Origin::base_of(&*old.map, &replaced, &on_all_cores)?;
+        let origin = Origin { base, ..new.origin() };
         output.ptd(path, &[], &items, new.own_metadata().collect(), origin)?;
         if !added.is_empty() {
             let note = format!(

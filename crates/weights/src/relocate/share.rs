@@ -58,8 +58,7 @@ fn write(
         let description = inventory.description(homes);
         let origin = inventory.origin(description.as_ref());
         let keys = Vec::from_iter(homes.iter().filter_map(Home::key));
-        let has_identity = description.is_some_and(|it| it.identity().is_some());
-        if !has_identity && !keys.iter().any(|&key| common_keys.contains(key)) {
+        if !keys.iter().any(|&key| common_keys.contains(key)) {
             of_all.bystanders.insert(Origin::bystander(keys));
         }
         of_all.identities.extend(origin.identities.iter().cloned());

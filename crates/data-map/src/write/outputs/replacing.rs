@@ -1,6 +1,6 @@
 //! Which files an output may take the place of.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
@@ -11,6 +11,7 @@ use unladen_tensor::Source;
 
 use super::Pending;
 use super::place::Place;
+use crate::PtdMap;
 use crate::key::Key;
 use crate::write::WriteError;
 
@@ -53,12 +54,17 @@ fn other_kind(place: &Place, old: FileKind) -> WriteError {
 fn check_weights(place: &Place, new: File, outputs: &[Pending]) -> Result<(), WriteError> {
     let len = new.metadata().map_err(|cause| place.error(cause))?.len();
     // A file that cannot be opened is there to be replaced.
-    let Some(old) = weight_keys(Source::map(&place.target)) else { return Ok(()) };
-    let Some(new) = weight_keys(Source::file_range(new, 0, len)) else { return Ok(()) };
-    if new.len() == old.len() || !new.is_subset(&old) {
+    let Some(old) = weights_in(Source::map(&place.target)) else { return Ok(()) };
+    let Some(new) = weights_in(Source::file_range(new, 0, len)) else { return Ok(()) };
+    let [old_names, new_names] = [&old, &new].map(|it| BTreeSet::from_iter(it.values()));
+    let has_fewer_keys = new.len() < old.len() && new.keys().all(|key| old.contains_key(key));
+    let has_fewer_names = new_names.len() < old_names.len() && new_names.is_subset(&old_names);
+    if !has_fewer_keys && !has_fewer_names {
         return Ok(());
     }
-    let lost = AhoCorasick::new(old.difference(&new));
+    let lost =
+        old.iter().filter(|(key, name)| !new.contains_key(*key) && !new_names.contains(name));
+    let lost = AhoCorasick::new(lost.map(|(key, _)| key));
     let lost = lost.map_err(|error| place.error(io::Error::other(error)))?;
     if outputs.iter().any(|output| asks_for(&output.place.target, &lost)) {
         return Ok(());
@@ -75,12 +81,20 @@ fn asks_for(path: &Path, keys: &AhoCorasick) -> bool {
     keys.try_stream_find_iter(file).is_ok_and(|mut found| matches!(found.next(), Some(Ok(_))))
 }
 
+/// Each key with the name of its parameter, which stays the same when a hash changes with training.
 /// Leaves out our own records, and the positions that a call's inputs and outputs go by.
-fn weight_keys(file: Source) -> Option<BTreeSet<String>> {
-    let map = crate::open(file).ok()?;
-    let is_weight =
-        |key: &&str| !Key(key).is_reserved() && !key.bytes().all(|it| it.is_ascii_digit());
-    Some(map.keys().into_iter().filter(is_weight).map(String::from).collect())
+fn weights_in(file: Source) -> Option<BTreeMap<String, String>> {
+    let bytes = file.open().ok()?.bytes;
+    let manifest = PtdMap::open(Source::memory(bytes.clone())).and_then(|map| map.manifest());
+    let records = manifest.ok().flatten().map(|it| it.entries).unwrap_or_default();
+    let mut weights = BTreeMap::new();
+    for key in crate::open(Source::memory(bytes)).ok()?.keys() {
+        if !Key(key).is_reserved() && !key.bytes().all(|it| it.is_ascii_digit()) {
+            let name = records.get(key).and_then(|record| record.names.first());
+            weights.insert(key.to_owned(), name.map_or(key, String::as_str).to_owned());
+        }
+    }
+    Some(weights)
 }
 
 /// What is at `path`, unless there is nothing to lose.

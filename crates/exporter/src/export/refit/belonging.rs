@@ -60,7 +60,8 @@ impl Refit {
             let parallel = |count: usize, task: &(dyn Fn(usize) + Sync)| {
                 threads.for_each(count, |number, ()| task(number));
             };
-            base = Origin::base_of(data, &parallel)?;
+            let replaced = contents.iter().flatten().map(|item| item.key.as_str()).collect();
+            base = Origin::base_of(data, &replaced, &parallel)?;
         }
 
         let mut origins = Vec::new();

@@ -84,9 +84,21 @@ fn unflatten(b: &Builder, a: &Arguments) -> Result<Value> {
 fn squeeze(b: &Builder, a: &Arguments) -> Result<Value> {
     let x = with_rank(b, a.x()?, 1)?;
     let dims: Vec<usize> = a.ints("dim").iter().map(|&dim| b.dim(x, dim)).collect::<Result<_>>()?;
-    let goes = |dim, size: &Size| *size == 1 && (!a.has("dim") || dims.contains(&dim));
-    let kept = b.sizes(a.x()?)?.into_iter().enumerate().filter(|(dim, size)| !goes(*dim, size));
-    b.view(a.x()?, kept.map(|(_, size)| size).collect())
+    let mut kept = Vec::new();
+    for (dim, size) in b.sizes(a.x()?)?.into_iter().enumerate() {
+        let is_candidate = !a.has("dim") || dims.contains(&dim);
+        if is_candidate && size == 1 {
+            continue;
+        }
+        if is_candidate && (size.lower()..=size.upper()).contains(&1) {
+            // PyTorch would drop this dimension in such a call, but a program's ranks are fixed.
+            let distance = (&size - 1).at_least(-&size + 1);
+            let text = format!("dimension {dim} of a tensor that is squeezed is not 1");
+            b.assert(b.call(Op::ScalarGe, args![distance, 1])?.into(), &text)?;
+        }
+        kept.push(size);
+    }
+    b.view(a.x()?, kept)
 }
 
 pub(super) fn with_three_dims(b: &Builder, x: Value) -> Result<Value> {
