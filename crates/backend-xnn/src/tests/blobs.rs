@@ -109,7 +109,7 @@ fn weights_with_the_right_number_of_elements_in_another_shape_are_refused() {
     let transposed = convolution(ConvolutionKind::ConvTranspose2d { extra: [0, 0] }, 2, [1, 4, 3]);
     let linear = Op::FullyConnected { transposed: false };
     let image = Dims::from([1, 4, 4, 4]);
-    let rows: [(Op, &[&[usize]], Option<&str>); 11] = [
+    let rows: [(_, &[&[usize]], _); 11] = [
         (dense, &[&[3, 2, 2, 4], &[3]], None),
         (dense, &[&[3, 4, 2, 2]], Some("the filter does not match")),
         (dense, &[&[3, 2, 2, 4], &[3, 1, 1]], Some("the bias needs")),

@@ -19,7 +19,7 @@ pub(crate) struct Tree {
 
 pub(crate) enum Opened {
     Opaque,
-    Nested(Tree),
+    Nested(Box<Tree>),
     Graph(Box<dyn BlobGraph>),
 }
 
@@ -160,7 +160,7 @@ impl Opener<'_> {
                 let source = Source::from(delegate.blob.clone()).named("the nested program");
                 // The outermost program's checksums cover it.
                 let source = source.limits(*limits).lenient(true);
-                Ok(Opened::Nested(self.tree(open_program(source)?, depth + 1)?))
+                Ok(Opened::Nested(Box::new(self.tree(open_program(source)?, depth + 1)?)))
             }
             // A blob from a newer exporter cannot run here, but it can be carried over.
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),

@@ -19,11 +19,11 @@ impl Expression {
     }
 
     fn evaluate(&self, lookup: &mut Lookup<'_>) -> Option<Number> {
-        match self {
-            &Self::Int(number) => Some(Number::Int(number)),
-            &Self::Float(number) => Some(Number::Float(number.into())),
-            &Self::Of(variable) => lookup(variable).map(Number::Int),
-            &Self::Call(function, ref operands) => call(function, operands, lookup),
+        match *self {
+            Self::Int(number) => Some(Number::Int(number)),
+            Self::Float(number) => Some(Number::Float(number.into())),
+            Self::Of(variable) => lookup(variable).map(Number::Int),
+            Self::Call(function, ref operands) => call(function, operands, lookup),
         }
     }
 }
