@@ -223,11 +223,18 @@ fn an_update_of_some_slots_needs_the_others_as_they_were() {
     let adapter = Folder::copy_of("tests/checkpoints/lora");
     fs::rename(adapter.path(""), folder.path("lora")).unwrap();
     folder.run("export . --swappable --output a.pte --weights empty.ptd --lora-rank 8", 0);
-    let export = "export . --swappable --output a.pte --lora-rank 8 --adapter lora --weights";
-    folder.run(&format!("{export} v1.ptd"), 0);
+    let fill_slots = |output: &str| {
+        folder.run("refit a.pte --from lora --weights lora.ptd", 0);
+        folder.run("convert lora.ptd slots.safetensors", 0);
+        folder.run(
+            &format!("refit a.pte --from slots.safetensors --data empty.ptd --weights {output}"),
+            0,
+        );
+    };
+    fill_slots("v1.ptd");
     let slot = "base_model.model.model.layers.0.self_attn.q_proj.lora_B.weight";
     folder.retrain("lora/adapter_model.safetensors", slot);
-    folder.run(&format!("{export} v2.ptd"), 0);
+    fill_slots("v2.ptd");
     folder.run("diff v1.ptd v2.ptd --output update.ptd", 1);
     let generate = "generate a.pte --overlay update.ptd --prompt hi --max-tokens 1 --data";
     folder.run(&format!("{generate} v1.ptd"), 0);
