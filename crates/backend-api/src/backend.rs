@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use unladen_tensor::{Args, Bytes};
 
+use crate::compiler::{Lift, LiftCall};
 use crate::{Contents, InitContext, Limits, Requirements, Result, RunContext};
 
 /// What the exporter left for a backend.
@@ -37,6 +38,17 @@ pub trait Backend: Send + Sync {
     ///
     /// Keep handles to the weights and leave their bytes unread, so that loading stays quick.
     fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>>;
+
+    /// In place of [`init`](Self::init), the blob in a form that the registry's compiler takes.
+    #[doc(hidden)]
+    fn lift(
+        &self,
+        _blob: Blob<'_>,
+        _call: &LiftCall<'_>,
+        _context: &InitContext<'_>,
+    ) -> Result<Option<Lift>> {
+        Ok(None)
+    }
 
     /// Adds what `blob` needs from outside itself, so that one error can list all that is missing.
     /// The context's data map may be empty.

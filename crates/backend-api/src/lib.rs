@@ -23,6 +23,7 @@
 
 mod backend;
 mod cancel;
+mod compiler;
 mod contents;
 mod error;
 mod init_context;
@@ -56,6 +57,9 @@ pub use unladen_threads::{Chunks, Parts, Threads};
 /// What unladen's other crates share. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::compiler::{
+        Binding, Compiler, Gain, Known, Lift, LiftCall, Part, Reach, Region, instruction_label,
+    };
     pub use crate::init_context::Budget;
     pub use crate::operator::Lookup;
     pub use crate::panics::contain_panic;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use unladen_tensor::{Access, Args, Layout, Tensor};
 
+use crate::compiler::{Lift, LiftCall};
 use crate::{InitContext, Result, RunContext};
 
 /// An operator that programs call by name. [`FnOperator`] makes one from a function.
@@ -18,13 +19,9 @@ pub trait Operator: Send + Sync {
         context: &InitContext<'_>,
     ) -> Result<Box<dyn Kernel>>;
 
-    /// If the instruction only copies the bytes of its first argument, in order, to its last: a
-    /// kernel that calls [`Args::view`] instead. The runtime uses it where it can keep those bytes,
-    /// and makes the copy after all in a call in which that fails on a dynamic tensor.
-    ///
-    /// A first argument that is a list of one tensor is replaced by that tensor.
+    /// The instruction in a form that the registry's compiler takes, if it has one.
     #[doc(hidden)]
-    fn prepare_view(&self, _call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
+    fn lift(&self, _call: &LiftCall<'_>, _context: &InitContext<'_>) -> Option<Lift> {
         None
     }
 

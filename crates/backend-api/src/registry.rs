@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::compiler::Compiler;
 use crate::{Backend, Operator};
 
 type Name = Cow<'static, str>;
@@ -14,6 +15,7 @@ type Name = Cow<'static, str>;
 pub struct Registry {
     operators: HashMap<Name, Arc<dyn Operator>>,
     backends: HashMap<Name, Arc<dyn Backend>>,
+    compiler: Option<Arc<dyn Compiler>>,
 }
 
 impl Registry {
@@ -40,6 +42,17 @@ impl Registry {
     /// The backend with this id.
     pub fn backend(&self, id: &str) -> Option<&dyn Backend> {
         self.backends.get(id).map(Arc::as_ref)
+    }
+
+    /// Sets what compiles the instructions that operators and backends lift.
+    #[doc(hidden)]
+    pub fn set_compiler(&mut self, compiler: impl Compiler + 'static) {
+        self.compiler = Some(Arc::new(compiler));
+    }
+
+    #[doc(hidden)]
+    pub fn compiler(&self) -> Option<&dyn Compiler> {
+        self.compiler.as_deref()
     }
 
     /// The names of the operators, sorted.

@@ -12,8 +12,6 @@ pub struct Scratch {
     arena: Arena,
     /// The most that was asked for. Pages past this are untouched, and cost nothing.
     used: usize,
-    /// What [`RunContext::spare_arena`] has given out, to nested programs too.
-    given: usize,
 }
 
 /// The threads and the working memory of one call.
@@ -105,7 +103,7 @@ impl<'a> RunContext<'a> {
 
     #[cold]
     fn grow_scratch(&mut self, len: usize) -> Result<()> {
-        self.check_scratch(len, self.scratch.given)?;
+        self.limits.check(Limit::ArenaBytes, len, "bytes of scratch memory")?;
         if len > self.scratch.arena.len() {
             (self.scratch.arena, self.scratch.used) = (Arena::default(), 0);
             // Room to spare keeps the pages that were touched when a later step asks for more.
@@ -117,26 +115,11 @@ impl<'a> RunContext<'a> {
         Ok(())
     }
 
-    /// Working memory for the caller to keep. It counts as scratch memory from now on.
-    #[doc(hidden)]
-    pub fn spare_arena(&mut self, len: usize) -> Result<Arena> {
-        let given = self.scratch.given.saturating_add(len);
-        self.check_scratch(self.scratch.used, given)?;
-        let arena = Arena::new(len)?;
-        self.scratch.given = given;
-        Ok(arena)
-    }
-
-    fn check_scratch(&self, lent: usize, given: usize) -> Result<()> {
-        let total = lent.saturating_add(given);
-        Ok(self.limits.check(Limit::ArenaBytes, total, "bytes of scratch memory")?)
-    }
-
-    /// Counts one instruction against the limit for the call, unless the call is cancelled.
+    /// Counts instructions against the limit for the call, unless the call is cancelled.
     #[doc(hidden)]
     #[inline]
-    pub fn count_instruction(&mut self) -> Result<()> {
-        self.instructions += 1;
+    pub fn count_instructions(&mut self, count: u64) -> Result<()> {
+        self.instructions += count;
         if self.instructions > self.limits.instructions {
             return Err(self
                 .limits

@@ -106,7 +106,7 @@ impl DelegateInstance for NestedInstance {
         let numbers = self.numbers.iter().enumerate();
         let mut inputs =
             numbers.flat_map(|(position, number)| input(args, position, number.as_ref()));
-        let outputs = self.instance.run(&mut inputs, context)?;
+        let outputs = self.instance.run(&mut inputs, &mut [], context)?;
         for (position, output) in (input_count..).zip(outputs.iter()) {
             match Number::read(&output) {
                 Some(number) if !args.is_tensor(position) => args.assign(position, number)?,

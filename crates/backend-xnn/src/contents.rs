@@ -71,7 +71,7 @@ impl BlobGraph for OpenBlob {
     }
 
     fn operations(&self) -> Vec<String> {
-        self.graph.nodes.iter().map(|node| node.op.name()).collect()
+        self.graph.nodes.iter().map(|node| node.op.name().to_owned()).collect()
     }
 
     fn writes(&self, position: usize) -> bool {

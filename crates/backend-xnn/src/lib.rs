@@ -1,8 +1,11 @@
 //! Runs XNNPACK-format graphs with the weights read in place.
 //!
-//! A blob is verified into a graph once, and shared. Each instance infers shapes and plans its
-//! steps when its inputs' shapes change, and keeps intermediates in the scratch memory that it is
-//! lent. This crate knows nothing of the interpreter, and contains no code of XNNPACK's.
+//! A blob is only a file format here. This crate verifies one into a graph of `unladen-engine`, and
+//! writes one for the exporter. It does not know how a graph is planned, and contains no code of
+//! XNNPACK's.
+//!
+//! To add a node, start in `blob/read_node.rs`. `blob/write.rs` writes it, and `export/step.rs`
+//! lowers an operator to it.
 //!
 //! ```
 //! use unladen_backend_api::{Registry, Settings};
@@ -17,35 +20,25 @@
 
 mod blob;
 mod contents;
-mod delegate;
 #[cfg(feature = "export")]
 mod export;
-mod float;
-mod graph;
-mod instance;
-mod kernel;
-mod options;
-mod plan;
-mod profile;
-mod quantized;
-mod rewrite;
-mod run;
 #[cfg(test)]
 mod tests;
-mod unfused;
 mod weights;
 
 use std::sync::Arc;
 
+use unladen_backend_api::internal::{Gain, Lift, LiftCall};
 use unladen_backend_api::{
-    Backend, Blob, Contents, Delegate, InitContext, Limits, Requirements, Result,
+    Access, Backend, Blob, Contents, Delegate, InitContext, Limits, Requirements, Result,
 };
+use unladen_engine::{Fragment, Options, graph};
+use unladen_tensor::store::Argument;
 
 use crate::contents::OpenBlob;
-use crate::delegate::XnnDelegate;
 #[cfg(feature = "export")]
 pub use crate::export::XnnPartitioner;
-use crate::graph::Constant;
+use crate::graph::{Constant, Role};
 
 /// The backend for what ExecuTorch lowers to XNNPACK.
 ///
@@ -60,12 +53,34 @@ pub struct XnnBackend;
 
 impl XnnBackend {
     /// The id under which programs ask for this backend.
-    pub const ID: &str = "XnnpackBackend";
+    pub const ID: &str = Options::ID;
 }
 
 impl Backend for XnnBackend {
     fn init(&self, blob: Blob<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
-        Ok(Arc::new(XnnDelegate::new(blob.bytes(), context)?))
+        load(blob, context)?.compile(context)
+    }
+
+    fn lift(
+        &self,
+        blob: Blob<'_>,
+        call: &LiftCall<'_>,
+        context: &InitContext<'_>,
+    ) -> Result<Option<Lift>> {
+        if !Options::read(context)?.fusion {
+            return Ok(None);
+        }
+        let fragment = load(blob, context)?;
+        let read = |&value| Argument { value, access: Access::Read };
+        let mut operands: Vec<_> = call.arguments.iter().map(read).collect();
+        for value in &fragment.graph.values {
+            if let Role::Output(position) = value.role
+                && let Some(operand) = operands.get_mut(position)
+            {
+                operand.access = Access::Write;
+            }
+        }
+        Ok(Some(Lift { body: Box::new(fragment), operands, gain: Gain::Always }))
     }
 
     fn requirements(
@@ -91,6 +106,12 @@ impl Backend for XnnBackend {
     }
 
     fn option_keys(&self) -> &[&str] {
-        &["isa", "fusion", "bf16_activations"]
+        Options::KEYS
     }
+}
+
+fn load(blob: Blob<'_>, context: &InitContext<'_>) -> Result<Fragment> {
+    let graph = blob::read(blob.bytes(), &context.settings().limits)?;
+    let weights = weights::resolve(&graph, context)?;
+    Ok(Fragment { graph, weights })
 }

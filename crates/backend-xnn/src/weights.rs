@@ -2,7 +2,8 @@
 
 use unladen_backend_api::{Error, ErrorKind, InitContext, Result};
 use unladen_data_map::Entry;
-use unladen_tensor::{Bytes, Layout};
+use unladen_engine::Weights;
+use unladen_tensor::Layout;
 
 use crate::graph::{Constant, Graph, Quantization, Role, Scales, Value};
 
@@ -15,7 +16,7 @@ struct Demand<'a> {
 }
 
 /// The bytes of each constant, aligned for what they hold.
-pub(crate) fn resolve(graph: &Graph, context: &InitContext<'_>) -> Result<Vec<Bytes>> {
+pub(crate) fn resolve(graph: &Graph, context: &InitContext<'_>) -> Result<Vec<Weights>> {
     let mut demands = vec![Demand { value: None, alignment: 1 }; graph.constants.len()];
     for value in &graph.values {
         if let Role::Constant(id) = value.role {
@@ -33,13 +34,13 @@ pub(crate) fn resolve(graph: &Graph, context: &InitContext<'_>) -> Result<Vec<By
         }
     }
     let resolve = |(constant, demand): (&Constant, Demand<'_>)| match constant {
-        Constant::Inline(bytes) => Ok(bytes.aligned(demand.alignment)?),
+        Constant::Inline(bytes) => Ok(Weights::Mapped(bytes.aligned(demand.alignment)?)),
         Constant::Named { key, len } => {
             let entry = context.require(key)?;
             if let Some(value) = demand.value {
                 check_layout(key, value, &entry)?;
             }
-            Ok(entry.require_len(key, *len)?.aligned(demand.alignment)?)
+            Ok(Weights::Mapped(entry.require_len(key, *len)?.aligned(demand.alignment)?))
         }
     };
     graph.constants.iter().zip(demands).map(resolve).collect()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use unladen_backend_api::internal::Scratch;
 use unladen_backend_api::{Access, Error, Limits, Missing, Result, RunContext};
+use unladen_kernels::simd::Isa;
 use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
 use unladen_tensor::{Bytes, Layout, Scalar, Tensor};
 use unladen_threads::Threads;
@@ -124,7 +125,11 @@ fn run(row: &Row, inputs: &[Value], outputs: &[Layout], threads: &Threads) -> Re
 
     let mut store = Store::new(Arc::new(values), arenas);
     let (mut scratch, limits) = (Scratch::default(), Limits::default());
-    row.run(&store.args(&arguments)?, &mut RunContext::new(threads, &mut scratch, &limits))?;
+    row.run(
+        Isa::best(),
+        &store.args(&arguments)?,
+        &mut RunContext::new(threads, &mut scratch, &limits),
+    )?;
 
     let list = [Argument { value: list, access: Access::Read }];
     let mut tensors = Vec::new();

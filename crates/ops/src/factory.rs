@@ -7,19 +7,21 @@ use fastrand::Rng;
 use unladen_backend_api::{Args, Parameters, Result};
 use unladen_tensor::{Scalar, ScalarType};
 
+use crate::lift;
 use crate::support::{
     Call, Domain, Element, Int, Number, Truth, ensure, refuse_dtype, with_domain,
 };
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::full.out", 2, |call| full(call, call.scalar(1)?)),
+    Row::out("aten::full.out", 2, |call| full(call, call.scalar(1)?)).lifted_as_view(lift::full),
     Row::out("aten::zeros.out", 1, |call| full(call, Scalar::Int(0))),
     Row::out("aten::ones.out", 1, |call| full(call, Scalar::Int(1))),
     // Zeros keep a call's results from depending on what the calls before it left behind.
     Row::out("aten::empty.out", 2, |call| full(call, Scalar::Int(0))),
     Row::out("dim_order_ops::_empty_dim_order.out", 2, |call| full(call, Scalar::Int(0))),
-    Row::out("aten::scalar_tensor.out", 1, |call| call.copy(&call.operand(0)?, call.result(&[])?)),
+    Row::out("aten::scalar_tensor.out", 1, |call| call.copy(&call.operand(0)?, call.result(&[])?))
+        .lifted_as_view(lift::scalar_tensor),
     Row::out("aten::arange.out", 1, |call| {
         arange(call, [Scalar::Int(0), call.scalar(0)?, Scalar::Int(1)])
     }),

@@ -16,6 +16,7 @@ mod evaluate;
 mod factory;
 mod image;
 mod index;
+mod lift;
 mod linear;
 mod llm;
 mod norm;

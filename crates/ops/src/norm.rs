@@ -4,6 +4,7 @@ use unladen_backend_api::{Error, Parameters, Result};
 use unladen_kernels::rows::{self, LayerNorm};
 use unladen_tensor::Shape;
 
+use crate::lift;
 use crate::reduce::sum::pairwise;
 use crate::support::{Call, Real, View, ViewMut, dims, ensure, refuse, with_domain};
 use crate::table::Row;
@@ -20,7 +21,8 @@ macro_rules! in_real_domain {
 }
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::new("aten::native_layer_norm.out", with_statistics(5), in_real_domain!(layer_norm)),
+    Row::new("aten::native_layer_norm.out", with_statistics(5), in_real_domain!(layer_norm))
+        .lifted(lift::layer_norm),
     Row::new("aten::native_group_norm.out", with_statistics(8), in_real_domain!(group_norm)),
     Row::new(
         "aten::_native_batch_norm_legit.no_stats_out",
@@ -37,7 +39,8 @@ pub(crate) const OPERATORS: &[Row] = &[
         "aten::_native_batch_norm_legit_no_training.out",
         with_statistics(7),
         in_real_domain!(batch_norm),
-    ),
+    )
+    .lifted(lift::batch_norm),
 ];
 
 /// The weight and the bias that follow a normalisation.

@@ -6,6 +6,7 @@ use unladen_backend_api::{Args, Parameters, Result};
 use unladen_tensor::{Layout, Scalar, ScalarType, Shape};
 
 use crate::elementwise::division::{floor_divide_float, floor_divide_int};
+use crate::lift;
 use crate::support::{Call, Domain, Int, dims, ensure, refuse, refuse_dtype};
 use crate::table::Row;
 
@@ -65,7 +66,8 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::plain("executorch_prim::round.Scalar", ONE, |args, _| to_int(args, f64::round_ties_even)),
     Row::plain("executorch_prim::et_view.default", Parameters::new().read(2).view(), |args, _| {
         view(args)
-    }),
+    })
+    .lifted_as_view(lift::view),
     Row::new("executorch_prim::et_copy_index.tensor", Parameters::new().write(1).read(2), append),
 ];
 

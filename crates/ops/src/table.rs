@@ -6,12 +6,17 @@
 //! its arguments, gives each output its shape, and computes on row-major slices of `i64`, `f32`,
 //! `f64` or complex `f64`. The `Call` borrows those where it can, and otherwise converts from and
 //! to any dtype and dim order.
+//!
+//! To let it fuse with its neighbours, also write a function in `lift`, and name that in the row.
 
-use unladen_backend_api::internal::Lookup;
+use unladen_backend_api::internal::{Gain, Lift, LiftCall, Lookup};
 use unladen_backend_api::{
     Args, InitContext, Kernel, Operator, OperatorCall, Parameters, Registry, Result, RunContext,
 };
+use unladen_engine::{Engine, Options};
+use unladen_kernels::simd::Isa;
 
+use crate::lift::{Lifter, Lifting};
 use crate::support::Call;
 use crate::{
     convolution, elementwise, factory, image, index, linear, llm, norm, prim, quantized, reduce,
@@ -49,8 +54,9 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("Quantization", quantized::OPERATORS),
 ];
 
-/// Adds every stock operator to `registry`.
+/// Adds every stock operator to `registry`, with the engine that fuses them.
 pub fn register(registry: &mut Registry) {
+    registry.set_compiler(Engine);
     for row in rows() {
         registry.add_operator(row.name, Stock(row));
     }
@@ -73,6 +79,7 @@ pub(crate) struct Row {
     /// Whether the one output is a list of tensors.
     pub(crate) writes_list: bool,
     lookup: Option<Lookup>,
+    lifting: Option<(Lifting, Gain)>,
     body: Body,
 }
 
@@ -82,7 +89,14 @@ impl Row {
         parameters: Parameters,
         run: fn(&Call<'_>) -> Result<()>,
     ) -> Self {
-        Self { name, parameters, writes_list: false, lookup: None, body: Body::Staged(run) }
+        Self {
+            name,
+            parameters,
+            writes_list: false,
+            lookup: None,
+            lifting: None,
+            body: Body::Staged(run),
+        }
     }
 
     /// The usual form: `inputs` parameters that are read, and then one output.
@@ -100,7 +114,14 @@ impl Row {
         parameters: Parameters,
         run: fn(&Args<'_>, &mut RunContext<'_>) -> Result<()>,
     ) -> Self {
-        Self { name, parameters, writes_list: false, lookup: None, body: Body::Plain(run) }
+        Self {
+            name,
+            parameters,
+            writes_list: false,
+            lookup: None,
+            lifting: None,
+            body: Body::Plain(run),
+        }
     }
 
     pub(crate) const fn writing_list(self) -> Self {
@@ -112,15 +133,29 @@ impl Row {
         Self { lookup: Some(Lookup { tables, indices }), ..self }
     }
 
-    pub(crate) fn run(&self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+    /// It can be a part of the engine's graph.
+    pub(crate) const fn lifted(self, lifting: Lifting) -> Self {
+        Self { lifting: Some((lifting, Gain::WithNeighbours)), ..self }
+    }
+
+    /// The same, and there it only changes how its readers see its input.
+    pub(crate) const fn lifted_as_view(self, lifting: Lifting) -> Self {
+        Self { lifting: Some((lifting, Gain::WithReaders)), ..self }
+    }
+
+    pub(crate) fn run(
+        &self,
+        isa: Isa,
+        args: &Args<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<()> {
         match self.body {
-            Body::Staged(run) => Call::run(args, context, run),
+            Body::Staged(run) => Call::run(isa, args, context, run),
             Body::Plain(run) => run(args, context),
         }
     }
 }
 
-#[derive(Clone, Copy)]
 struct Stock(&'static Row);
 
 impl Operator for Stock {
@@ -128,12 +163,13 @@ impl Operator for Stock {
         self.0.parameters
     }
 
-    fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
-        Ok(Box::new(*self))
+    fn prepare(&self, _: &OperatorCall<'_>, context: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
+        Ok(Box::new(Prepared { row: self.0, isa: Options::read(context)?.isa }))
     }
 
-    fn prepare_view(&self, call: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
-        shape::alias::prepare(self.0.name, self.0.parameters.as_slice().len(), call)
+    fn lift(&self, call: &LiftCall<'_>, context: &InitContext<'_>) -> Option<Lift> {
+        let (lifting, gain) = self.0.lifting?;
+        Lifter::lift(lifting, gain, call, context)
     }
 
     fn lookup(&self) -> Option<Lookup> {
@@ -141,9 +177,14 @@ impl Operator for Stock {
     }
 }
 
-impl Kernel for Stock {
+struct Prepared {
+    row: &'static Row,
+    isa: Isa,
+}
+
+impl Kernel for Prepared {
     fn run(&self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
-        self.0.run(args, context)
+        self.row.run(self.isa, args, context)
     }
 }
 

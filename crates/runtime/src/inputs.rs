@@ -1,28 +1,40 @@
-//! Checks a caller's input against its port, and copies it in.
+//! Checks a caller's input against its port, and lends or copies it to the instance.
 //!
-//! Even an input that the program leaves unplanned is copied. An instruction may write to it, its
-//! dim order or alignment may differ, and an output that is a view of it would outlive the borrow.
+//! An input is copied if an instruction writes to it, if an output would show it after the borrow
+//! has ended, or if its dim order or its alignment does not suit.
 
 use std::ops::RangeInclusive;
 
 use unladen_backend_api::{Error, ErrorKind, Result};
-use unladen_tensor::store::{Argument, Store};
+use unladen_tensor::store::{Argument, Loans, Store};
 use unladen_tensor::{Access, Layout, Scalar, ScalarType, Tensor, TensorView};
 
 use crate::number::Number;
+use crate::plan::Plan;
 use crate::{Port, PortKind};
 
-pub(crate) fn bind(
+pub(crate) fn bind<'a>(
+    plan: &Plan,
+    position: usize,
+    input: &TensorView<'a>,
     store: &mut Store,
-    value: usize,
-    port: &Port,
-    input: &TensorView<'_>,
+    loans: &mut Loans<'a>,
 ) -> Result<()> {
+    let port = &plan.signature.inputs()[position];
+    let value = plan.inputs[position];
     match &port.kind {
         PortKind::Tensor(layout) | PortKind::Bounded(layout) => {
             check_tensor(port, layout, input)?;
             let argument = [Argument { value, access: Access::Write }];
-            Ok(store.args(&argument)?.output(0, input.shape())?.copy_from(input)?)
+            let mut own = store.args(&argument)?.output(0, input.shape())?;
+            let is_aligned = input.bytes().as_ptr().addr().is_multiple_of(layout.dtype().size());
+            match plan.memory.input_arenas[position] {
+                Some(arena) if is_aligned && input.layout().is_stored_like(own.layout()) => {
+                    loans.lend(arena, input.bytes());
+                }
+                _ => own.copy_from(input)?,
+            }
+            Ok(())
         }
         &PortKind::Number(dtype) => {
             let number = Number::read(input).and_then(|number| convert(number, dtype));

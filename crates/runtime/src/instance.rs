@@ -1,5 +1,6 @@
 //! The interpreter: one instance of a prepared method, and the loop that runs it.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -7,21 +8,29 @@ use unladen_backend_api::internal::contain_panic;
 use unladen_backend_api::{
     Args, Delegate, DelegateInstance, Error, ErrorKind, Result, RunContext, Work,
 };
-use unladen_tensor::store::{Arena, Argument, Store};
+use unladen_tensor::store::{Arena, Argument, Loans, Store};
 use unladen_tensor::{Access, Scalar, ScalarType, TensorView};
 
+use crate::call_options::check_buffers;
 use crate::number::Number;
 use crate::plan::{Call, Plan, Step, Target};
-use crate::{Outputs, contract, inputs};
+use crate::{OutputBuffer, Outputs, PortKind, contract, inputs};
 
 /// What one caller of a method needs to itself: arenas, current shapes, and delegates' plans.
 pub struct Instance {
     plan: Arc<Plan>,
-    store: Store,
-    delegates: Vec<Box<dyn DelegateInstance>>,
+    machine: Machine,
     numbers: Vec<Number>,
+    /// Always empty. It is kept for its allocation.
+    loans: Loans<'static>,
     /// A call that failed or panicked leaves loop counters and shapes part-way.
     interrupted: bool,
+}
+
+/// What the steps change.
+struct Machine {
+    store: Store,
+    delegates: Vec<Box<dyn DelegateInstance>>,
     /// A delegate that panicked, and so has to be replaced before it runs again.
     broken: Option<usize>,
 }
@@ -29,56 +38,99 @@ pub struct Instance {
 impl Instance {
     /// An instance whose state has its initial values.
     pub fn new(plan: Arc<Plan>) -> Result<Self> {
-        let mut instance = Self::with_arenas(Arc::clone(&plan), plan.memory.allocate()?)?;
+        let mut instance = Self::blank(Arc::clone(&plan))?;
         plan.memory.initialise(instance.arenas_mut(), |_| true);
         Ok(instance)
     }
 
-    pub(crate) fn with_arenas(plan: Arc<Plan>, arenas: Vec<Arena>) -> Result<Self> {
+    /// An instance whose arenas are all zeros.
+    pub(crate) fn blank(plan: Arc<Plan>) -> Result<Self> {
         // Initial values are copied from the files before any call looks at them.
         plan.guard.require_unchanged()?;
-        let delegates = plan.delegates.iter().map(instantiate);
-        Ok(Self {
-            store: Store::new(Arc::clone(&plan.values), arenas),
+        let delegates = plan.steps.tables.delegates.iter().map(instantiate);
+        let machine = Machine {
+            store: Store::new(Arc::clone(&plan.values), plan.memory.allocate()?),
             delegates: delegates.collect::<Result<_>>()?,
-            numbers: vec![Scalar::Int(0).into(); plan.outputs.len()],
-            interrupted: false,
             broken: None,
-            plan,
-        })
+        };
+        let numbers = vec![Scalar::Int(0).into(); plan.outputs.len()];
+        Ok(Self { plan, machine, numbers, loans: Loans::default(), interrupted: false })
     }
 
+    /// The program's own arenas, which hold all state.
     pub(crate) fn arenas_mut(&mut self) -> &mut [Arena] {
-        self.store.arenas_mut()
+        &mut self.machine.store.arenas_mut()[..self.plan.memory.resident_arenas]
     }
 
-    /// Copies the inputs in, and runs the method.
-    pub fn run<'i>(
-        &mut self,
+    /// Runs the method, and leaves the outputs that have one of `buffers` there.
+    pub fn run<'a, 'i>(
+        &'a mut self,
         inputs: &mut dyn Iterator<Item = TensorView<'i>>,
+        buffers: &'a mut [OutputBuffer<'_>],
         context: &mut RunContext<'_>,
-    ) -> Result<Outputs<'_>> {
-        self.plan.guard.check(context.threads())?;
-        if std::mem::replace(&mut self.interrupted, true) {
-            self.store.restore();
+    ) -> Result<Outputs<'a>> {
+        let Self { plan, machine, numbers, loans, interrupted } = self;
+        let in_method = |error: Error| error.within(&plan.label);
+        check_buffers(&plan.signature, buffers).map_err(in_method)?;
+        plan.guard.check(context.threads())?;
+        if mem::replace(interrupted, true) {
+            machine.store.restore();
         }
-        let outcome =
-            self.mend().and_then(|()| self.bind(inputs)).and_then(|()| self.interpret(context));
-        let plan = &*self.plan;
+        let mut lent = mem::take(loans).end();
+        lend_buffers(plan, buffers, &mut lent);
+        let outcome = machine.call(plan, inputs, &mut lent, context);
+        *loans = lent.end();
         // A file may have changed during the call, which would also explain any other failure.
         plan.guard.check(context.threads())?;
-        let outputs = outcome.and_then(|()| {
-            self.interrupted = false;
-            Outputs::new(&plan.signature, self.store.args(&plan.outputs)?, &mut self.numbers)
-        });
-        outputs.map_err(|error| error.within(&plan.label))
+        outcome.map_err(in_method)?;
+        *interrupted = false;
+
+        let values = machine.store.args(&plan.outputs).map_err(|error| in_method(error.into()))?;
+        let outputs = Outputs::new(&plan.signature, values, numbers).map_err(in_method)?;
+        outputs.deliver(buffers).map_err(in_method)
+    }
+}
+
+/// Lends each buffer that can stand in for the arena of its output.
+fn lend_buffers<'a>(plan: &Plan, buffers: &'a mut [OutputBuffer<'_>], loans: &mut Loans<'a>) {
+    for buffer in buffers {
+        let port = &plan.signature.outputs()[buffer.position];
+        if let Some(arena) = plan.memory.output_arenas[buffer.position]
+            && let PortKind::Tensor(bound) | PortKind::Bounded(bound) = &port.kind
+            && buffer.can_hold(bound)
+        {
+            buffer.is_lent = true;
+            loans.lend_mut(arena, buffer.bytes);
+        }
+    }
+}
+
+impl Machine {
+    fn call<'a, 'i: 'a>(
+        &mut self,
+        plan: &Plan,
+        inputs: &mut dyn Iterator<Item = TensorView<'i>>,
+        loans: &mut Loans<'a>,
+        context: &mut RunContext<'_>,
+    ) -> Result<()> {
+        self.mend(plan)?;
+        self.bind(plan, inputs, loans)?;
+        let mut position = 0;
+        while let Some((step, source)) = plan.steps.list.get(position) {
+            let jump = context
+                .count_instructions(source.instruction_count())
+                .and_then(|()| self.step(plan, step, loans, context))
+                .map_err(|error| plan.steps.blame(position, error))?;
+            position = jump.unwrap_or(position + 1);
+        }
+        Ok(())
     }
 
-    fn mend(&mut self) -> Result<()> {
+    fn mend(&mut self, plan: &Plan) -> Result<()> {
         if let Some(broken) = self.broken {
-            let fresh = instantiate(&self.plan.delegates[broken])?;
+            let fresh = instantiate(&plan.steps.tables.delegates[broken])?;
             self.broken = None;
-            let old = std::mem::replace(&mut self.delegates[broken], fresh);
+            let old = mem::replace(&mut self.delegates[broken], fresh);
             contain_panic(move || {
                 drop(old);
                 Ok(())
@@ -87,72 +139,98 @@ impl Instance {
         Ok(())
     }
 
-    fn bind(&mut self, inputs: &mut dyn Iterator<Item = TensorView<'_>>) -> Result<()> {
-        let signature = &self.plan.signature;
+    fn bind<'a, 'i: 'a>(
+        &mut self,
+        plan: &Plan,
+        inputs: &mut dyn Iterator<Item = TensorView<'i>>,
+        loans: &mut Loans<'a>,
+    ) -> Result<()> {
+        let signature = &plan.signature;
+        let expected = signature.inputs().len();
         let mut given = 0;
-        for ((port, &value), input) in
-            signature.inputs().iter().zip(&self.plan.inputs).zip(&mut *inputs)
-        {
-            inputs::bind(&mut self.store, value, port, &input)
-                .map_err(|error| error.within(signature.input_label(given)))?;
+        for input in inputs {
+            if given < expected {
+                inputs::bind(plan, given, &input, &mut self.store, loans)
+                    .map_err(|error| error.within(signature.input_label(given)))?;
+            }
             given += 1;
         }
-        given += inputs.count();
-        let expected = signature.inputs().len();
         if given != expected {
             let problem = format!(
                 "the number of inputs is {given}, not {expected}; the method is {signature}"
             );
             return Err(Error::new(ErrorKind::InvalidInput, problem));
         }
-        contract::check_conditions(signature, &self.plan.inputs, &mut self.store)
+        contract::check_conditions(signature, &plan.inputs, &mut self.store)
     }
 
-    fn interpret(&mut self, context: &mut RunContext<'_>) -> Result<()> {
-        let (plan, mut next) = (&*self.plan, 0);
-        let spare_arenas = self.store.arenas_mut().len() - plan.fallbacks.len();
-        let fall_back = |number: usize, store: &mut Store, context: &mut RunContext<'_>| {
-            contain_panic(|| plan.fallbacks[number].run(spare_arenas + number, store, context))
-        };
-        while let Some(step) = plan.steps.get(next) {
-            let jump = context.count_instruction().and_then(|()| match step {
-                // A view that failed once is not tried again, since its error allocates.
-                &Step::Call(Call { target: Target::View(_, number), .. })
-                    if !self.store.arenas_mut()[spare_arenas + number].is_empty() =>
-                {
-                    fall_back(number, &mut self.store, context).map(|()| None)
+    /// Gives the step to go to, unless that is the next.
+    fn step(
+        &mut self,
+        plan: &Plan,
+        step: &Step,
+        loans: &mut Loans<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Option<usize>> {
+        match *step {
+            Step::Call(ref call) => self.call_target(plan, call, loans, context)?,
+            Step::Move { source, target } => self.store.alias(source, target)?,
+            Step::JumpUnless { condition, target } => {
+                if !self.holds(condition, loans)? {
+                    return Ok(Some(target));
                 }
-                Step::Call(call) => {
-                    let args = self.store.args(&plan.arguments[call.arguments.clone()])?;
-                    let outcome = contain_panic(|| {
-                        Ok(run_call(plan, call, &args, &mut self.delegates, context))
-                    });
-                    if let (Err(_), &Target::Delegate(instance)) = (&outcome, &call.target) {
-                        self.broken = Some(instance);
-                    }
-                    match (outcome?, &call.target) {
-                        (Err(_), &Target::View(_, number)) => {
-                            fall_back(number, &mut self.store, context)
-                        }
-                        (outcome, _) => outcome,
-                    }
-                    .map(|()| None)
+            }
+            Step::Assert { condition, ref record } => {
+                if !self.holds(condition, loans)? {
+                    return Err(contract::failed_assertion(&plan.signature, record));
                 }
-                &Step::Move { source, target } => {
-                    Ok(self.store.alias(source, target).map(|()| None)?)
-                }
-                &Step::JumpUnless { condition, target } => {
-                    Ok((!holds(&mut self.store, condition)?).then_some(target))
-                }
-                Step::Assert { condition, record } => match holds(&mut self.store, *condition)? {
-                    true => Ok(None),
-                    false => Err(contract::failed_assertion(&plan.signature, record)),
-                },
-                Step::Nothing => Ok(None),
-            });
-            next = jump.map_err(|error| error.within(plan.step_label(next)))?.unwrap_or(next + 1);
+            }
+            Step::Nothing => {}
+        }
+        Ok(None)
+    }
+
+    fn call_target(
+        &mut self,
+        plan: &Plan,
+        call: &Call,
+        loans: &mut Loans<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<()> {
+        let tables = &plan.steps.tables;
+        let args = self.store.args_with(&tables.arguments[call.arguments.clone()], loans)?;
+        let timing = context.profile().map(|profile| (profile, Instant::now()));
+        match call.target {
+            Target::Kernel(ref kernel) => contain_panic(|| kernel.run(&args, context))?,
+            Target::Delegate(instance) => {
+                self.broken = Some(instance);
+                let outcome = contain_panic(|| Ok(self.delegates[instance].run(&args, context)))?;
+                self.broken = None;
+                outcome?;
+            }
+            Target::Lifted => return Err(Error::unsupported("its blob was not compiled")),
+        }
+        if let Some((profile, start)) = timing {
+            let describe = || (tables.names[call.name].to_string(), layouts(&args));
+            profile.record(start, Work::default(), describe);
         }
         Ok(())
+    }
+
+    fn holds(&mut self, condition: usize, loans: &mut Loans<'_>) -> Result<bool> {
+        let argument = [Argument { value: condition, access: Access::Read }];
+        let args = self.store.args_with(&argument, loans)?;
+        if !args.is_tensor(0) {
+            return Ok(args.bool(0)?);
+        }
+        let tensor = args.tensor(0)?;
+        if tensor.dtype() != ScalarType::Bool {
+            return Err(Error::malformed(format!(
+                "the condition is {}, not bool",
+                tensor.layout()
+            )));
+        }
+        Ok(!tensor.bytes().contains(&0))
     }
 }
 
@@ -160,36 +238,7 @@ fn instantiate(delegate: &Arc<dyn Delegate>) -> Result<Box<dyn DelegateInstance>
     contain_panic(|| Arc::clone(delegate).instantiate())
 }
 
-fn run_call(
-    plan: &Plan,
-    call: &Call,
-    args: &Args<'_>,
-    delegates: &mut [Box<dyn DelegateInstance>],
-    context: &mut RunContext<'_>,
-) -> Result<()> {
-    let timing = context.profile().map(|profile| (profile, Instant::now()));
-    match &call.target {
-        Target::Kernel(kernel) | Target::View(kernel, _) => kernel.run(args, context)?,
-        &Target::Delegate(instance) => delegates[instance].run(args, context)?,
-    }
-    if let Some((profile, start)) = timing {
-        let layouts = || (0..args.len()).filter_map(|position| args.layout(position).ok());
-        profile.record(start, Work::default(), || {
-            let layouts: Vec<_> = layouts().map(|layout| layout.to_string()).collect();
-            (plan.names[call.name].clone(), layouts.join(" "))
-        });
-    }
-    Ok(())
-}
-
-fn holds(store: &mut Store, condition: usize) -> Result<bool> {
-    let argument = [Argument { value: condition, access: Access::Read }];
-    let args = store.args(&argument)?;
-    if !args.is_tensor(0) {
-        return Ok(args.bool(0)?);
-    }
-    match args.tensor(0)? {
-        tensor if tensor.dtype() == ScalarType::Bool => Ok(!tensor.bytes().contains(&0)),
-        tensor => Err(Error::malformed(format!("the condition is {}, not bool", tensor.layout()))),
-    }
+fn layouts(args: &Args<'_>) -> String {
+    let layouts = (0..args.len()).filter_map(|position| args.layout(position).ok());
+    layouts.map(|layout| layout.to_string()).collect::<Vec<_>>().join(" ")
 }

@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod belonging;
+mod call_options;
 mod contract;
 mod guard;
 mod inputs;
@@ -37,11 +38,13 @@ mod session;
 mod signature;
 mod state;
 
+pub use call_options::{CallOptions, OutputBuffer};
 pub use method::{MemoryUse, Method};
 pub use model::{Model, open_program};
 pub use outputs::Outputs;
 pub use session::Session;
 pub use signature::{Port, PortKind, Signature};
+pub use state::StateTensor;
 
 /// What unladen's other crates share. It may change in any release.
 #[doc(hidden)]
@@ -50,5 +53,5 @@ pub mod internal {
     pub use crate::number::Number;
     pub use crate::plan::{INTERPRETER, Plan};
     pub use crate::requirements::add_requirements;
-    pub use crate::state::{Effect, effects};
+    pub use crate::state::{Effect, effects, state_tensors};
 }

@@ -7,9 +7,9 @@ use unladen_backend_api::internal::{Budget, Scratch};
 use unladen_backend_api::{CancelToken, Error, ErrorKind, Limits, Result, RunContext, Threads};
 use unladen_tensor::{Tensor, TensorView};
 
-use crate::Signature;
 use crate::instance::Instance;
 use crate::plan::Plan;
+use crate::{CallOptions, Signature, StateTensor};
 
 /// A prepared method. Clones share it, and it keeps its weights alive by itself.
 #[derive(Clone)]
@@ -70,13 +70,26 @@ impl Method {
     /// Whether a delegate holds state of its own, which no arena shows.
     #[doc(hidden)]
     pub fn hides_state(&self) -> bool {
-        self.0.plan.delegates.iter().any(|delegate| delegate.keeps_state())
+        self.0.plan.steps.hide_state()
+    }
+
+    /// The tensors that a [`Session`](crate::Session) keeps for it between calls.
+    pub fn state(&self) -> &[StateTensor] {
+        &self.0.plan.state
+    }
+
+    pub(crate) fn require_visible_state(&self) -> Result<()> {
+        if self.hides_state() {
+            let problem = "a delegate holds some of its state, which cannot be saved or restored";
+            return Err(Error::unsupported(problem).within(&self.0.plan.label));
+        }
+        Ok(())
     }
 
     /// Whether an instruction calls a delegate that writes its argument at `position`.
     #[doc(hidden)]
     pub fn delegate_writes(&self, instruction: usize, position: usize) -> bool {
-        self.0.plan.delegate_of(instruction).is_some_and(|delegate| delegate.writes(position))
+        self.0.plan.delegate_outputs.binary_search(&(instruction, position)).is_ok()
     }
 
     pub(crate) fn memory_use(&self, mapped: usize) -> MemoryUse {
@@ -95,7 +108,7 @@ impl Method {
         &self,
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
     ) -> Result<Vec<Tensor>> {
-        self.call(&mut inputs.into_iter().map(Into::into), None)
+        self.run_with(inputs, CallOptions::new())
     }
 
     /// Like [`run`](Self::run), and fails with [`ErrorKind::Cancelled`] before its next step once
@@ -105,13 +118,23 @@ impl Method {
         inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
         token: &CancelToken,
     ) -> Result<Vec<Tensor>> {
-        self.call(&mut inputs.into_iter().map(Into::into), Some(token))
+        self.run_with(inputs, CallOptions::new().cancel_token(token))
+    }
+
+    /// Like [`run`](Self::run), with options. The result leaves out each output that went to one
+    /// of the caller's [buffers](CallOptions::output_buffers).
+    pub fn run_with<'i>(
+        &self,
+        inputs: impl IntoIterator<Item: Into<TensorView<'i>>>,
+        options: CallOptions<'_, '_, '_>,
+    ) -> Result<Vec<Tensor>> {
+        self.call(&mut inputs.into_iter().map(Into::into), options)
     }
 
     fn call(
         &self,
         inputs: &mut dyn Iterator<Item = TensorView<'_>>,
-        token: Option<&CancelToken>,
+        options: CallOptions<'_, '_, '_>,
     ) -> Result<Vec<Tensor>> {
         let Prepared { plan, limits, threads, .. } = &*self.0;
         if plan.keeps_state() {
@@ -123,9 +146,11 @@ impl Method {
             Some(idle) => idle,
             None => (Instance::new(Arc::clone(plan))?, Scratch::default()),
         };
-        let mut context = RunContext::new(threads, &mut scratch, limits).with_cancel_token(token);
-        let outputs = instance.run(inputs, &mut context);
-        let outputs = outputs.and_then(|outputs| outputs.to_tensors());
+        let mut context = RunContext::new(threads, &mut scratch, limits)
+            .with_profile(options.profile)
+            .with_cancel_token(options.token);
+        let outputs = instance.run(inputs, options.buffers, &mut context);
+        let outputs = outputs.and_then(|outputs| outputs.copy_the_rest());
         self.idle().push((instance, scratch));
         outputs
     }

@@ -184,10 +184,15 @@ impl Model {
     pub fn attachment(&self, key: &str) -> Result<Option<Entry>> {
         let entry = self.data.get_checkable(key).or_else(|| self.program().named_entry(key));
         let Some(entry) = entry else { return Ok(None) };
-        let mut checks = Checks::default();
-        checks.add(Some(key), &entry);
-        self.guard(checks).check(&self.common.threads)?;
+        self.verify(key, &entry)?;
         Ok(Some(entry))
+    }
+
+    /// Fails if the entry is damaged, or if its file has changed.
+    pub(crate) fn verify(&self, key: &str, entry: &Entry) -> Result<()> {
+        let mut checks = Checks::default();
+        checks.add(Some(key), entry);
+        self.guard(checks).check(&self.common.threads)
     }
 
     /// Refuses a data file that was written for another model.

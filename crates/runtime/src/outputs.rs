@@ -6,7 +6,7 @@ use unladen_backend_api::{Args, Error, Result};
 use unladen_tensor::{Tensor, TensorView};
 
 use crate::number::Number;
-use crate::{PortKind, Signature};
+use crate::{OutputBuffer, PortKind, Signature};
 
 /// The results of a call in a [`Session`](crate::Session), valid until its next call.
 ///
@@ -15,6 +15,7 @@ pub struct Outputs<'a> {
     signature: &'a Signature,
     values: Args<'a>,
     numbers: &'a [Number],
+    buffers: &'a [OutputBuffer<'a>],
 }
 
 impl<'a> Outputs<'a> {
@@ -31,7 +32,27 @@ impl<'a> Outputs<'a> {
             };
             ready.map_err(|error| Error::malformed(error).within("the outputs"))?;
         }
-        Ok(Self { signature, values, numbers })
+        Ok(Self { signature, values, numbers, buffers: &[] })
+    }
+
+    /// Completes the caller's buffers, and shows their outputs from there.
+    pub(crate) fn deliver(self, buffers: &'a mut [OutputBuffer<'_>]) -> Result<Self> {
+        for buffer in &mut *buffers {
+            if let Some(output) = self.get(buffer.position) {
+                buffer.receive(&output)?;
+            }
+        }
+        Ok(Self { buffers, ..self })
+    }
+
+    fn buffer(&self, position: usize) -> Option<&'a OutputBuffer<'a>> {
+        self.buffers.iter().find(|buffer| buffer.position == position)
+    }
+
+    /// Row-major copies of those that are in none of the caller's buffers.
+    pub(crate) fn copy_the_rest(&self) -> Result<Vec<Tensor>> {
+        let rest = (0..self.len()).filter(|&position| self.buffer(position).is_none());
+        rest.filter_map(|position| self.get(position)).map(|it| Ok(it.to_tensor()?)).collect()
     }
 
     /// The number of outputs.
@@ -46,6 +67,9 @@ impl<'a> Outputs<'a> {
 
     /// The output at `position`.
     pub fn get(&self, position: usize) -> Option<TensorView<'a>> {
+        if let Some(buffer) = self.buffer(position) {
+            return buffer.view();
+        }
         match &self.signature.outputs().get(position)?.kind {
             PortKind::Fixed(value) => Some(value.view()),
             _ if self.values.is_tensor(position) => self.values.tensor(position).ok(),

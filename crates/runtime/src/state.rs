@@ -2,12 +2,58 @@
 //!
 //! State is arena bytes that a call reads before it has written them, and then writes.
 
+use std::collections::HashSet;
+
 use unladen_backend_api::Registry;
-use unladen_program::model::{Instruction, Method};
-use unladen_tensor::Access;
+use unladen_program::model::{Data, Instruction, Method, Slot, Tensor, Value};
 use unladen_tensor::store::Argument;
+use unladen_tensor::{Access, Layout};
 
 use crate::plan::extent::{Extent, Extents};
+use crate::plan::with_items;
+
+/// A tensor that keeps its contents between calls, such as a cache or a counter.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StateTensor {
+    /// The name of the buffer in PyTorch. If the exporter did not record that, it is `state.0`,
+    /// `state.1` and so on.
+    pub name: String,
+    /// Its type, shape and dim order.
+    pub layout: Layout,
+    #[doc(hidden)]
+    pub slot: Slot,
+}
+
+/// The state that the exporter named, and any other that is written through these values.
+pub fn state_tensors(
+    method: &Method,
+    written: impl IntoIterator<Item = usize>,
+) -> Vec<StateTensor> {
+    // Of the tensors in arenas, exporters name only those that outlive a call.
+    let named =
+        method.values.iter().filter_map(Value::as_tensor).filter(|it| name_of(it).is_some());
+    let written = written.into_iter().filter_map(|value| method.values[value].as_tensor());
+    let mut slots = HashSet::new();
+    let mut names = HashSet::new();
+    let mut state = Vec::new();
+    for tensor in named.chain(written) {
+        let Some(slot) = tensor.slot.filter(|&slot| slots.insert(slot)) else { continue };
+        let mut name = name_of(tensor).cloned().unwrap_or_else(|| format!("state.{}", state.len()));
+        while !names.insert(name.clone()) {
+            name += &format!(".{}", state.len());
+        }
+        state.push(StateTensor { name, layout: tensor.layout, slot });
+    }
+    state
+}
+
+fn name_of(tensor: &Tensor) -> Option<&String> {
+    match &tensor.data {
+        Data::External(key) => Some(key),
+        Data::Stored(_) | Data::None => tensor.name.as_ref(),
+    }
+}
 
 /// What one instruction changes.
 #[derive(Debug)]
@@ -65,8 +111,8 @@ fn values(
     arguments: &[Argument],
     is_wanted: fn(Access) -> bool,
 ) -> impl Iterator<Item = usize> {
-    let wanted = arguments.iter().filter(move |argument| is_wanted(argument.access));
-    wanted.flat_map(|it| [it.value].into_iter().chain(method.values[it.value].items()))
+    let wanted = arguments.iter().copied().filter(move |argument| is_wanted(argument.access));
+    with_items(method, wanted).map(|argument| argument.value)
 }
 
 /// Follows a method's instructions in order.

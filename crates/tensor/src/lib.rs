@@ -23,6 +23,7 @@ mod error;
 mod layout;
 mod limits;
 mod mapping;
+mod placer;
 mod scalar;
 mod scalar_type;
 mod shape;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use crate::arena::Arena;
+pub use crate::args::Loans;
 use crate::args::Write;
+pub use crate::placer::{Lifetime, Placer};
 use crate::{Access, Bytes, Layout, Scalar, TensorError};
 
 /// One argument of an instruction.

@@ -44,10 +44,13 @@ pub use unladen_data_map as data;
 #[cfg(feature = "llm")]
 pub use unladen_llm as llm;
 pub use unladen_program::{Fault, Program, ProgramError};
-pub use unladen_runtime::{MemoryUse, Method, Model, Outputs, Port, PortKind, Session, Signature};
+pub use unladen_runtime::{
+    CallOptions, MemoryUse, Method, Model, OutputBuffer, Outputs, Port, PortKind, Session,
+    Signature, StateTensor,
+};
 pub use unladen_tensor::{
     Bytes, DimOrder, Element, FileChanged, Layout, MAX_RANK, OpenSource, ScalarType, Shape, Source,
-    SourceError, Tensor, TensorError, TensorView, bf16, f16,
+    SourceError, Tensor, TensorError, TensorMut, TensorView, bf16, f16,
 };
 /// Tools for finished programs and weight files.
 #[cfg(feature = "weights")]

@@ -93,7 +93,7 @@ fn digits(name: &str) -> Source {
 #[test]
 fn arena_bytes_under_a_cap() {
     under_a_cap(|| {
-        let arena = |len| program(Method { arena_sizes: vec![0, len], ..forward() });
+        let arena = |len| program(Method { arena_sizes: vec![0, 0, len], ..forward() });
         assert_past(Limit::ArenaBytes, run(arena(1 << 40), Limits::default()));
         assert_past(Limit::ArenaBytes, run(arena(1 << 30), with(Limit::ArenaBytes, 1 << 29)));
         let scratch = program(calling("hoard", vec![Value::None], &[0]));

@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
 mod cancellation;
-mod copies;
 mod limits;
 mod panics;
 mod scale;

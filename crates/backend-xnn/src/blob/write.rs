@@ -12,6 +12,27 @@ use crate::graph::{
     ConstantId, ConvolutionKind, Graph, Node, Op, Quantization, Role, Scales, Value, ValueId,
 };
 
+/// A pattern for the nodes that no blob holds.
+macro_rules! engine_only {
+    () => {
+        Op::GuardedSoftmax
+            | Op::LayerNorm { .. }
+            | Op::Mean
+            | Op::Any
+            | Op::Where
+            | Op::Rotary { .. }
+            | Op::RmsNorm
+            | Op::Bottleneck(_)
+            | Op::View(_)
+            | Op::Expand(_)
+            | Op::ExpandLike
+            | Op::Narrow { .. }
+            | Op::Squeeze { .. }
+            | Op::Unsqueeze { .. }
+            | Op::Adapt { .. }
+    };
+}
+
 /// Builds a table from its arguments. Unnamed fields keep their defaults.
 macro_rules! table {
     ($writer:ident, $table:ident, $args:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
@@ -221,12 +242,10 @@ impl<'a> Writer<'a> {
             Op::Unary(_)
             | Op::Clamp
             | Op::Softmax
-            | Op::Rotary { .. }
-            | Op::RmsNorm
-            | Op::Bottleneck(_)
             | Op::Convert
             | Op::Copy
             | Op::GlobalAveragePool { .. } => plain!(Unary, UnaryArgs { input }),
+            engine_only!() => return Err(Error::unsupported("a blob has no such node")),
             Op::Binary(_) | Op::BatchMatMul { .. } => {
                 plain!(Binary, BinaryArgs { lhs: inputs[0], rhs: inputs[1] })
             }
@@ -333,9 +352,10 @@ fn kind(node: &Node) -> Option<NodeKind> {
         Op::Binary(Binary::Multiply) => NodeKind::Multiply,
         Op::Binary(Binary::Prelu) => NodeKind::Prelu,
         Op::Binary(Binary::Subtract) => NodeKind::Subtract,
+        Op::Binary(_) => return None,
         Op::Clamp => NodeKind::Clamp,
         Op::Softmax => NodeKind::Softmax,
-        Op::Rotary { .. } | Op::RmsNorm | Op::Bottleneck(_) => return None,
+        engine_only!() => return None,
         Op::Convert => NodeKind::Convert,
         Op::FullyConnected { .. } => NodeKind::FullyConnected,
         Op::BatchMatMul { .. } => NodeKind::BatchMatMul,
@@ -343,6 +363,7 @@ fn kind(node: &Node) -> Option<NodeKind> {
             ConvolutionKind::Conv2d => NodeKind::Conv2d,
             ConvolutionKind::DepthwiseConv2d => NodeKind::DepthwiseConv2d,
             ConvolutionKind::ConvTranspose2d { .. } => NodeKind::ConvTranspose2d,
+            ConvolutionKind::PlanarFilter => return None,
         },
         Op::MaxPool(_) => NodeKind::MaxPool2d,
         Op::AveragePool(_) => NodeKind::AvgPool2d,

@@ -58,6 +58,7 @@ pub(super) fn stored_filter(
     let &Convolution { kind, window, groups, group_inputs, group_outputs } = convolution;
     match kind {
         ConvolutionKind::Conv2d => arranged(filter, &[0, 2, 3, 1]),
+        ConvolutionKind::PlanarFilter => Ok(filter.clone()),
         ConvolutionKind::DepthwiseConv2d => arranged(filter, &[1, 2, 3, 0]),
         ConvolutionKind::ConvTranspose2d { .. } => {
             let [height, width] = window.kernel;

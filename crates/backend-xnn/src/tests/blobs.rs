@@ -5,7 +5,7 @@ use unladen_data_map::MemoryMap;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_tensor::{Bytes, Tensor};
 
-use super::harness::{Runner, output_layouts, tensor, window};
+use super::harness::{Build, Runner, output_layouts, tensor, window};
 use crate::XnnBackend;
 use crate::blob::write;
 use crate::graph::Datatype::F32;

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
-use super::harness::{Runner, dims, output_layouts, run_once, tensor, window};
+use super::harness::{Build, Runner, dims, output_layouts, run_once, tensor, window};
 use super::plain;
 use crate::blob::{read, write};
 use crate::graph::Datatype::F32;

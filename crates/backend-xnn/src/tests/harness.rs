@@ -31,13 +31,17 @@ pub(crate) fn window(kernel: usize, stride: usize) -> Window {
     Window { kernel, stride, dilation: [1, 1], before: [0, 0], after: [0, 0] }
 }
 
-impl Graph {
-    pub(crate) fn plain_value(
-        &mut self,
-        datatype: Datatype,
-        sizes: &[usize],
-        role: Role,
-    ) -> ValueId {
+pub(crate) trait Build {
+    fn plain_value(&mut self, datatype: Datatype, sizes: &[usize], role: Role) -> ValueId;
+    fn argument_count(&self) -> usize;
+    fn input(&mut self, datatype: Datatype, sizes: &[usize]) -> ValueId;
+    fn output(&mut self, id: ValueId);
+    fn inline<T: Element>(&mut self, datatype: Datatype, values: &[T], sizes: &[usize]) -> ValueId;
+    fn apply(&mut self, op: Op, inputs: &[ValueId]) -> ValueId;
+}
+
+impl Build for Graph {
+    fn plain_value(&mut self, datatype: Datatype, sizes: &[usize], role: Role) -> ValueId {
         self.add_value(Value { datatype, dims: dims(sizes), role, quantization: None })
     }
 
@@ -47,26 +51,21 @@ impl Graph {
     }
 
     /// The next argument. All inputs come before the first output.
-    pub(crate) fn input(&mut self, datatype: Datatype, sizes: &[usize]) -> ValueId {
+    fn input(&mut self, datatype: Datatype, sizes: &[usize]) -> ValueId {
         self.plain_value(datatype, sizes, Role::Input(self.argument_count()))
     }
 
-    pub(crate) fn output(&mut self, id: ValueId) {
+    fn output(&mut self, id: ValueId) {
         self.values[id.0].role = Role::Output(self.argument_count());
     }
 
-    pub(crate) fn inline<T: Element>(
-        &mut self,
-        datatype: Datatype,
-        values: &[T],
-        sizes: &[usize],
-    ) -> ValueId {
+    fn inline<T: Element>(&mut self, datatype: Datatype, values: &[T], sizes: &[usize]) -> ValueId {
         let constant = self.add_constant(Constant::Inline(Bytes::from_vec(values.to_vec())));
         self.plain_value(datatype, sizes, Role::Constant(constant))
     }
 
     /// Adds a node whose result is like its first input, but for its shape.
-    pub(crate) fn apply(&mut self, op: Op, inputs: &[ValueId]) -> ValueId {
+    fn apply(&mut self, op: Op, inputs: &[ValueId]) -> ValueId {
         let shapes: Vec<_> = inputs.iter().map(|&id| self[id].dims).collect();
         let dims = op.infer(&shapes).unwrap();
         let output =
@@ -126,7 +125,7 @@ impl Runner {
         self.steps = profile
             .into_events()
             .into_iter()
-            .map(|event| event.name.replace("xnn::", ""))
+            .map(|event| event.name.replace("engine::", ""))
             .collect();
 
         arguments.iter_mut().for_each(|argument| argument.access = Access::Read);

@@ -6,3 +6,4 @@ pub(crate) mod harness;
 mod nodes;
 mod patterns;
 mod plain;
+mod quantized;

@@ -5,7 +5,7 @@ use unladen_backend_api::ErrorKind;
 use unladen_kernels::elementwise::{Binary, Clamp};
 use unladen_tensor::{DimOrder, Layout, ScalarType, Tensor};
 
-use super::harness::{Runner, output_layouts, run_once, tensor, window};
+use super::harness::{Build, Runner, output_layouts, run_once, tensor, window};
 use crate::graph::Datatype::{Bf16, F16, F32, Qint8};
 use crate::graph::{Graph, Op, Quantization, Role};
 

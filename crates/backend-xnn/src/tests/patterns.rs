@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_threads::Threads;
 
-use super::harness::{Runner, dims, output_layouts, run_once, tensor, window};
+use super::harness::{Build, Runner, dims, output_layouts, run_once, tensor, window};
 use crate::graph::Datatype::F32;
 use crate::graph::{Convolution, ConvolutionKind, Dims, Graph, Op, Role, ValueId, Window};
 

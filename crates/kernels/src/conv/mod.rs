@@ -42,6 +42,9 @@ use crate::simd::Isa;
 pub enum Kind {
     /// Channels last, with a `[G * O, KH, KW, I]` filter.
     Nhwc,
+    /// Channels last, with a `[G * O, I, KH, KW]` filter. Only Winograd's method reads that in
+    /// place: see [`Conv::copies_filter`].
+    NhwcPlanarFilter,
     /// Channels last and `I` = 1, with a `[KH, KW, G * O]` filter.
     NhwcDepthwise,
     /// Transposed and channels last, with a `[G * O, KH, KW, I]` filter.
@@ -106,7 +109,9 @@ enum Method {
     Nothing,
     Patches,
     FewPatches,
-    Winograd(Winograd),
+    Winograd(Winograd, winograd::Order),
+    /// Patches, after the filter has been made channels last.
+    Rearranged,
     Depthwise,
     Transposed,
     PlanarPatches,
@@ -123,9 +128,13 @@ impl Conv {
         let method = match kind {
             _ if geometry.output_is_empty() => Method::Nothing,
             Kind::Nhwc => match winograd() {
-                Some(plan) => Method::Winograd(plan),
+                Some(plan) => Method::Winograd(plan, winograd::Order::Ohwi),
                 None if patches::are_few(&geometry) => Method::FewPatches,
                 None => Method::Patches,
+            },
+            Kind::NhwcPlanarFilter => match winograd() {
+                Some(plan) => Method::Winograd(plan, winograd::Order::Oihw),
+                None => Method::Rearranged,
             },
             Kind::NhwcDepthwise => Method::Depthwise,
             Kind::NhwcTransposed => Method::Transposed,
@@ -142,7 +151,10 @@ impl Conv {
         match &self.method {
             Method::Nothing | Method::Patches | Method::Depthwise | Method::PlanarPatches => 0,
             Method::FewPatches => patches::few_len(geometry),
-            Method::Winograd(plan) => plan.scratch_len(threads),
+            Method::Winograd(plan, _) => plan.scratch_len(threads),
+            Method::Rearranged => {
+                geometry.depth().saturating_mul(geometry.groups * geometry.group_outputs)
+            }
             Method::PlanarWinograd(plan) => {
                 planar::images_len(geometry).saturating_add(plan.scratch_len(threads))
             }
@@ -150,6 +162,11 @@ impl Conv {
             Method::Transposed => transposed::nhwc_len(geometry).saturating_mul(threads),
             Method::PlanarTransposed => transposed::nchw_len(geometry).saturating_mul(threads),
         }
+    }
+
+    /// Whether each call rearranges the filter.
+    pub fn copies_filter(&self) -> bool {
+        matches!(self.method, Method::Rearranged)
     }
 
     /// The floats that [`prepack`] makes of the filter, if that pays. The result serves inputs of
@@ -183,7 +200,14 @@ impl Conv {
             }
             Method::Patches => patches::run(call, output),
             Method::FewPatches => patches::run_few(call, output, scratch),
-            Method::Winograd(plan) => plan.run(call, winograd::Order::Ohwi, output, scratch),
+            Method::Winograd(plan, order) => plan.run(call, *order, output, scratch),
+            Method::Rearranged => {
+                to_channels_last(&self.geometry, operands.filter, scratch);
+                patches::run(
+                    &Call { operands: Operands { filter: scratch, ..operands }, ..*call },
+                    output,
+                );
+            }
             Method::Depthwise => depthwise::run(call, output),
             Method::Transposed => transposed::nhwc(call, output, scratch),
             Method::PlanarWinograd(plan) if operands.residual.is_none() => {
@@ -197,6 +221,16 @@ impl Conv {
             }
             Method::PlanarTransposed => transposed::nchw(call, output, scratch),
         }
+    }
+}
+
+fn to_channels_last(geometry: &Geometry, filter: &[f32], target: &mut [f32]) {
+    let inputs = geometry.group_inputs;
+    let taps = geometry.kernel[0] * geometry.kernel[1];
+    for (index, weight) in target.iter_mut().enumerate() {
+        let output = index / (taps * inputs);
+        let tap = index / inputs % taps;
+        *weight = filter[(output * inputs + index % inputs) * taps + tap];
     }
 }
 

@@ -3,8 +3,14 @@ use proptest::prelude::*;
 use super::*;
 use crate::testing::{main_setups, noise};
 
-const KINDS: [Kind; 5] =
-    [Kind::Nhwc, Kind::NhwcDepthwise, Kind::NhwcTransposed, Kind::Nchw, Kind::NchwTransposed];
+const KINDS: [Kind; 6] = [
+    Kind::Nhwc,
+    Kind::NhwcPlanarFilter,
+    Kind::NhwcDepthwise,
+    Kind::NhwcTransposed,
+    Kind::Nchw,
+    Kind::NchwTransposed,
+];
 
 fn is_transposed(kind: Kind) -> bool {
     matches!(kind, Kind::NhwcTransposed | Kind::NchwTransposed)
@@ -46,7 +52,7 @@ fn plain(g: &Geometry, kind: Kind, operands: &Operands<'_>) -> Vec<f32> {
                 let weight = match kind {
                     Kind::Nhwc | Kind::NhwcTransposed => (channel * taps + tap) * inputs + i,
                     Kind::NhwcDepthwise => tap * channels + channel,
-                    Kind::Nchw => (channel * inputs + i) * taps + tap,
+                    Kind::Nchw | Kind::NhwcPlanarFilter => (channel * inputs + i) * taps + tap,
                     Kind::NchwTransposed => (from * outputs + channel % outputs) * taps + tap,
                 };
                 let from =
@@ -244,6 +250,7 @@ fn winograd_matches_the_definition_across_slices_bands_and_batches() {
         check(g, Kind::Nhwc, seed);
         if g.input_pixels() < 200 {
             check(g, Kind::Nchw, seed + 10);
+            check(g, Kind::NhwcPlanarFilter, seed + 20);
         }
     }
 }

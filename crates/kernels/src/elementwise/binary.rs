@@ -20,6 +20,39 @@ pub enum Binary {
     Maximum,
     /// `a` where it is positive, else `a * b`.
     Prelu,
+    /// 1 where `a == b`, else 0.
+    Equal,
+    /// 1 where `a != b`, else 0.
+    NotEqual,
+    /// 1 where `a < b`, else 0.
+    Less,
+    /// 1 where `a <= b`, else 0.
+    LessEqual,
+    /// `a` where `b` is not zero, else `-0`, which changes no sum.
+    KeepWhere,
+    /// `a` where `b` is zero, else `-0`.
+    KeepUnless,
+}
+
+impl Binary {
+    /// A name for errors and profiles.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Add => "Add",
+            Self::Subtract => "Subtract",
+            Self::Multiply => "Multiply",
+            Self::Divide => "Divide",
+            Self::Minimum => "Minimum",
+            Self::Maximum => "Maximum",
+            Self::Prelu => "Prelu",
+            Self::Equal => "Equal",
+            Self::NotEqual => "NotEqual",
+            Self::Less => "Less",
+            Self::LessEqual => "LessEqual",
+            Self::KeepWhere => "KeepWhere",
+            Self::KeepUnless => "KeepUnless",
+        }
+    }
 }
 
 /// A row-major tensor that broadcasts to the result as in NumPy.
@@ -178,6 +211,12 @@ pub(super) fn apply(
         Binary::Minimum => each!(|simd, a, b| a.min(b)),
         Binary::Maximum => each!(|simd, a, b| a.max(b)),
         Binary::Prelu => each!(|simd, a, b| a.select(a.gt(simd.zero()), a * b)),
+        Binary::Equal => each!(|simd, a, b| simd.splat(1.0).select(a.eq(b), simd.zero())),
+        Binary::NotEqual => each!(|simd, a, b| simd.zero().select(a.eq(b), simd.splat(1.0))),
+        Binary::Less => each!(|simd, a, b| simd.splat(1.0).select(a.lt(b), simd.zero())),
+        Binary::LessEqual => each!(|simd, a, b| simd.splat(1.0).select(a.le(b), simd.zero())),
+        Binary::KeepWhere => each!(|simd, a, b| simd.splat(-0.0).select(b.eq(simd.zero()), a)),
+        Binary::KeepUnless => each!(|simd, a, b| a.select(b.eq(simd.zero()), simd.splat(-0.0))),
     }
 }
 

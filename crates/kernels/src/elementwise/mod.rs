@@ -59,6 +59,15 @@ pub enum Stage<'a> {
     },
     /// The [`softmax`] along the last dimension.
     Softmax,
+    /// The same, but a row of nothing but `-∞` gives zeros.
+    GuardedSoftmax,
+    /// A [`layer_norm`](rows::layer_norm) along the last dimension.
+    LayerNorm {
+        /// The scale and the bias.
+        affine: Option<[&'a [f32]; 2]>,
+        /// Is added to the variance.
+        epsilon: f32,
+    },
     /// Divides each row by the root of its mean square.
     RmsNorm {
         /// Is added to the mean square.
@@ -110,7 +119,8 @@ impl Chain<'_> {
         let cost = self.stages.iter().map(|stage| match stage {
             Stage::Unary(function) => function.cost(),
             Stage::Binary { .. } => 1,
-            Stage::Softmax => softmax::COST,
+            Stage::Softmax | Stage::GuardedSoftmax => softmax::COST,
+            Stage::LayerNorm { .. } => 3,
             Stage::RmsNorm { .. } => 2,
         });
         let unit = self.row_len().unwrap_or(MAX_LANES).max(1);
@@ -145,9 +155,17 @@ impl Chain<'_> {
                         }
                         binary::apply(isa, function, clamp, sides, block);
                     }
-                    Stage::Softmax => {
+                    Stage::Softmax | Stage::GuardedSoftmax => {
                         let dense = source.take().and_then(|source| source.dense_or_copy(block));
-                        softmax::apply(isa, row_len, dense, block);
+                        let is_guarded = matches!(stage, Stage::GuardedSoftmax);
+                        softmax::apply(isa, row_len, is_guarded, dense, block);
+                    }
+                    Stage::LayerNorm { affine, epsilon } => {
+                        let dense = source.take().and_then(|source| source.dense_or_copy(block));
+                        let scale = affine.map(|[scale, _]| scale);
+                        let bias = affine.map(|[_, bias]| bias);
+                        let norm = rows::LayerNorm { width: row_len, scale, bias, epsilon };
+                        rows::normalize_each(isa, norm, dense, block);
                     }
                     Stage::RmsNorm { epsilon } => {
                         let dense = source.take().and_then(|source| source.dense_or_copy(block));
@@ -161,8 +179,9 @@ impl Chain<'_> {
 
     /// The length of a row, if some stage needs whole rows.
     fn row_len(&self) -> Option<usize> {
-        let needed =
-            self.stages.iter().any(|stage| matches!(stage, Stage::Softmax | Stage::RmsNorm { .. }));
+        let is_elementwise =
+            |stage: &Stage<'_>| matches!(stage, Stage::Unary(_) | Stage::Binary { .. });
+        let needed = !self.stages.iter().all(is_elementwise);
         needed.then(|| self.shape.last().copied().unwrap_or(1))
     }
 }

@@ -114,7 +114,7 @@ fn odd_functions_keep_the_sign_of_zero() {
 
 type Plain = fn(f32, f32) -> f32;
 
-const BINARY: [(Binary, Plain); 7] = [
+const BINARY: [(Binary, Plain); 13] = [
     (Binary::Add, |a, b| a + b),
     (Binary::Subtract, |a, b| a - b),
     (Binary::Multiply, |a, b| a * b),
@@ -122,6 +122,12 @@ const BINARY: [(Binary, Plain); 7] = [
     (Binary::Minimum, |a, b| if a < b || a.is_nan() { a } else { b }),
     (Binary::Maximum, |a, b| if a > b || a.is_nan() { a } else { b }),
     (Binary::Prelu, |a, b| if a > 0.0 { a } else { a * b }),
+    (Binary::Equal, |a, b| (a == b).into()),
+    (Binary::NotEqual, |a, b| (a != b).into()),
+    (Binary::Less, |a, b| (a < b).into()),
+    (Binary::LessEqual, |a, b| (a <= b).into()),
+    (Binary::KeepWhere, |a, b| if b != 0.0 { a } else { -0.0 }),
+    (Binary::KeepUnless, |a, b| if b == 0.0 { a } else { -0.0 }),
 ];
 
 /// A random operand that broadcasts to `shape`: its shape, its data, and the data expanded.

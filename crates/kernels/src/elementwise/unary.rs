@@ -63,6 +63,37 @@ pub enum Unary {
 }
 
 impl Unary {
+    /// A name for errors and profiles.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Abs => "Abs",
+            Self::Negate => "Negate",
+            Self::Square => "Square",
+            Self::Sqrt => "Sqrt",
+            Self::Rsqrt => "Rsqrt",
+            Self::Reciprocal => "Reciprocal",
+            Self::Floor => "Floor",
+            Self::Ceil => "Ceil",
+            Self::Trunc => "Trunc",
+            Self::Round => "Round",
+            Self::Clamp(_) => "Clamp",
+            Self::LeakyRelu(_) => "LeakyRelu",
+            Self::Elu(_) => "Elu",
+            Self::HardSigmoid => "HardSigmoid",
+            Self::HardSwish => "HardSwish",
+            Self::Exp => "Exp",
+            Self::Log => "Log",
+            Self::Sin => "Sin",
+            Self::Cos => "Cos",
+            Self::Tanh => "Tanh",
+            Self::Erf => "Erf",
+            Self::Sigmoid => "Sigmoid",
+            Self::Silu => "Silu",
+            Self::Gelu => "Gelu",
+            Self::GeluTanh => "GeluTanh",
+        }
+    }
+
     /// The time for one element, in additions.
     pub(super) fn cost(self) -> usize {
         use Unary::*;

@@ -115,14 +115,37 @@ pub fn layer_norm(
         let source = source[task * per_task * width..].chunks_exact(width);
         dispatch!(isa, |simd| {
             for (index, (row, target)) in source.zip(target.chunks_exact_mut(width)).enumerate() {
-                (means[index], inverse_deviations[index]) = normalize(simd, norm, row, target);
+                (means[index], inverse_deviations[index]) =
+                    normalize(simd, norm, Some(row), target);
             }
         });
     });
 }
 
+/// Normalises each row of `source`, or else of `target`, on one thread.
+pub(crate) fn normalize_each(
+    isa: Isa,
+    norm: LayerNorm<'_>,
+    source: Option<&[f32]>,
+    target: &mut [f32],
+) {
+    dispatch!(isa, |simd| {
+        for (index, target) in target.chunks_exact_mut(norm.width).enumerate() {
+            let row = source.map(|source| &source[index * norm.width..][..norm.width]);
+            normalize(simd, norm, row, target);
+        }
+    });
+}
+
+/// Gives the mean, and the reciprocal of the standard deviation.
 #[inline(always)]
-fn normalize<S: Simd>(simd: S, norm: LayerNorm<'_>, row: &[f32], target: &mut [f32]) -> (f32, f32) {
+fn normalize<S: Simd>(
+    simd: S,
+    norm: LayerNorm<'_>,
+    source: Option<&[f32]>,
+    target: &mut [f32],
+) -> (f32, f32) {
+    let row = source.unwrap_or(target);
     let count = row.len() as f64;
     let mean = (sum(simd, row, identity) / count) as f32;
     let centre = simd.splat(mean);
@@ -137,7 +160,7 @@ fn normalize<S: Simd>(simd: S, norm: LayerNorm<'_>, row: &[f32], target: &mut [f
     let mut at = 0;
     map(
         simd,
-        Some(row),
+        source,
         target,
         #[inline(always)]
         |x| {

@@ -15,27 +15,47 @@ const GROUP: usize = 8;
 /// The softmax of each row of `width` elements. A row with NaN, `+∞` or only `-∞` gives NaN.
 pub fn softmax(isa: Isa, threads: &Threads, width: usize, source: &[f32], target: &mut [f32]) {
     for_each_band(threads, width, source, target, |source, target| {
-        apply(isa, width, Some(source), target);
+        apply(isa, width, false, Some(source), target);
     });
 }
 
-/// As [`softmax`] on one thread, and in place if there is no `source`.
-pub(crate) fn apply(isa: Isa, width: usize, source: Option<&[f32]>, target: &mut [f32]) {
+/// As [`softmax`] on one thread, and in place if there is no `source`. If it `is_guarded`, a row
+/// of nothing but `-∞` gives zeros.
+pub(crate) fn apply(
+    isa: Isa,
+    width: usize,
+    is_guarded: bool,
+    source: Option<&[f32]>,
+    target: &mut [f32],
+) {
     let len = width * (RUN / width).clamp(1, GROUP);
     dispatch!(isa, |simd| {
         for (index, rows) in target.chunks_mut(len).enumerate() {
             let source = source.map(|source| &source[index * len..][..rows.len()]);
-            apply_to_group(simd, width, source, rows);
+            apply_to_group(simd, width, is_guarded, source, rows);
         }
     });
 }
 
 #[inline(always)]
-fn apply_to_group<S: Simd>(simd: S, width: usize, source: Option<&[f32]>, target: &mut [f32]) {
-    let (mut maxima, mut totals) = ([0.0; GROUP], [0.0; GROUP]);
+fn apply_to_group<S: Simd>(
+    simd: S,
+    width: usize,
+    is_guarded: bool,
+    source: Option<&[f32]>,
+    target: &mut [f32],
+) {
+    let mut maxima = [0.0; GROUP];
+    let mut totals = [0.0; GROUP];
+    let mut is_hidden = [false; GROUP];
     let rows = target.len() / width;
-    for (row, maximum) in maxima[..rows].iter_mut().enumerate() {
-        *maximum = max(simd, &source.unwrap_or(target)[row * width..][..width]);
+    for row in 0..rows {
+        let elements = &source.unwrap_or(target)[row * width..][..width];
+        maxima[row] = max(simd, elements);
+        // The maximum passes over NaN, which is not hidden.
+        is_hidden[row] = is_guarded
+            && maxima[row] == f32::NEG_INFINITY
+            && !elements.iter().any(|element| element.is_nan());
     }
     for (row, total) in totals[..rows].iter_mut().enumerate() {
         for start in (row * width..(row + 1) * width).step_by(RUN) {
@@ -45,6 +65,10 @@ fn apply_to_group<S: Simd>(simd: S, width: usize, source: Option<&[f32]>, target
         }
     }
     for (row, &total) in totals[..rows].iter().enumerate() {
+        if is_hidden[row] {
+            target[row * width..][..width].fill(0.0);
+            continue;
+        }
         let scale = simd.splat(1.0 / total as f32);
         map(
             simd,

@@ -8,11 +8,12 @@ use unladen_backend_api::{Parameters, Result};
 use unladen_kernels::conv::Geometry;
 use unladen_tensor::Shape;
 
+use crate::lift;
 use crate::support::{Call, View, ViewMut, ensure, refuse};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::convolution.out", 9, convolution),
+    Row::out("aten::convolution.out", 9, convolution).lifted(lift::convolution),
     Row::new(
         "aten::convolution_backward.out",
         Parameters::new().read(11).write(3),

@@ -8,6 +8,7 @@ use unladen_threads::Threads;
 
 use super::map_slowly;
 use super::unary::Function;
+use crate::lift;
 use crate::support::{Call, Domain, ensure, refuse, refuse_dtype};
 use crate::table::Row;
 
@@ -15,16 +16,19 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::relu.out", 1, |call| {
         let kernel = Unary::Clamp(Clamp { min: 0.0, ..Clamp::NONE });
         Function::new(|x| if x < 0.0 { 0.0 } else { x }).vector(kernel).int(|n| n.max(0)).run(call)
-    }),
+    })
+    .lifted(lift::relu),
     Row::out("aten::sigmoid.out", 1, |call| {
         Function::new(sigmoid)
             .vector(Unary::Sigmoid)
             .complex(|z| (1.0 + (-z).exp()).finv())
             .run(call)
-    }),
-    Row::out("aten::leaky_relu.out", 2, leaky_relu),
-    Row::out("aten::elu.out", 4, elu),
-    Row::out("aten::gelu.out", 2, gelu),
+    })
+    .lifted(|it| lift::unary(it, Unary::Sigmoid)),
+    Row::out("aten::leaky_relu.out", 2, leaky_relu)
+        .lifted(|it| lift::unary(it, Unary::LeakyRelu(it.number(1)?))),
+    Row::out("aten::elu.out", 4, elu).lifted(lift::elu),
+    Row::out("aten::gelu.out", 2, gelu).lifted(lift::gelu),
     Row::out("aten::glu.out", 2, glu),
     Row::out("aten::logit.out", 2, logit),
 ];

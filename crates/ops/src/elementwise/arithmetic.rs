@@ -9,23 +9,29 @@ use unladen_tensor::{Scalar, ScalarType};
 
 use super::division::{floor_divide_float, floor_divide_int, remainder_float, remainder_int};
 use super::{Operands, map_slowly, pair, vector};
+use crate::lift;
 use crate::support::{
     Call, Complex, Domain, Int, Number, View, ensure, promote, refuse, refuse_dtype, with_domain,
 };
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::add.out", 3, |call| add_scaled(call, pair(call)?, Binary::Add)),
-    Row::out("aten::add.Scalar_out", 3, |call| add_scaled(call, pair(call)?, Binary::Add)),
-    Row::out("aten::sub.out", 3, |call| add_scaled(call, pair(call)?, Binary::Subtract)),
-    Row::out("aten::sub.Scalar_out", 3, |call| add_scaled(call, pair(call)?, Binary::Subtract)),
+    Row::out("aten::add.out", 3, |call| add_scaled(call, pair(call)?, Binary::Add))
+        .lifted(|it| lift::sum(it, Binary::Add)),
+    Row::out("aten::add.Scalar_out", 3, |call| add_scaled(call, pair(call)?, Binary::Add))
+        .lifted(|it| lift::sum(it, Binary::Add)),
+    Row::out("aten::sub.out", 3, |call| add_scaled(call, pair(call)?, Binary::Subtract))
+        .lifted(|it| lift::sum(it, Binary::Subtract)),
+    Row::out("aten::sub.Scalar_out", 3, |call| add_scaled(call, pair(call)?, Binary::Subtract))
+        .lifted(|it| lift::sum(it, Binary::Subtract)),
     Row::out("aten::rsub.Scalar_out", 3, |call| {
         add_scaled(call, [call.operand(1)?, call.operand(0)?], Binary::Subtract)
-    }),
-    Row::out("aten::mul.out", 2, multiply),
-    Row::out("aten::mul.Scalar_out", 2, multiply),
-    Row::out("aten::div.out", 2, divide),
-    Row::out("aten::div.Scalar_out", 2, divide),
+    })
+    .lifted(lift::reversed_difference),
+    Row::out("aten::mul.out", 2, multiply).lifted(|it| lift::binary(it, Binary::Multiply)),
+    Row::out("aten::mul.Scalar_out", 2, multiply).lifted(|it| lift::binary(it, Binary::Multiply)),
+    Row::out("aten::div.out", 2, divide).lifted(|it| lift::binary(it, Binary::Divide)),
+    Row::out("aten::div.Scalar_out", 2, divide).lifted(|it| lift::binary(it, Binary::Divide)),
     Row::out("aten::div.out_mode", 3, divide_in_mode),
     Row::out("aten::div.Scalar_mode_out", 3, divide_in_mode),
     Row::out("aten::floor_divide.out", 2, |call| FLOOR.run(call)),
@@ -34,7 +40,7 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::fmod.Tensor_out", 2, |call| FMOD.run(call)),
     Row::out("aten::fmod.Scalar_out", 2, |call| FMOD.run(call)),
     Row::out("aten::pow.Tensor_Tensor_out", 2, power),
-    Row::out("aten::pow.Tensor_Scalar_out", 2, power),
+    Row::out("aten::pow.Tensor_Scalar_out", 2, power).lifted(lift::power),
     Row::out("aten::pow.Scalar_out", 2, power),
     Row::out("aten::atan2.out", 2, atan2),
 ];

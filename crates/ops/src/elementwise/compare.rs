@@ -5,37 +5,54 @@ use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_tensor::ScalarType;
 
 use super::{Operands, pair, round_together, vector};
+use crate::lift;
 use crate::support::{Call, Domain, Ordered, Truth, View, ensure, refuse, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::eq.Tensor_out", 2, |call| equal(call, true)),
-    Row::out("aten::eq.Scalar_out", 2, |call| equal(call, true)),
-    Row::out("aten::ne.Tensor_out", 2, |call| equal(call, false)),
-    Row::out("aten::ne.Scalar_out", 2, |call| equal(call, false)),
-    Row::out("aten::lt.Tensor_out", 2, |call| less(call, [0, 1], Strict::Yes)),
-    Row::out("aten::lt.Scalar_out", 2, |call| less(call, [0, 1], Strict::Yes)),
-    Row::out("aten::le.Tensor_out", 2, |call| less(call, [0, 1], Strict::No)),
-    Row::out("aten::le.Scalar_out", 2, |call| less(call, [0, 1], Strict::No)),
-    Row::out("aten::gt.Tensor_out", 2, |call| less(call, [1, 0], Strict::Yes)),
-    Row::out("aten::gt.Scalar_out", 2, |call| less(call, [1, 0], Strict::Yes)),
-    Row::out("aten::ge.Tensor_out", 2, |call| less(call, [1, 0], Strict::No)),
-    Row::out("aten::ge.Scalar_out", 2, |call| less(call, [1, 0], Strict::No)),
-    Row::out("aten::maximum.out", 2, |call| extreme(call, pair(call)?, Binary::Maximum)),
-    Row::out("aten::minimum.out", 2, |call| extreme(call, pair(call)?, Binary::Minimum)),
-    Row::out("aten::clamp.out", 3, clamp),
+    Row::out("aten::eq.Tensor_out", 2, |call| equal(call, true))
+        .lifted(|it| lift::compare(it, Binary::Equal, [0, 1])),
+    Row::out("aten::eq.Scalar_out", 2, |call| equal(call, true))
+        .lifted(|it| lift::compare(it, Binary::Equal, [0, 1])),
+    Row::out("aten::ne.Tensor_out", 2, |call| equal(call, false))
+        .lifted(|it| lift::compare(it, Binary::NotEqual, [0, 1])),
+    Row::out("aten::ne.Scalar_out", 2, |call| equal(call, false))
+        .lifted(|it| lift::compare(it, Binary::NotEqual, [0, 1])),
+    Row::out("aten::lt.Tensor_out", 2, |call| less(call, [0, 1], Strict::Yes))
+        .lifted(|it| lift::compare(it, Binary::Less, [0, 1])),
+    Row::out("aten::lt.Scalar_out", 2, |call| less(call, [0, 1], Strict::Yes))
+        .lifted(|it| lift::compare(it, Binary::Less, [0, 1])),
+    Row::out("aten::le.Tensor_out", 2, |call| less(call, [0, 1], Strict::No))
+        .lifted(|it| lift::compare(it, Binary::LessEqual, [0, 1])),
+    Row::out("aten::le.Scalar_out", 2, |call| less(call, [0, 1], Strict::No))
+        .lifted(|it| lift::compare(it, Binary::LessEqual, [0, 1])),
+    Row::out("aten::gt.Tensor_out", 2, |call| less(call, [1, 0], Strict::Yes))
+        .lifted(|it| lift::compare(it, Binary::Less, [1, 0])),
+    Row::out("aten::gt.Scalar_out", 2, |call| less(call, [1, 0], Strict::Yes))
+        .lifted(|it| lift::compare(it, Binary::Less, [1, 0])),
+    Row::out("aten::ge.Tensor_out", 2, |call| less(call, [1, 0], Strict::No))
+        .lifted(|it| lift::compare(it, Binary::LessEqual, [1, 0])),
+    Row::out("aten::ge.Scalar_out", 2, |call| less(call, [1, 0], Strict::No))
+        .lifted(|it| lift::compare(it, Binary::LessEqual, [1, 0])),
+    Row::out("aten::maximum.out", 2, |call| extreme(call, pair(call)?, Binary::Maximum))
+        .lifted(|it| lift::binary(it, Binary::Maximum)),
+    Row::out("aten::minimum.out", 2, |call| extreme(call, pair(call)?, Binary::Minimum))
+        .lifted(|it| lift::binary(it, Binary::Minimum)),
+    Row::out("aten::clamp.out", 3, clamp).lifted(lift::clamp),
     Row::out("aten::clamp.Tensor_out", 3, clamp),
-    Row::out("aten::hardtanh.out", 3, hardtanh),
+    Row::out("aten::hardtanh.out", 3, hardtanh).lifted(lift::clamp),
     Row::out("aten::where.self_out", 3, |call| {
         let mut choices = [call.input(1)?, call.input(2)?];
         let dtype = round_together(call, &mut choices)?;
         select(call, call.input(0)?, choices, dtype)
-    }),
+    })
+    .lifted(lift::choose),
     Row::out("aten::masked_fill.Scalar_out", 3, |call| {
         let input = call.input(0)?;
         let value = call.rounded(&call.operand(2)?, input.dtype)?;
         select(call, call.input(1)?, [value, input], input.dtype)
-    }),
+    })
+    .lifted(lift::masked_fill),
 ];
 
 enum Strict {

@@ -3,23 +3,31 @@
 use std::num::Wrapping;
 
 use unladen_backend_api::Result;
+use unladen_kernels::elementwise::Binary;
 use unladen_tensor::ScalarType;
 
 use super::{Operands, pair};
+use crate::lift;
 use crate::support::{Call, Domain, Int, Truth, refuse_dtype};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::logical_not.out", 1, logical_not),
-    Row::out("aten::logical_and.out", 2, |call| logical(call, Gate::And)),
-    Row::out("aten::logical_or.out", 2, |call| logical(call, Gate::Or)),
-    Row::out("aten::logical_xor.out", 2, |call| logical(call, Gate::Xor)),
-    Row::out("aten::bitwise_not.out", 1, bitwise_not),
-    Row::out("aten::bitwise_and.Tensor_out", 2, |call| bitwise(call, Gate::And)),
+    Row::out("aten::logical_not.out", 1, logical_not).lifted(lift::not),
+    Row::out("aten::logical_and.out", 2, |call| logical(call, Gate::And))
+        .lifted(|it| lift::gate(it, Binary::Minimum)),
+    Row::out("aten::logical_or.out", 2, |call| logical(call, Gate::Or))
+        .lifted(|it| lift::gate(it, Binary::Maximum)),
+    Row::out("aten::logical_xor.out", 2, |call| logical(call, Gate::Xor))
+        .lifted(|it| lift::gate(it, Binary::NotEqual)),
+    Row::out("aten::bitwise_not.out", 1, bitwise_not).lifted(lift::not),
+    Row::out("aten::bitwise_and.Tensor_out", 2, |call| bitwise(call, Gate::And))
+        .lifted(|it| lift::gate(it, Binary::Minimum)),
     Row::out("aten::bitwise_and.Scalar_out", 2, |call| bitwise(call, Gate::And)),
-    Row::out("aten::bitwise_or.Tensor_out", 2, |call| bitwise(call, Gate::Or)),
+    Row::out("aten::bitwise_or.Tensor_out", 2, |call| bitwise(call, Gate::Or))
+        .lifted(|it| lift::gate(it, Binary::Maximum)),
     Row::out("aten::bitwise_or.Scalar_out", 2, |call| bitwise(call, Gate::Or)),
-    Row::out("aten::bitwise_xor.Tensor_out", 2, |call| bitwise(call, Gate::Xor)),
+    Row::out("aten::bitwise_xor.Tensor_out", 2, |call| bitwise(call, Gate::Xor))
+        .lifted(|it| lift::gate(it, Binary::NotEqual)),
     Row::out("aten::bitwise_xor.Scalar_out", 2, |call| bitwise(call, Gate::Xor)),
     Row::out("aten::bitwise_left_shift.Tensor_out", 2, shift_left),
     Row::out("aten::bitwise_left_shift.Tensor_Scalar_out", 2, shift_left),

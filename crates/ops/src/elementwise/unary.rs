@@ -7,42 +7,53 @@ use unladen_backend_api::Result;
 use unladen_kernels::elementwise::Unary;
 
 use super::{Operands, map_slowly, vector};
+use crate::lift;
 use crate::support::{Call, Complex, Domain, Int, Truth, promote, refuse_dtype};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::abs.out", 1, abs),
+    Row::out("aten::abs.out", 1, abs).lifted(|it| lift::unary(it, Unary::Abs)),
     Row::out("aten::neg.out", 1, |call| {
         Function::new(|x| -x).vector(Unary::Negate).complex(|z| -z).int(i64::wrapping_neg).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Negate)),
     Row::out("aten::sign.out", 1, |call| {
         Function::new(|x| f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)))
             .int(i64::signum)
             .run(call)
     }),
-    Row::out("aten::ceil.out", 1, |call| rounding(call, f64::ceil, Unary::Ceil)),
-    Row::out("aten::floor.out", 1, |call| rounding(call, f64::floor, Unary::Floor)),
-    Row::out("aten::round.out", 1, |call| rounding(call, f64::round_ties_even, Unary::Round)),
-    Row::out("aten::trunc.out", 1, |call| rounding(call, f64::trunc, Unary::Trunc)),
+    Row::out("aten::ceil.out", 1, |call| rounding(call, f64::ceil, Unary::Ceil))
+        .lifted(|it| lift::unary(it, Unary::Ceil)),
+    Row::out("aten::floor.out", 1, |call| rounding(call, f64::floor, Unary::Floor))
+        .lifted(|it| lift::unary(it, Unary::Floor)),
+    Row::out("aten::round.out", 1, |call| rounding(call, f64::round_ties_even, Unary::Round))
+        .lifted(|it| lift::unary(it, Unary::Round)),
+    Row::out("aten::trunc.out", 1, |call| rounding(call, f64::trunc, Unary::Trunc))
+        .lifted(|it| lift::unary(it, Unary::Trunc)),
     Row::out("aten::reciprocal.out", 1, |call| {
         Function::new(f64::recip).vector(Unary::Reciprocal).complex(Complex::finv).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Reciprocal)),
     Row::out("aten::sqrt.out", 1, |call| {
         Function::new(f64::sqrt).vector(Unary::Sqrt).complex(Complex::sqrt).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Sqrt)),
     Row::out("aten::rsqrt.out", 1, |call| {
         let rsqrt = Function::new(|x| x.sqrt().recip());
         rsqrt.vector(Unary::Rsqrt).complex(|z| z.sqrt().finv()).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Rsqrt)),
     Row::out("aten::exp.out", 1, |call| {
         Function::new(f64::exp).vector(Unary::Exp).complex(Complex::exp).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Exp)),
     Row::out("aten::expm1.out", 1, |call| {
         Function::new(f64::exp_m1).complex(|z| z.exp() - 1.0).run(call)
     }),
     Row::out("aten::log.out", 1, |call| {
         Function::new(f64::ln).vector(Unary::Log).complex(Complex::ln).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Log)),
     Row::out("aten::log10.out", 1, |call| {
         Function::new(f64::log10).complex(|z| z.ln() / LN_10).run(call)
     }),
@@ -52,10 +63,12 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::log2.out", 1, |call| Function::new(f64::log2).complex(Complex::log2).run(call)),
     Row::out("aten::sin.out", 1, |call| {
         Function::new(f64::sin).vector(Unary::Sin).complex(Complex::sin).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Sin)),
     Row::out("aten::cos.out", 1, |call| {
         Function::new(f64::cos).vector(Unary::Cos).complex(Complex::cos).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Cos)),
     Row::out("aten::tan.out", 1, |call| {
         Function::new(f64::tan).complex(|z| -Complex::I * complex_tanh(Complex::I * z)).run(call)
     }),
@@ -66,7 +79,8 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::cosh.out", 1, |call| Function::new(f64::cosh).complex(Complex::cosh).run(call)),
     Row::out("aten::tanh.out", 1, |call| {
         Function::new(f64::tanh).vector(Unary::Tanh).complex(complex_tanh).run(call)
-    }),
+    })
+    .lifted(|it| lift::unary(it, Unary::Tanh)),
     Row::out("aten::asinh.out", 1, |call| {
         Function::new(libm::asinh).complex(Complex::asinh).run(call)
     }),
@@ -76,7 +90,8 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::atanh.out", 1, |call| {
         Function::new(libm::atanh).complex(Complex::atanh).run(call)
     }),
-    Row::out("aten::erf.out", 1, |call| Function::new(libm::erf).vector(Unary::Erf).run(call)),
+    Row::out("aten::erf.out", 1, |call| Function::new(libm::erf).vector(Unary::Erf).run(call))
+        .lifted(|it| lift::unary(it, Unary::Erf)),
     Row::out("aten::_conj_physical.out", 1, |call| {
         Function::new(|x| x).complex(|z| z.conj()).int(|n| n).run(call)
     }),

@@ -7,15 +7,18 @@ use unladen_backend_api::{Args, Parameters, Result};
 use unladen_kernels::pool::Window;
 
 use super::Planes;
+use crate::lift;
 use crate::support::dims::{self, DimSet};
 use crate::support::{Call, Element, Number, Ordered, ensure, refuse, vectorized, with_domain};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::new("aten::max_pool2d_with_indices.out", Parameters::new().read(6).write(2), maximum),
+    Row::new("aten::max_pool2d_with_indices.out", Parameters::new().read(6).write(2), maximum)
+        .lifted(lift::max_pool),
     Row::out("aten::max_pool2d_with_indices_backward.grad_input", 8, maximum_gradient),
-    Row::out("aten::avg_pool2d.out", 7, average),
-    Row::out("aten::_adaptive_avg_pool2d.out", 2, adaptive_average),
+    Row::out("aten::avg_pool2d.out", 7, average).lifted(lift::average_pool),
+    Row::out("aten::_adaptive_avg_pool2d.out", 2, adaptive_average)
+        .lifted(lift::adaptive_average_pool),
 ];
 
 /// The pixels that one window covers along one axis.

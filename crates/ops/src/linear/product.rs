@@ -7,16 +7,17 @@ use unladen_kernels::gemm::{
 };
 use unladen_tensor::{Scalar, ScalarType};
 
+use crate::lift;
 use crate::support::{
     Call, Domain, Number, View, ViewMut, add_scaled, dims, ensure, refuse, with_domain,
 };
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::mm.out", 2, |call| plain(call, 2)),
-    Row::out("aten::bmm.out", 2, |call| plain(call, 3)),
-    Row::out("aten::addmm.out", 5, add_product),
-    Row::out("aten::linear.out", 3, linear),
+    Row::out("aten::mm.out", 2, |call| plain(call, 2)).lifted(lift::product),
+    Row::out("aten::bmm.out", 2, |call| plain(call, 3)).lifted(lift::batched_product),
+    Row::out("aten::addmm.out", 5, add_product).lifted(lift::add_product),
+    Row::out("aten::linear.out", 3, linear).lifted(lift::linear),
 ];
 
 fn plain(call: &Call<'_>, rank: usize) -> Result<()> {

@@ -5,11 +5,12 @@ use unladen_kernels::rows;
 
 use super::Lanes;
 use super::sum::pairwise;
+use crate::lift;
 use crate::support::{Call, Domain, refuse_dtype};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::_softmax.out", 3, |call| softmax(call, false)),
+    Row::out("aten::_softmax.out", 3, |call| softmax(call, false)).lifted(lift::softmax),
     Row::out("aten::_log_softmax.out", 3, |call| softmax(call, true)),
 ];
 

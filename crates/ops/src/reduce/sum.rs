@@ -8,6 +8,7 @@ use unladen_kernels::rows;
 use unladen_tensor::ScalarType;
 
 use super::{Lanes, Reduction};
+use crate::lift;
 use crate::support::dims::DimSet;
 use crate::support::{Call, Complex, Domain, Int, Number, Truth, refuse_dtype, with_domain};
 use crate::table::Row;
@@ -18,7 +19,8 @@ pub(crate) const OPERATORS: &[Row] = &[
     }),
     Row::out("aten::mean.out", 4, |call| {
         total(call, Reduction::over_dims(call, 2)?, rows::Reduction::Mean)
-    }),
+    })
+    .lifted(lift::mean),
     Row::out("aten::mean.dtype_out", 2, |call| {
         total(call, Reduction::whole(call)?, rows::Reduction::Mean)
     }),
@@ -26,7 +28,7 @@ pub(crate) const OPERATORS: &[Row] = &[
     Row::out("aten::prod.int_out", 4, |call| product(call, Reduction::over_dim(call)?)),
     Row::out("aten::cumsum.out", 3, cumulative_sum),
     Row::out("aten::any.all_out", 1, |call| any(call, Reduction::whole(call)?)),
-    Row::out("aten::any.out", 3, |call| any(call, Reduction::over_dim(call)?)),
+    Row::out("aten::any.out", 3, |call| any(call, Reduction::over_dim(call)?)).lifted(lift::any),
     Row::out("aten::any.dims_out", 3, |call| match call.optional(1, Args::ints)? {
         // Here alone, an empty list means no dimension.
         Some([]) => any(call, Reduction::new(call.input(0)?, DimSet::default(), false)),

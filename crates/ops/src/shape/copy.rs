@@ -2,22 +2,23 @@
 
 use unladen_backend_api::{Parameters, Result};
 
+use crate::lift;
 use crate::support::Call;
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("dim_order_ops::_to_dim_order_copy.out", 3, duplicate),
-    Row::out("dim_order_ops::_clone_dim_order.out", 3, duplicate),
-    Row::out("aten::_to_copy.out", 3, duplicate),
-    Row::out("aten::clone.out", 2, duplicate),
-    Row::out("aten::alias_copy.out", 1, duplicate),
-    Row::out("aten::detach_copy.out", 1, duplicate),
-    Row::out("aten::lift_fresh_copy.out", 1, duplicate),
-    Row::out("llama::fallback.out", 1, duplicate),
+    Row::out("dim_order_ops::_to_dim_order_copy.out", 3, duplicate).lifted_as_view(lift::copy),
+    Row::out("dim_order_ops::_clone_dim_order.out", 3, duplicate).lifted_as_view(lift::copy),
+    Row::out("aten::_to_copy.out", 3, duplicate).lifted_as_view(lift::copy),
+    Row::out("aten::clone.out", 2, duplicate).lifted_as_view(lift::copy),
+    Row::out("aten::alias_copy.out", 1, duplicate).lifted_as_view(lift::copy),
+    Row::out("aten::detach_copy.out", 1, duplicate).lifted_as_view(lift::copy),
+    Row::out("aten::lift_fresh_copy.out", 1, duplicate).lifted_as_view(lift::copy),
+    Row::out("llama::fallback.out", 1, duplicate).lifted_as_view(lift::copy),
     Row::out("aten::copy.out", 3, fill_like),
     Row::out("aten::fill.Scalar_out", 2, fill_like),
     Row::out("aten::fill.Tensor_out", 2, fill_like),
-    Row::out("aten::full_like.out", 3, fill_like),
+    Row::out("aten::full_like.out", 3, fill_like).lifted_as_view(lift::full_like),
     Row::new("aten::copy_", Parameters::new().write(1).read(2), overwrite),
 ];
 

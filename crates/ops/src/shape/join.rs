@@ -4,14 +4,17 @@ use unladen_backend_api::Result;
 use unladen_tensor::TensorList;
 
 use super::views::existing_dim;
+use crate::lift;
 use crate::support::{Call, View, ensure, promote};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::cat.out", 2, cat),
+    Row::out("aten::cat.out", 2, cat).lifted(lift::cat),
     Row::out("aten::stack.out", 2, stack),
     Row::out("aten::split_copy.Tensor_out", 3, split_evenly).writing_list(),
-    Row::out("aten::split_with_sizes_copy.out", 3, split_with_sizes).writing_list(),
+    Row::out("aten::split_with_sizes_copy.out", 3, split_with_sizes)
+        .lifted_as_view(lift::split_with_sizes)
+        .writing_list(),
     Row::out("aten::unbind_copy.int_out", 2, unbind).writing_list(),
 ];
 

@@ -1,6 +1,5 @@
 //! Operators that move elements to places that only shapes and numbers decide.
 
-pub(crate) mod alias;
 pub(crate) mod copy;
 pub(crate) mod join;
 pub(crate) mod rearrange;

@@ -3,12 +3,13 @@
 use unladen_backend_api::Result;
 use unladen_tensor::{MAX_RANK, Shape};
 
+use crate::lift;
 use crate::support::dims::{self, DimSet};
 use crate::support::{Call, Strided, View, ensure, refuse};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::constant_pad_nd.out", 3, pad_with_constant),
+    Row::out("aten::constant_pad_nd.out", 3, pad_with_constant).lifted(lift::pad),
     Row::out("aten::reflection_pad1d.out", 2, |call| pad_with_edge(call, Edge::Reflect)),
     Row::out("aten::reflection_pad2d.out", 2, |call| pad_with_edge(call, Edge::Reflect)),
     Row::out("aten::reflection_pad3d.out", 2, |call| pad_with_edge(call, Edge::Reflect)),

@@ -3,22 +3,29 @@
 use unladen_backend_api::{Args, Result};
 use unladen_tensor::ScalarType;
 
+use crate::lift;
 use crate::support::dims::{self, DimSet};
 use crate::support::{Call, Strided, View, ViewMut, ensure, refuse_dtype};
 use crate::table::Row;
 
 pub(crate) const OPERATORS: &[Row] = &[
-    Row::out("aten::view_copy.out", 2, view),
+    Row::out("aten::view_copy.out", 2, view).lifted_as_view(lift::view),
     Row::out("aten::view_as_real_copy.out", 1, view_as_real),
-    Row::out("aten::unsqueeze_copy.out", 2, unsqueeze),
-    Row::out("aten::squeeze_copy.dim_out", 2, |call| squeeze(call, &[call.int(1)?])),
-    Row::out("aten::squeeze_copy.dims_out", 2, |call| squeeze(call, call.ints(1)?)),
-    Row::out("aten::permute_copy.out", 2, permute),
-    Row::out("aten::transpose_copy.int_out", 3, |call| transpose(call, call.int(1)?, call.int(2)?)),
-    Row::out("aten::t_copy.out", 1, |call| transpose(call, 0, -1)),
-    Row::out("aten::expand_copy.out", 3, expand),
-    Row::out("aten::slice_copy.Tensor_out", 5, |call| emit(call, &slice(call, call.input(0)?, 1)?)),
-    Row::out("aten::select_copy.int_out", 3, |call| emit(call, &select(call, call.input(0)?, 1)?)),
+    Row::out("aten::unsqueeze_copy.out", 2, unsqueeze).lifted_as_view(lift::unsqueeze),
+    Row::out("aten::squeeze_copy.dim_out", 2, |call| squeeze(call, &[call.int(1)?]))
+        .lifted_as_view(|it| lift::squeeze(it, &[it.int(1)?])),
+    Row::out("aten::squeeze_copy.dims_out", 2, |call| squeeze(call, call.ints(1)?))
+        .lifted_as_view(|it| lift::squeeze(it, &it.ints(1)?)),
+    Row::out("aten::permute_copy.out", 2, permute).lifted_as_view(lift::permute),
+    Row::out("aten::transpose_copy.int_out", 3, |call| transpose(call, call.int(1)?, call.int(2)?))
+        .lifted_as_view(|it| lift::transpose(it, it.int(1)?, it.int(2)?)),
+    Row::out("aten::t_copy.out", 1, |call| transpose(call, 0, -1))
+        .lifted_as_view(|it| lift::transpose(it, 0, -1)),
+    Row::out("aten::expand_copy.out", 3, expand).lifted_as_view(lift::expand),
+    Row::out("aten::slice_copy.Tensor_out", 5, |call| emit(call, &slice(call, call.input(0)?, 1)?))
+        .lifted_as_view(lift::slice),
+    Row::out("aten::select_copy.int_out", 3, |call| emit(call, &select(call, call.input(0)?, 1)?))
+        .lifted_as_view(lift::select),
     Row::out("aten::narrow_copy.out", 4, narrow),
     Row::out("aten::diagonal_copy.out", 4, diagonal),
     Row::out("aten::unfold_copy.out", 4, unfold),

@@ -30,6 +30,7 @@ impl<'a> Deref for Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn run(
+        isa: Isa,
         args: &Args<'_>,
         context: &mut RunContext<'_>,
         operator: fn(&Call<'_>) -> Result<()>,
@@ -39,7 +40,7 @@ impl<'a> Call<'a> {
         let needed = {
             let mut overflow = Overflow::default();
             let scratch = Pieces::new(context.scratch(available)?, &mut overflow, limits);
-            let call = Call { args, threads, isa: Isa::best(), scratch };
+            let call = Call { args, threads, isa, scratch };
             operator(&call)?;
             call.scratch.peak()
         };

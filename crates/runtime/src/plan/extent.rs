@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use unladen_program::model::Value;
 
-/// A place as an arena and an offset, so that places in all arenas have one order.
-pub(crate) type Place = (usize, usize);
+/// Places in all arenas have one order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    arena: usize,
+    pub(crate) offset: usize,
+}
 
 /// The bytes that a tensor may fill.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,13 +21,11 @@ pub(crate) struct Extent {
 impl Extent {
     pub(crate) fn of(value: &Value) -> Option<Self> {
         let tensor = value.as_tensor()?;
-        let (slot, len) = (tensor.slot?, tensor.layout.byte_len());
-        let (start, end) = ((slot.arena, slot.offset), (slot.arena, slot.offset + len));
+        let slot = tensor.slot?;
+        let len = tensor.layout.byte_len();
+        let start = Place { arena: slot.arena, offset: slot.offset };
+        let end = Place { offset: slot.offset + len, ..start };
         (len > 0).then_some(Self { start, end })
-    }
-
-    pub(crate) fn len(self) -> usize {
-        self.end.1 - self.start.1
     }
 
     pub(crate) fn contains(self, other: Self) -> bool {

@@ -7,14 +7,13 @@ use unladen_backend_api::{Args, InitContext, Kernel, Result, RunContext};
 use unladen_data_map::Entry;
 use unladen_program::model::{Data, Instruction, Method};
 
-use super::steps::Steps;
-use super::{Call, Constants, Step, Target};
+use super::{Call, Constants, Instructions, Step, Target};
 
 /// Has each lookup verify its rows, and tells for each value whether that is all it needs.
 pub(super) fn guard_lookups(
     method: &Method,
     constants: &Constants,
-    steps: &mut Steps,
+    instructions: &mut Instructions,
     context: &InitContext<'_>,
 ) -> Vec<bool> {
     let mut is_looked_up = vec![false; method.values.len()];
@@ -22,7 +21,7 @@ pub(super) fn guard_lookups(
         return is_looked_up;
     }
     let registry = &context.settings().registry;
-    let operators = steps.names[..method.operators.len()].iter();
+    let operators = instructions.tables.names[..method.operators.len()].iter();
     let lookups: Vec<_> = operators.map(|name| registry.operator(name)?.lookup()).collect();
     let mut is_read_whole = vec![false; method.values.len()];
     let mut read_whole = |value: usize| {
@@ -33,7 +32,7 @@ pub(super) fn guard_lookups(
     };
     method.inputs.iter().chain(&method.outputs).copied().for_each(&mut read_whole);
 
-    for (instruction, step) in method.instructions.iter().zip(&mut steps.steps) {
+    for (instruction, step) in method.instructions.iter().zip(&mut instructions.steps) {
         match instruction {
             Instruction::Kernel { operator, args } => {
                 let lookup = lookups[*operator];

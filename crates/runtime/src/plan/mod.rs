@@ -1,12 +1,23 @@
 //! Preparing a method: every key, operator and backend is resolved once, into an immutable plan.
+//!
+//! | Stage | Gives |
+//! |---|---|
+//! | [`constants`] | The bytes of each weight |
+//! | [`instructions`] | A kernel or a delegate for each instruction, and perhaps a lifted form |
+//! | [`flow`] | Which tensors only pass from one instruction to others |
+//! | [`schedule`] | Which lifted instructions run together |
+//! | [`steps`] | One step for each of those regions, and for each other instruction |
+//! | [`memory`] | Where each tensor lies |
 
-mod aliases;
 mod backend_data;
 mod constants;
 pub(crate) mod extent;
-mod fallback;
+mod flow;
+mod instructions;
+mod known;
 mod lookups;
 mod memory;
+mod schedule;
 mod steps;
 
 use std::ops::Range;
@@ -22,12 +33,13 @@ use unladen_tensor::store::{Argument, Values};
 
 use crate::Signature;
 use crate::guard::Guard;
-use aliases::Moved;
+use crate::state::{StateTensor, state_tensors};
 use backend_data::{BackendData, Noting};
 use constants::Constants;
-use fallback::Fallback;
+use flow::Flow;
+use instructions::Instructions;
 use memory::Memory;
-use steps::Steps;
+pub(crate) use steps::Steps;
 
 /// What stands for a backend's id in the interpreter's own options.
 pub const INTERPRETER: &str = "Interpreter";
@@ -44,16 +56,10 @@ pub struct Plan {
     pub(crate) memory: Memory,
     pub(crate) inputs: Vec<usize>,
     pub(crate) outputs: Vec<Argument>,
-    /// One for each instruction.
-    pub(crate) steps: Vec<Step>,
-    /// The arguments of all calls, end to end.
-    pub(crate) arguments: Vec<Argument>,
-    /// One for each delegate instance that an instance of the method needs.
-    pub(crate) delegates: Vec<Arc<dyn Delegate>>,
-    /// What [`Target::View`] falls back on. Each has one of the last arenas, in this order.
-    pub(crate) fallbacks: Vec<Fallback>,
-    /// The operators' names, and then the backends' ids.
-    pub(crate) names: Vec<String>,
+    pub(crate) steps: Steps,
+    pub(crate) state: Vec<StateTensor>,
+    /// Each instruction that calls a delegate, with each position that this writes. Sorted.
+    pub(crate) delegate_outputs: Vec<(usize, usize)>,
     /// That of the outermost program covers the programs nested in it too.
     pub(crate) guard: Guard,
     keeps_state: bool,
@@ -71,15 +77,18 @@ pub(crate) enum Step {
 
 pub(crate) struct Call {
     pub(crate) target: Target,
+    /// Of [`Tables::arguments`].
     pub(crate) arguments: Range<usize>,
+    /// Of [`Tables::names`].
     pub(crate) name: usize,
 }
 
 pub(crate) enum Target {
     Kernel(Box<dyn Kernel>),
-    /// A copy of a dynamic tensor that is left out, and its place among the fallbacks.
-    View(Box<dyn Kernel>, usize),
+    /// Of [`Tables::delegates`].
     Delegate(usize),
+    /// A blob that was lifted. It always becomes part of a region.
+    Lifted,
 }
 
 impl Plan {
@@ -96,54 +105,57 @@ impl Plan {
         context: &InitContext<'_>,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("prepare", method = method.name).entered();
-        let label = method_label(program, method);
-        let prepare = || {
-            let signature = Signature::new(method, record)?;
-            let reads = context.reads();
-            reads.add_file(program.file());
-            for delegate in &method.delegates {
-                reads.add(None, &program.entry_of(&delegate.blob));
-            }
-            let constants = Constants::resolve(program, method, context.unnoted_data())?;
-            let data = BackendData { caller: context.unnoted_data(), program };
-            let noting = Noting { data: &data, reads };
-            let mut steps = Steps::prepare(method, &constants, &context.with_data(&noting, &data))?;
-            let is_looked_up = lookups::guard_lookups(method, &constants, &mut steps, context);
-            constants.note(method, &is_looked_up, reads);
-            steps.add_assertions(method, record.map_or(&[], |record| &record.assertions))?;
-            let shares_state = record.is_some_and(|record| record.shares_state);
-            let keeps_state = shares_state || steps.keep_state(method);
-            let moved = match context.option(INTERPRETER, "fusion") {
-                Some(OptionValue::Bool(false)) => Moved::default(),
-                None | Some(OptionValue::Bool(true)) => {
-                    aliases::leave_out_copies(method, &mut steps)
-                }
-                Some(other) => {
-                    let problem =
-                        format!("the option `fusion` is {other:?}, but it takes true or false");
-                    return Err(Error::unsupported(problem));
-                }
-            };
-            let (memory, values) = Memory::plan(method, &constants, &steps, &moved, context)?;
-            let read = |&value| Argument { value, access: Access::Read };
-            Ok(Self {
-                label: label.clone(),
-                signature,
-                values: Arc::new(values),
-                memory,
-                inputs: method.inputs.clone(),
-                outputs: method.outputs.iter().map(read).collect(),
-                guard: Guard::default(),
-                keeps_state,
-                shares_state,
-                steps: steps.steps,
-                arguments: steps.arguments,
-                delegates: steps.delegates,
-                fallbacks: steps.fallbacks,
-                names: steps.names,
-            })
-        };
-        contain_panic(prepare).map_err(|error| error.within(&label))
+        let plan = contain_panic(|| Self::prepare(program, method, record, context));
+        plan.map_err(|error| error.within(method_label(program, method)))
+    }
+
+    fn prepare(
+        program: &Program,
+        method: &Method,
+        record: Option<&MethodRecord>,
+        context: &InitContext<'_>,
+    ) -> Result<Self> {
+        let signature = Signature::new(method, record)?;
+        let fusion = wants_fusion(context)?;
+        let reads = context.reads();
+        reads.add_file(program.file());
+        for delegate in &method.delegates {
+            reads.add(None, &program.entry_of(&delegate.blob));
+        }
+        let constants = Constants::resolve(program, method, context.unnoted_data())?;
+        let data = BackendData { caller: context.unnoted_data(), program };
+        let noting = Noting { data: &data, reads };
+        let context = &context.with_data(&noting, &data);
+
+        let mut instructions = Instructions::prepare(method, &constants, fusion, context)?;
+        let is_looked_up = lookups::guard_lookups(method, &constants, &mut instructions, context);
+        constants.note(method, &is_looked_up, reads);
+        instructions.add_assertions(method, record.map_or(&[], |record| &record.assertions))?;
+        let written_state = instructions.written_state(method);
+        let delegate_outputs = instructions.delegate_outputs(method);
+
+        let flow =
+            if fusion { Flow::trace(method, &instructions) } else { Flow::as_planned(method) };
+        let units = schedule::schedule(method, &instructions, &flow);
+        let steps = Steps::assemble(method, instructions, &flow, &units, context)?;
+        let (memory, values) = Memory::plan(method, &constants, &steps, &flow, context)?;
+
+        let shares_state = record.is_some_and(|record| record.shares_state);
+        let read = |&value| Argument { value, access: Access::Read };
+        Ok(Self {
+            label: method_label(program, method),
+            signature,
+            values: Arc::new(values),
+            memory,
+            inputs: method.inputs.clone(),
+            outputs: method.outputs.iter().map(read).collect(),
+            keeps_state: shares_state || steps.hide_state() || !written_state.is_empty(),
+            state: state_tensors(method, written_state),
+            steps,
+            delegate_outputs,
+            guard: Guard::default(),
+            shares_state,
+        })
     }
 
     /// What the method takes and gives.
@@ -155,30 +167,68 @@ impl Plan {
     pub fn keeps_state(&self) -> bool {
         self.keeps_state
     }
+}
 
-    /// The delegate that an instruction calls, if it calls one.
-    pub(crate) fn delegate_of(&self, instruction: usize) -> Option<&dyn Delegate> {
-        match self.steps.get(instruction)? {
-            &Step::Call(Call { target: Target::Delegate(number), .. }) => {
-                Some(&*self.delegates[number])
+/// What the calls of a method refer to by number.
+#[derive(Default)]
+pub(crate) struct Tables {
+    /// The arguments of all calls, end to end.
+    pub(crate) arguments: Vec<Argument>,
+    /// One for each delegate instance that an instance of the method needs.
+    pub(crate) delegates: Vec<Arc<dyn Delegate>>,
+    /// The operators' names, and then the backends' ids.
+    pub(crate) names: Vec<Arc<str>>,
+}
+
+impl Tables {
+    /// The arguments of a step, if it is a call.
+    pub(crate) fn arguments_of(&self, step: &Step) -> &[Argument] {
+        match step {
+            Step::Call(call) => &self.arguments[call.arguments.clone()],
+            Step::Move { .. } | Step::JumpUnless { .. } | Step::Assert { .. } | Step::Nothing => {
+                &[]
             }
-            _ => None,
         }
     }
 
-    #[cold]
-    pub(crate) fn step_label(&self, number: usize) -> String {
-        match &self.steps[number] {
-            Step::Call(call) => call_label(number, &self.names[call.name]),
-            _ => format!("instruction {number}"),
+    /// Each value that a step touches, the items of lists included.
+    fn uses<'a>(
+        &'a self,
+        method: &'a Method,
+        step: &Step,
+    ) -> impl Iterator<Item = Argument> + use<'a> {
+        let condition = match *step {
+            Step::Move { source, .. } => Some(source),
+            Step::JumpUnless { condition, .. } | Step::Assert { condition, .. } => Some(condition),
+            Step::Call(_) | Step::Nothing => None,
+        };
+        let condition = condition.map(|value| Argument { value, access: Access::Read });
+        with_items(method, self.arguments_of(step).iter().copied().chain(condition))
+    }
+}
+
+/// Follows each list with its items.
+pub(crate) fn with_items(
+    method: &Method,
+    arguments: impl Iterator<Item = Argument>,
+) -> impl Iterator<Item = Argument> {
+    arguments.flat_map(|list| {
+        let items = method.values[list.value].items().map(move |value| Argument { value, ..list });
+        [list].into_iter().chain(items)
+    })
+}
+
+fn wants_fusion(context: &InitContext<'_>) -> Result<bool> {
+    match context.option(INTERPRETER, "fusion") {
+        None => Ok(true),
+        Some(&OptionValue::Bool(is_on)) => Ok(is_on),
+        Some(other) => {
+            let problem = format!("the option `fusion` is {other:?}, but it takes true or false");
+            Err(Error::unsupported(problem))
         }
     }
 }
 
 pub(crate) fn method_label(program: &Program, method: &Method) -> String {
     format!("{}, method {:?}", program.name(), method.name)
-}
-
-fn call_label(number: usize, name: &str) -> String {
-    format!("instruction {number} ({})", name.escape_debug())
 }

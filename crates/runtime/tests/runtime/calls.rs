@@ -134,7 +134,9 @@ fn arenas_past_the_limit_are_refused_before_they_are_allocated() {
 #[test]
 fn an_output_that_overlaps_an_input_is_refused() {
     let mut lying = adder("forward");
-    lying.values[2] = planned(24);
+    // Only tensors outside the arena of activations are sure to stay where the program puts them.
+    lying.values[1] = pair(Some((2, 16)), Data::None);
+    lying.values[2] = pair(Some((2, 24)), Data::None);
     let add = model(&[lying]).method("forward").unwrap();
     let error = add.run(&[vector(&[1, 2]), vector(&[3, 4])]).unwrap_err();
     assert!(error.to_string().ends_with("argument 1 overlaps an output"), "{error}");

@@ -80,6 +80,6 @@ fn the_memory_report_tells_mapped_derived_and_arena_bytes_apart() {
     let memory = model.memory_use("forward").unwrap();
     assert_eq!(
         (memory.mapped, memory.derived, memory.arenas),
-        (model.program().file_len() + 32, 0, 128)
+        (model.program().file_len() + 32, 0, 160)
     );
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use unladen_backend_api::{
-    Args, Error, FnOperator, InitContext, Kernel, Limits, OperatorCall, Parameters, Registry,
-    Result, RunContext, Settings, Threads,
+    Args, Error, FnOperator, Limits, Parameters, Registry, Result, RunContext, Settings, Threads,
 };
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_program::model::{self, Data, Instruction, Method, Operator, Slot, Value};
@@ -20,35 +19,18 @@ pub(crate) const ACCUMULATE: usize = 1;
 pub(crate) const SUM: usize = 2;
 /// `result = a == b` on numbers.
 pub(crate) const EQUAL: usize = 3;
-
-/// `out = a`, which can be left out.
+/// `out = a`
 pub(crate) const COPY: usize = 4;
+/// `out` shows the bytes of `a`.
+pub(crate) const VIEW: usize = 5;
 
-struct Copier;
-
-impl unladen_backend_api::Operator for Copier {
-    fn parameters(&self) -> Parameters {
-        Parameters::out(1)
-    }
-
-    fn prepare(&self, _: &OperatorCall<'_>, _: &InitContext<'_>) -> Result<Box<dyn Kernel>> {
-        Ok(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| {
-            Ok(args.output(1, args.layout(0)?.shape())?.copy_from(&args.tensor(0)?)?)
-        }))
-    }
-
-    fn prepare_view(&self, _: &OperatorCall<'_>) -> Option<Box<dyn Kernel>> {
-        Some(Box::new(|args: &Args<'_>, _: &mut RunContext<'_>| {
-            Ok(args.view(1, args.layout(0)?.shape())?)
-        }))
-    }
-}
-
-const OPERATORS: [(&str, FnOperator); 4] = [
+const OPERATORS: [(&str, FnOperator); 6] = [
     ("test::add", FnOperator::new(Parameters::out(2), add)),
     ("test::accumulate", FnOperator::new(Parameters::new().update(1).read(1), accumulate)),
     ("test::sum", FnOperator::new(Parameters::new().read(2).assign(), sum)),
     ("test::equal", FnOperator::new(Parameters::new().read(2).assign(), equal)),
+    ("test::copy", FnOperator::new(Parameters::out(1), copy)),
+    ("test::view", FnOperator::new(Parameters::new().read(1).view(), view)),
 ];
 
 fn add(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
@@ -69,6 +51,14 @@ fn accumulate(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
         .zip(terms)
         .for_each(|(to, term)| *to += term);
     Ok(())
+}
+
+fn copy(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
+    Ok(args.output(1, args.layout(0)?.shape())?.copy_from(&args.tensor(0)?)?)
+}
+
+fn view(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
+    Ok(args.view(1, args.layout(0)?.shape())?)
 }
 
 fn sum(args: &Args<'_>, _: &mut RunContext<'_>) -> Result<()> {
@@ -122,7 +112,7 @@ pub(crate) fn method(
     (inputs, outputs): (&[usize], &[usize]),
     instructions: Vec<Instruction>,
 ) -> Method {
-    let names = OPERATORS.map(|(name, _)| name).into_iter().chain(["test::copy"]);
+    let names = OPERATORS.map(|(name, _)| name).into_iter();
     let operator = |name: &str| Operator { name: name.into(), overload: String::new() };
     Method {
         name: name.into(),
@@ -159,7 +149,6 @@ pub(crate) fn model_with(methods: &[Method], entries: &[(&str, &[i64])], limits:
     for (name, operator) in OPERATORS {
         settings.registry.add_operator(name, operator);
     }
-    settings.registry.add_operator("test::copy", Copier);
     Model::new(program, weights("test.ptd", entries), settings, Threads::serial())
 }
 

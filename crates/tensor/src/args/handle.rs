@@ -5,21 +5,21 @@
 use std::cell::Ref;
 use std::slice;
 
-use super::{Result, Write, inaccessible, wrong};
-use crate::store::{Buffer, Place, Slot, Store};
+use super::{Frame, Result, Write, inaccessible, wrong};
+use crate::store::{Buffer, Place, Slot};
 use crate::{Layout, TensorError, TensorMut, TensorView};
 
 pub(super) struct Handle<'a> {
-    store: &'a Store,
+    frame: Frame<'a>,
     position: usize,
     id: usize,
 }
 
 impl<'a> Handle<'a> {
     #[inline]
-    pub(super) fn new(store: &'a Store, position: usize, slot: Slot) -> Result<Self> {
+    pub(super) fn new(frame: Frame<'a>, position: usize, slot: Slot) -> Result<Self> {
         match slot {
-            Slot::Tensor(id) => Ok(Self { store, position, id }),
+            Slot::Tensor(id) => Ok(Self { frame, position, id }),
             other => Err(wrong(position, "a tensor", other)),
         }
     }
@@ -27,18 +27,18 @@ impl<'a> Handle<'a> {
     /// Borrowed, since copying layouts is a large share of a small instruction's time.
     #[inline]
     pub(super) fn layout(&self) -> Ref<'a, Layout> {
-        self.store.layouts[self.id].borrow()
+        self.frame.store.layouts[self.id].borrow()
     }
 
     #[inline]
     pub(super) fn place(&self) -> Place {
-        self.store.places[self.id].get()
+        self.frame.store.places[self.id].get()
     }
 
     /// The first written range that ends after `offset` in `arena`.
     #[inline]
     fn write_after(&self, arena: usize, offset: usize) -> Option<&'a Write> {
-        let writes = &self.store.writes;
+        let writes = &self.frame.store.writes;
         let at = writes.partition_point(|write| (write.arena, write.end) <= (arena, offset));
         writes.get(at).filter(|write| write.arena == arena)
     }
@@ -54,18 +54,17 @@ impl<'a> Handle<'a> {
         match buffer {
             _ if len == 0 => Ok(bytemuck::cast_slice::<u128, u8>(&[])),
             Buffer::None => Err(inaccessible(position, "has no storage")),
-            Buffer::Constant(id) => self.store.initial.constants[id]
+            Buffer::Constant(id) => self.frame.store.initial.constants[id]
                 .get(..len)
                 .ok_or_else(|| inaccessible(position, "is longer than its constant")),
             Buffer::Arena(arena) => {
-                let end = self.store.arena_end(position, arena, &place, len)?;
-                if self.write_after(arena, offset).is_some_and(|write| write.start < end) {
+                let memory = self.frame.locate(position, arena, &place, len)?;
+                if self.write_after(arena, offset).is_some_and(|write| write.start < offset + len) {
                     return Err(inaccessible(position, "overlaps an output"));
                 }
-                let start = self.store.arenas[arena].start();
                 // SAFETY: the range is inside the arena, and only ranges in `writes` can change
-                // while the store is borrowed.
-                Ok(unsafe { slice::from_raw_parts(start.add(offset), len) })
+                // while the store and the loans are borrowed.
+                Ok(unsafe { slice::from_raw_parts(memory.start.add(offset), len) })
             }
         }
     }
@@ -106,9 +105,9 @@ impl<'a> Handle<'a> {
                 if write.ok_or_else(undeclared)?.lent.replace(true) {
                     return Err(inaccessible(self.position, "is taken for writing twice"));
                 }
-                let start = self.store.arenas[arena].start();
-                // SAFETY: the range is inside a written one, which is inside the arena, overlaps
-                // nothing else that can be lent, and is lent for the first time.
+                let start = self.frame.memory(arena).ok_or_else(undeclared)?.start;
+                // SAFETY: the range is inside a written one, which is inside a writable arena,
+                // overlaps nothing else that can be lent, and is lent for the first time.
                 Ok(unsafe { slice::from_raw_parts_mut(start.add(offset), len) })
             }
             Buffer::None | Buffer::Constant(_) => Err(undeclared()),
@@ -132,14 +131,14 @@ impl<'a> Handle<'a> {
             check(&layout)?;
             self.set_layout(&layout);
         }
-        self.store.places[self.id].set(Place { capacity: place.len, ..place });
+        self.frame.store.places[self.id].set(Place { capacity: place.len, ..place });
         Ok(())
     }
 
     /// The layout with another shape, if the tensor may take it.
     fn resized(&self, shape: &[usize]) -> Result<Layout> {
-        let declared = &self.store.initial.layouts[self.id];
-        if !self.store.initial.dynamic[self.id] {
+        let declared = &self.frame.store.initial.layouts[self.id];
+        if !self.frame.store.initial.dynamic[self.id] {
             let (shape, declared) = (shape.to_vec(), declared.shape().to_vec());
             return Err(TensorError::FixedShape { shape, declared });
         }
@@ -150,8 +149,8 @@ impl<'a> Handle<'a> {
     }
 
     fn set_layout(&self, layout: &Layout) {
-        *self.store.layouts[self.id].borrow_mut() = *layout;
-        self.store.places[self.id].set(Place { len: layout.byte_len(), ..self.place() });
-        self.store.note_change();
+        *self.frame.store.layouts[self.id].borrow_mut() = *layout;
+        self.frame.store.places[self.id].set(Place { len: layout.byte_len(), ..self.place() });
+        self.frame.store.note_change();
     }
 }

@@ -1,19 +1,22 @@
 //! Checked access to one instruction's arguments.
 //!
-//! [`Store::args`] records the ranges that the instruction writes, and proves them writable and
+//! [`Store::args`](crate::store::Store::args) records the ranges that the instruction writes, and proves them writable and
 //! disjoint. After that each is lent out at most once, and nothing that overlaps one can be read.
 //! The store stays borrowed exclusively for as long as any of those slices lives.
 
 mod handle;
+mod loans;
 mod writes;
 
 use std::cell::Ref;
 use std::fmt;
 
 use handle::Handle;
+use loans::Frame;
+pub use loans::Loans;
 pub(crate) use writes::Write;
 
-use crate::store::{Argument, Place, Slot, Stamp, Store};
+use crate::store::{Argument, Place, Slot, Stamp};
 use crate::{Layout, Scalar, TensorError, TensorMut, TensorView};
 
 type Result<T> = std::result::Result<T, TensorError>;
@@ -58,7 +61,7 @@ fn wrong(position: usize, expected: &'static str, found: Slot) -> TensorError {
 /// A file chooses the arguments, so each accessor fails if there is none at that position, or if it
 /// is another kind of value.
 pub struct Args<'a> {
-    store: &'a Store,
+    frame: Frame<'a>,
     arguments: &'a [Argument],
 }
 
@@ -76,7 +79,8 @@ impl<'a> Args<'a> {
     #[inline]
     fn slot(&self, position: usize) -> Result<Slot> {
         let argument = self.arguments.get(position);
-        self.store
+        self.frame
+            .store
             .slot(position, argument.ok_or_else(|| inaccessible(position, "is missing"))?.value)
     }
 
@@ -133,7 +137,7 @@ impl<'a> Args<'a> {
     /// A string.
     pub fn text(&self, position: usize) -> Result<&'a str> {
         match self.slot(position)? {
-            Slot::Text(id) => Ok(&self.store.initial.texts[id]),
+            Slot::Text(id) => Ok(&self.frame.store.initial.texts[id]),
             other => Err(wrong(position, "a string", other)),
         }
     }
@@ -141,7 +145,7 @@ impl<'a> Args<'a> {
     /// A list of integers.
     pub fn ints(&self, position: usize) -> Result<&'a [i64]> {
         match self.slot(position)? {
-            Slot::Ints(span) => Ok(&self.store.ints[span.range()]),
+            Slot::Ints(span) => Ok(&self.frame.store.ints[span.range()]),
             other => Err(wrong(position, "a list of ints", other)),
         }
     }
@@ -149,7 +153,7 @@ impl<'a> Args<'a> {
     /// A list of floats.
     pub fn doubles(&self, position: usize) -> Result<&'a [f64]> {
         match self.slot(position)? {
-            Slot::Doubles(span) => Ok(&self.store.initial.doubles[span.range()]),
+            Slot::Doubles(span) => Ok(&self.frame.store.initial.doubles[span.range()]),
             other => Err(wrong(position, "a list of floats", other)),
         }
     }
@@ -157,7 +161,7 @@ impl<'a> Args<'a> {
     /// A list of truth values.
     pub fn bools(&self, position: usize) -> Result<&'a [bool]> {
         match self.slot(position)? {
-            Slot::Bools(span) => Ok(&self.store.initial.bools[span.range()]),
+            Slot::Bools(span) => Ok(&self.frame.store.initial.bools[span.range()]),
             other => Err(wrong(position, "a list of bools", other)),
         }
     }
@@ -166,8 +170,8 @@ impl<'a> Args<'a> {
     pub fn tensors(&self, position: usize) -> Result<TensorList<'a>> {
         match self.slot(position)? {
             Slot::Tensors(span) => {
-                let items = &self.store.initial.tensor_items[span.range()];
-                Ok(TensorList { store: self.store, position, items })
+                let items = &self.frame.store.initial.tensor_items[span.range()];
+                Ok(TensorList { frame: self.frame, position, items })
             }
             other => Err(wrong(position, "a list of tensors", other)),
         }
@@ -175,7 +179,7 @@ impl<'a> Args<'a> {
 
     #[inline]
     fn handle(&self, position: usize) -> Result<Handle<'a>> {
-        Handle::new(self.store, position, self.slot(position)?)
+        Handle::new(self.frame, position, self.slot(position)?)
     }
 
     /// The current layout of any tensor, an output included.
@@ -215,9 +219,9 @@ impl<'a> Args<'a> {
 
     /// Replaces an argument declared as [`Access::Assign`] with a number.
     pub fn assign(&self, position: usize, value: impl Into<Scalar>) -> Result<()> {
-        let slot = &self.store.slots[self.declared(position, Access::Assign)?];
+        let slot = &self.frame.store.slots[self.declared(position, Access::Assign)?];
         if !matches!(slot.replace(Slot::Scalar(value.into())), Slot::Scalar(_)) {
-            self.store.note_change();
+            self.frame.store.note_change();
         }
         Ok(())
     }
@@ -241,7 +245,7 @@ impl<'a> Args<'a> {
     /// Equal stamps mean the same arguments with the same layouts.
     #[inline]
     pub fn stamp(&self) -> Stamp {
-        self.store.stamp(self.arguments)
+        self.frame.store.stamp(self.arguments)
     }
 
     /// The borrow must end before that tensor is given another shape.
@@ -286,7 +290,7 @@ impl fmt::Debug for Args<'_> {
 /// An argument that is a list of tensors.
 #[derive(Clone, Copy)]
 pub struct TensorList<'a> {
-    store: &'a Store,
+    frame: Frame<'a>,
     position: usize,
     items: &'a [Option<usize>],
 }
@@ -304,11 +308,11 @@ impl<'a> TensorList<'a> {
 
     fn slot(&self, index: usize) -> Result<Slot> {
         let item = self.items.get(index).ok_or_else(|| inaccessible(self.position, "is too short"));
-        item?.map_or(Ok(Slot::None), |value| self.store.slot(self.position, value))
+        item?.map_or(Ok(Slot::None), |value| self.frame.store.slot(self.position, value))
     }
 
     fn handle(&self, index: usize) -> Result<Handle<'a>> {
-        Handle::new(self.store, self.position, self.slot(index)?)
+        Handle::new(self.frame, self.position, self.slot(index)?)
     }
 
     /// See [`Args::layout`].

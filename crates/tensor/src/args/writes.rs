@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use super::{Args, Result, inaccessible, wrong};
+use super::loans::Memory;
+use super::{Args, Frame, Loans, Result, inaccessible, wrong};
 use crate::Scalar;
 use crate::store::{Argument, Buffer, Place, Slot, Store};
 
@@ -18,9 +19,27 @@ pub(crate) struct Write {
 impl Store {
     /// Checks what an instruction writes, and lends it its arguments.
     pub fn args<'a>(&'a mut self, arguments: &'a [Argument]) -> Result<Args<'a>> {
+        self.check(arguments, None)
+    }
+
+    /// The same, with the caller's memory in place of some arenas.
+    pub fn args_with<'a>(
+        &'a mut self,
+        arguments: &'a [Argument],
+        loans: &'a mut Loans<'_>,
+    ) -> Result<Args<'a>> {
+        self.check(arguments, Some(loans))
+    }
+
+    /// `loans` must be borrowed exclusively for `'a`.
+    fn check<'a>(
+        &'a mut self,
+        arguments: &'a [Argument],
+        loans: Option<&'a Loans<'_>>,
+    ) -> Result<Args<'a>> {
         let mut writes = std::mem::take(&mut self.writes);
         writes.clear();
-        let outcome = self.collect(arguments, &mut writes);
+        let outcome = self.collect(arguments, loans, &mut writes);
         self.writes = writes;
         outcome?;
         self.writes.sort_unstable_by_key(|write| (write.arena, write.start));
@@ -28,11 +47,16 @@ impl Store {
         if let Some((_, later)) = pairs.find(|(a, b)| a.arena == b.arena && b.start < a.end) {
             return Err(inaccessible(later.position, "overlaps another output"));
         }
-        Ok(Args { store: self, arguments })
+        Ok(Args { frame: Frame::new(self, loans), arguments })
     }
 
     /// Lists the written ranges, and reads the lists of ints, whose items can change between calls.
-    fn collect(&mut self, arguments: &[Argument], writes: &mut Vec<Write>) -> Result<()> {
+    fn collect(
+        &mut self,
+        arguments: &[Argument],
+        loans: Option<&Loans<'_>>,
+        writes: &mut Vec<Write>,
+    ) -> Result<()> {
         for (position, argument) in arguments.iter().enumerate() {
             match self.slot(position, argument.value)? {
                 Slot::Ints(span) => {
@@ -44,12 +68,12 @@ impl Store {
                     }
                 }
                 Slot::Tensor(id) if argument.access.writes() => {
-                    writes.extend(self.written_range(position, id)?);
+                    writes.extend(Frame::new(self, loans).written_range(position, id)?);
                 }
                 Slot::Tensors(span) if argument.access.writes() => {
                     for &item in self.initial.tensor_items[span.range()].iter().flatten() {
                         if let Slot::Tensor(id) = self.slot(position, item)? {
-                            writes.extend(self.written_range(position, id)?);
+                            writes.extend(Frame::new(self, loans).written_range(position, id)?);
                         }
                     }
                 }
@@ -63,36 +87,44 @@ impl Store {
     pub(super) fn slot(&self, position: usize, value: usize) -> Result<Slot> {
         self.slots.get(value).map(Cell::get).ok_or_else(|| inaccessible(position, "names no value"))
     }
+}
 
+impl Frame<'_> {
     #[inline]
     fn written_range(&self, position: usize, id: usize) -> Result<Option<Write>> {
-        let place = self.places[id].get();
+        let place = self.store.places[id].get();
         match place.buffer {
             _ if place.capacity == 0 => Ok(None),
             Buffer::Arena(arena) => {
-                let end = self.arena_end(position, arena, &place, place.capacity)?;
-                let (start, lent) = (place.offset, Cell::new(false));
-                Ok(Some(Write { arena, start, end, position, lent }))
+                if !self.locate(position, arena, &place, place.capacity)?.is_writable {
+                    return Err(inaccessible(position, "is the caller's, but is written"));
+                }
+                let start = place.offset;
+                let end = start + place.capacity;
+                Ok(Some(Write { arena, start, end, position, lent: Cell::new(false) }))
             }
             Buffer::Constant(_) => Err(inaccessible(position, "is a constant, but is written")),
             Buffer::None => Err(inaccessible(position, "has no storage")),
         }
     }
 
-    /// The end of `len` bytes at `place`, once they are known to be aligned and inside the arena.
+    /// The arena of `place`, once `len` bytes there are known to be aligned and inside it.
     #[inline]
-    pub(super) fn arena_end(
+    pub(super) fn locate(
         &self,
         position: usize,
         arena: usize,
         place: &Place,
         len: usize,
-    ) -> Result<usize> {
-        if place.offset & (place.element_size - 1) != 0 {
+    ) -> Result<Memory> {
+        let outside = || inaccessible(position, "lies outside its arena");
+        let memory = self.memory(arena).ok_or_else(outside)?;
+        if (memory.start.addr() | place.offset) & (place.element_size - 1) != 0 {
             return Err(inaccessible(position, "is not aligned for its type"));
         }
-        let end = place.offset.checked_add(len).zip(self.arenas.get(arena));
-        end.and_then(|(end, arena)| (end <= arena.size()).then_some(end))
-            .ok_or_else(|| inaccessible(position, "lies outside its arena"))
+        match place.offset.checked_add(len) {
+            Some(end) if end <= memory.len => Ok(memory),
+            _ => Err(outside()),
+        }
     }
 }

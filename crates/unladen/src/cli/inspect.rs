@@ -144,10 +144,7 @@ fn print_state(state: &[StateSummary], out: &mut dyn Write) -> Result<()> {
     )?;
     for tensor in state {
         write!(out, "    {}", bar(tensor.bytes, largest))?;
-        if let Some(name) = &tensor.name {
-            write!(out, "  {}", name.escape_debug())?;
-        }
-        write!(out, "  {}", tensor.r#type)?;
+        write!(out, "  {}  {}", tensor.name.escape_debug(), tensor.r#type)?;
         if !tensor.shared_with.is_empty() {
             write!(out, "  shared with {}", tensor.shared_with.join(", ").escape_debug())?;
         }

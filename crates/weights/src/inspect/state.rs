@@ -1,12 +1,13 @@
 //! What a method keeps between calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use indexmap::IndexMap;
 use serde::Serialize;
 use unladen_backend_api::Registry;
 use unladen_program::Program;
-use unladen_program::model::{Data, Instruction, Method, Slot, Tensor, Value};
+use unladen_program::model::{Instruction, Method, Slot};
+use unladen_runtime::StateTensor;
+use unladen_runtime::internal::{effects, state_tensors};
 
 use crate::package::tree::Opened;
 
@@ -14,8 +15,8 @@ use crate::package::tree::Opened;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StateSummary {
-    /// The buffer's name, if the exporter recorded it.
-    pub name: Option<String>,
+    /// The name under which a session shows it.
+    pub name: String,
     /// Such as `f32[1, 512, 3, 64]`.
     pub r#type: String,
     /// Its length.
@@ -37,37 +38,16 @@ pub(super) fn summarize(
         }
         _ => false,
     };
-    let effects = unladen_runtime::internal::effects(method, registry, &delegate_writes);
-    let written = effects.iter().flat_map(|effect| &effect.state);
-    let written = written.filter_map(|&value| method.values[value].as_tensor());
-
-    let mut state = IndexMap::new();
-    for tensor in named_buffers(method).chain(written) {
-        if let Some(slot) = tensor.slot {
-            state.entry(slot).or_insert(tensor);
-        }
-    }
+    let effects = effects(method, registry, &delegate_writes);
+    let written = effects.into_iter().flat_map(|effect| effect.state);
     let mut partners = partners(program, method);
-    let summary = |(slot, tensor): (Slot, &Tensor)| StateSummary {
-        name: name_of(tensor).cloned(),
+    let summary = |tensor: StateTensor| StateSummary {
         r#type: tensor.layout.to_string(),
         bytes: tensor.layout.byte_len() as u64,
-        shared_with: partners.remove(&slot).unwrap_or_default(),
+        shared_with: partners.remove(&tensor.slot).unwrap_or_default(),
+        name: tensor.name,
     };
-    state.into_iter().map(summary).collect()
-}
-
-/// Of the tensors in arenas, exporters name only those that outlive a call.
-fn named_buffers(method: &Method) -> impl Iterator<Item = &Tensor> {
-    let tensors = method.values.iter().filter_map(Value::as_tensor);
-    tensors.filter(|tensor| tensor.slot.is_some() && name_of(tensor).is_some())
-}
-
-fn name_of(tensor: &Tensor) -> Option<&String> {
-    match &tensor.data {
-        Data::External(key) => Some(key),
-        _ => tensor.name.as_ref(),
-    }
+    state_tensors(method, written).into_iter().map(summary).collect()
 }
 
 /// The other methods that have state in each slot, if `method` shares its own.
@@ -81,9 +61,8 @@ fn partners(program: &Program, method: &Method) -> HashMap<Slot, Vec<String>> {
         return partners;
     }
     for other in program.methods().iter().filter(|it| it.name != method.name && shares(it)) {
-        let slots: HashSet<_> = named_buffers(other).filter_map(|tensor| tensor.slot).collect();
-        for slot in slots {
-            partners.entry(slot).or_default().push(other.name.clone());
+        for tensor in state_tensors(other, []) {
+            partners.entry(tensor.slot).or_default().push(other.name.clone());
         }
     }
     partners

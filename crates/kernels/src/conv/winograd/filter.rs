@@ -12,7 +12,7 @@ use crate::simd::{Isa, Simd};
 pub(super) const TAPS: usize = 9;
 
 /// The order of a filter's dimensions.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(in crate::conv) enum Order {
     Ohwi,
     Oihw,

@@ -1,0 +1,242 @@
+//! Carries out the steps of a plan.
+
+use std::time::Instant;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+use unladen_backend_api::{Result, RunContext};
+use unladen_kernels::elementwise::{self, Chain, Operand, Stage};
+use unladen_kernels::strided::{self, Strided};
+use unladen_threads::Threads;
+
+use crate::compiled::Compiled;
+use crate::float::Attention;
+use crate::graph::{Datatype, MAX_INPUTS, MAX_RANK, Op};
+use crate::kernel::{Call, Input};
+use crate::plan::{Action, Function, Home, MAX_LINKS, Plan, Step, View};
+use crate::profile;
+
+/// The bytes of one of the call's arguments.
+pub(crate) enum ArgumentBytes<'a> {
+    Input(&'a [u8]),
+    /// Empty while a step writes it.
+    Output(&'a mut [u8]),
+}
+
+pub(crate) fn run(
+    compiled: &Compiled,
+    plan: &Plan,
+    arguments: &mut [ArgumentBytes<'_>],
+    context: &mut RunContext<'_>,
+) -> Result<()> {
+    let threads = context.threads();
+    let profile = context.profile();
+    let token = context.cancel_token();
+    let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
+    for step in plan.steps.iter().filter(|step| !step.absorbed) {
+        token.check()?;
+        let start = profile.map(|_| Instant::now());
+        let View { buffer, offset, len, .. } = step.output;
+        match plan.buffers[buffer.0].home {
+            Home::Arena(home) => {
+                let (before, rest) = arena.split_at_mut(home + offset);
+                let (output, after) = rest.split_at_mut(len);
+                let after = (home + offset + len, &*after);
+                Frame { compiled, plan, threads, arguments, before, after }
+                    .run(step, output, scratch)?;
+            }
+            Home::Argument(number) => {
+                let ArgumentBytes::Output(whole) = &mut arguments[number] else {
+                    unreachable!("inputs are not written")
+                };
+                let whole = std::mem::take(whole);
+                let frame = Frame {
+                    compiled,
+                    plan,
+                    threads,
+                    arguments,
+                    before: arena,
+                    after: (usize::MAX, &[]),
+                };
+                frame.run(step, &mut whole[offset..offset + len], scratch)?;
+                arguments[number] = ArgumentBytes::Output(whole);
+            }
+            Home::Constant(_) => unreachable!("constants are not written"),
+        }
+        if let Some((profile, start)) = profile.zip(start) {
+            profile::record(profile, start, compiled, plan, step);
+        }
+    }
+    Ok(())
+}
+
+/// All that one step may read.
+struct Frame<'a, 'call> {
+    compiled: &'a Compiled,
+    plan: &'a Plan,
+    threads: &'a Threads,
+    arguments: &'a [ArgumentBytes<'call>],
+    /// The arena up to the step's output.
+    before: &'a [u8],
+    /// The rest of the arena, and where it starts.
+    after: (usize, &'a [u8]),
+}
+
+impl<'a> Frame<'a, '_> {
+    fn input(&self, view: &'a View) -> Input<'a> {
+        let (home, start): (&[u8], _) = match self.plan.buffers[view.buffer.0].home {
+            _ if view.len == 0 => (cast_slice::<u64, u8>(&[]), 0),
+            Home::Arena(home) => match (home + view.offset).checked_sub(self.after.0) {
+                Some(start) => (self.after.1, start),
+                None => (self.before, home + view.offset),
+            },
+            Home::Argument(number) => match &self.arguments[number] {
+                ArgumentBytes::Input(bytes) => (bytes, view.offset),
+                ArgumentBytes::Output(bytes) => (bytes, view.offset),
+            },
+            Home::Constant(constant) => (self.compiled.weights[constant.0].bytes(), view.offset),
+        };
+        let View { datatype, dims, strides, .. } = view;
+        Input { bytes: &home[start..start + view.len], datatype: *datatype, dims, strides }
+    }
+
+    fn floats(&self, view: &'a View) -> Operand<'a> {
+        Operand { data: self.input(view).elements(), shape: &view.dims }
+    }
+
+    fn run(&self, step: &'a Step, output: &mut [u8], scratch: &mut [u8]) -> Result<()> {
+        let views = &self.plan.operands[step.inputs.clone()];
+        let mut first = None;
+        match step.action {
+            Action::Copy => self.copy(self.input(&views[0]).bytes, &views[0].strides, step, output),
+            Action::Fill(element) => {
+                self.copy(&element, &[0; MAX_RANK][..step.output.dims.len()], step, output);
+            }
+            Action::Cast => self.cast(self.input(&views[0]), step.output.datatype, output),
+            Action::Kernel { residual, clamp } => {
+                let mut inputs = [self.input(&views[0]); MAX_INPUTS];
+                for (input, view) in inputs.iter_mut().zip(views).skip(1) {
+                    *input = self.input(view);
+                }
+                let kernel = self.compiled.kernels[step.node].as_ref();
+                kernel.expect("the step was planned for this kernel").run(Call {
+                    inputs: &inputs[..views.len()],
+                    output,
+                    dims: &step.output.dims,
+                    residual: residual.map(|at| self.floats(&self.plan.operands[at]).data),
+                    clamp,
+                    scratch,
+                    threads: self.threads,
+                })?;
+            }
+            Action::Attention { scores, interleaved } => {
+                self.attend(&self.plan.steps[scores], step, interleaved, output, scratch);
+            }
+            Action::Links => first = views.first().map(|view| self.floats(view)),
+        }
+        if !step.links.is_empty() {
+            let (isa, output) = (self.compiled.options.isa, cast_slice_mut(output));
+            self.with_chain(first, step, |chain| chain.run(isa, self.threads, output));
+        }
+        Ok(())
+    }
+
+    fn copy(&self, data: &[u8], strides: &[usize], step: &Step, output: &mut [u8]) {
+        let view = &step.output;
+        let (source, target) =
+            (Strided { data, strides }, Strided { data: output, strides: &view.strides });
+        strided::copy(self.threads, view.element_size(), &view.dims, source, target);
+    }
+
+    fn cast(&self, input: Input<'_>, to: Datatype, output: &mut [u8]) {
+        use elementwise::{narrow, widen};
+        let (isa, threads) = (self.compiled.options.isa, self.threads);
+        match (input.datatype, to) {
+            (Datatype::F16, _) => {
+                widen::<f16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            (Datatype::Bf16, _) => {
+                widen::<bf16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            (Datatype::Bool, _) => {
+                for (number, &flag) in cast_slice_mut::<u8, f32>(output).iter_mut().zip(input.bytes)
+                {
+                    *number = (flag != 0).into();
+                }
+            }
+            (_, Datatype::Bool) => {
+                for (flag, &number) in output.iter_mut().zip(input.elements::<f32>()) {
+                    *flag = (number != 0.0).into();
+                }
+            }
+            (_, Datatype::F16) => {
+                narrow::<f16>(isa, threads, input.elements(), cast_slice_mut(output))
+            }
+            _ => narrow::<bf16>(isa, threads, input.elements(), cast_slice_mut(output)),
+        }
+    }
+
+    fn attend(
+        &self,
+        scores: &'a Step,
+        step: &'a Step,
+        interleaved: bool,
+        output: &mut [u8],
+        scratch: &mut [u8],
+    ) {
+        let Action::Kernel { residual, clamp } = scores.action else {
+            unreachable!("only a product is absorbed")
+        };
+        let operand = |at: usize| self.input(&self.plan.operands[at]);
+        let is_transposed = |step: &Step| {
+            self.compiled.graph.nodes[step.node].op == Op::BatchMatMul { transposed: true }
+        };
+        let (mut result, rank) = (step.output.dims, step.output.dims.len());
+        if interleaved {
+            result.swap(rank - 3, rank - 2);
+        }
+        self.with_chain(None, scores, |weigh| {
+            let attention = Attention {
+                queries: operand(scores.inputs.start),
+                keys: (operand(scores.inputs.start + 1), is_transposed(scores)),
+                values: (operand(step.inputs.start), is_transposed(step)),
+                scores: &scores.output.dims,
+                residual: residual.map(|at| operand(at).elements()),
+                clamp,
+                weigh,
+                result,
+                interleaved,
+            };
+            let (output, scratch) = (cast_slice_mut(output), cast_slice_mut(scratch));
+            attention.run(self.compiled.options.isa, self.threads, output, scratch);
+        });
+    }
+
+    /// Calls `then` with the step's links as a chain.
+    fn with_chain(&self, first: Option<Operand<'_>>, step: &Step, then: impl FnOnce(Chain<'_>)) {
+        let links = &self.plan.links[step.links.clone()];
+        let mut stages = [Stage::Softmax; MAX_LINKS];
+        for (stage, link) in stages.iter_mut().zip(links) {
+            *stage = match link.function {
+                Function::Unary(function) => Stage::Unary(function),
+                Function::Softmax { is_guarded: false } => Stage::Softmax,
+                Function::Softmax { is_guarded: true } => Stage::GuardedSoftmax,
+                Function::LayerNorm { affine, epsilon } => {
+                    let weights = |at: usize| self.floats(&self.plan.operands[at]).data;
+                    Stage::LayerNorm {
+                        affine: affine.map(|at| [weights(at), weights(at + 1)]),
+                        epsilon,
+                    }
+                }
+                Function::RmsNorm { epsilon } => {
+                    Stage::RmsNorm { epsilon: self.floats(&self.plan.operands[epsilon]).data[0] }
+                }
+                Function::Binary { function, operand, swapped, clamp } => {
+                    let operand = self.floats(&self.plan.operands[operand]);
+                    Stage::Binary { function, operand, swapped, clamp }
+                }
+            };
+        }
+        then(Chain { first, stages: &stages[..links.len()], shape: &step.link_dims });
+    }
+}
