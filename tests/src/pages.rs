@@ -11,6 +11,7 @@ pages! {
     readme: "README.md",
     backends: "docs/backends.md",
     export: "docs/export.md",
+    generating: "docs/generating.md",
     library: "docs/library.md",
     limits: "docs/limits.md",
     llm: "docs/llm.md",

@@ -40,6 +40,9 @@ pub enum Error {
     /// The program does not follow the calling convention of a language model.
     #[error("the program is not a language model: {0}")]
     NotALanguageModel(String),
+    /// Each of these methods could generate text, and none has a usual name.
+    #[error("the program has several methods that generate text, {0:?}; choose one")]
+    SeveralMethods(Vec<String>),
     /// The program carries no tokenizer, and none was given.
     #[error("the program carries no tokenizer; give it the model's tokenizer.json")]
     NoTokenizer,

@@ -41,11 +41,15 @@ mod error;
 #[cfg(feature = "export")]
 mod export;
 mod files;
+mod fitting;
 mod generation;
 #[cfg(feature = "download")]
 mod hub;
 mod model;
+mod options;
+mod reader;
 mod rewind;
+mod rules;
 mod sampling;
 mod session;
 mod text;
@@ -54,11 +58,12 @@ pub use adapter::Adapter;
 pub use error::{Error, Result};
 #[cfg(feature = "export")]
 pub use export::{Checkpoint, Lora};
-pub use generation::{Completion, Options, Prompt, Stop};
+pub use generation::Generation;
 #[cfg(feature = "download")]
 pub use hub::{Hub, Transfer};
 pub use model::LanguageModel;
-pub use sampling::Sampling;
+pub use options::{Completion, Options, Prompt, Stop};
+pub use sampling::{Candidate, Choice, Sampling};
 pub use session::Session;
-pub use text::{Message, Tokenizer};
+pub use text::{Chat, Json, Message, Tokenizer};
 pub use unladen_backend_api::{CancelToken, Limits};

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use unladen_data_map::MemoryMap;
 use unladen_runtime::Model;
 
-use crate::convention::{Convention, FORWARD};
-use crate::rewind::Caches;
+use crate::convention::Convention;
 use crate::text::{ChatSettings, TextFiles};
-use crate::{Adapter, Result, Session, Tokenizer};
+use crate::{Adapter, Generation, Options, Prompt, Result, Session, Tokenizer};
 
 /// A language model, with or without an adapter. Clones share everything.
 #[derive(Clone, Debug)]
@@ -24,36 +23,49 @@ struct Foundation {
     weights: Model,
     tokenizer: Tokenizer,
     convention: Convention,
-    caches: Option<Caches>,
 }
 
 impl LanguageModel {
     /// A model that carries its own tokenizer, as those exported from a checkpoint do.
     ///
+    /// It calls `forward`, or else `prefill` and `decode`, or `token_embedding` and `text_decoder`,
+    /// or the only method that takes tokens and gives logits.
+    ///
     /// # Errors
     /// [`Error::NotALanguageModel`](crate::Error::NotALanguageModel),
+    /// [`Error::SeveralMethods`](crate::Error::SeveralMethods),
     /// [`Error::NoTokenizer`](crate::Error::NoTokenizer), or
-    /// [`Error::Runtime`](crate::Error::Runtime) if its method cannot be prepared.
+    /// [`Error::Runtime`](crate::Error::Runtime) if a method cannot be prepared.
     pub fn new(model: &Model) -> Result<Self> {
-        let convention = Convention::of(model)?;
-        let files = TextFiles::in_data(&carried(model)?)?;
-        Self::assemble(model, Tokenizer::new(files, model.program().name())?, convention)
+        Self::assemble(model, None, None)
     }
 
     /// A model with this tokenizer. ExecuTorch's own exports need one.
     pub fn with_tokenizer(model: &Model, tokenizer: &Tokenizer) -> Result<Self> {
-        let convention = Convention::of(model)?;
-        let mut files = TextFiles::in_data(&carried(model)?)?;
-        if files.chat == ChatSettings::default() {
-            files.chat.stop_ids.clone_from(&convention.stop_tokens);
-        }
-        Self::assemble(model, tokenizer.completed_by(&files), convention)
+        Self::assemble(model, None, Some(tokenizer))
     }
 
-    fn assemble(model: &Model, tokenizer: Tokenizer, convention: Convention) -> Result<Self> {
-        let caches = Caches::of(model, &convention)?;
+    /// A model that calls this method, with `tokenizer` or else the program's own. ExecuTorch's
+    /// exports may have a method for each adapter.
+    pub fn with_method(model: &Model, method: &str, tokenizer: Option<&Tokenizer>) -> Result<Self> {
+        Self::assemble(model, Some(method), tokenizer)
+    }
+
+    fn assemble(model: &Model, method: Option<&str>, given: Option<&Tokenizer>) -> Result<Self> {
+        let convention = Convention::of(model, method)?;
+        let mut files = TextFiles::in_data(&carried(model)?)?;
+        let tokenizer = match given {
+            Some(tokenizer) => {
+                if *files.chat == ChatSettings::default() {
+                    files.chat.stop_ids.clone_from(&convention.stop_tokens);
+                }
+                tokenizer.completed_by(&files)
+            }
+            None => Tokenizer::new(files, model.program().name())?,
+        };
+        tokenizer.warn_unless_it_fits(convention.vocabulary());
         let foundation =
-            Foundation { weights: model.clone(), tokenizer: tokenizer.clone(), convention, caches };
+            Foundation { weights: model.clone(), tokenizer: tokenizer.clone(), convention };
         Ok(Self { foundation: Arc::new(foundation), weights: model.clone(), tokenizer })
     }
 
@@ -69,14 +81,34 @@ impl LanguageModel {
         let foundation = Arc::clone(&self.foundation);
         let weights = adapter.weights_for(&foundation.weights)?;
         let weights = foundation.weights.with_overlay_map(Arc::new(weights))?;
-        weights.method(FORWARD)?;
+        foundation.convention.prepare(&weights)?;
         let tokenizer = foundation.tokenizer.overridden_by(&adapter.text, &adapter.name())?;
+        if adapter.text.has_vocabulary() {
+            tokenizer.warn_unless_it_fits(self.vocabulary());
+        }
         Ok(Self { foundation, weights, tokenizer })
     }
 
     /// Starts a conversation with an empty cache.
     pub fn session(&self) -> Session {
         Session::new(self.clone())
+    }
+
+    /// Sets up a reply to `prompt`, for [`Session::step`] to write. The model is not called yet.
+    ///
+    /// # Errors
+    /// [`Error::PromptTooLong`](crate::Error::PromptTooLong),
+    /// [`Error::NoChatTemplate`](crate::Error::NoChatTemplate) for messages, or
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for options out of range.
+    pub fn begin<'a>(
+        &self,
+        prompt: impl Into<Prompt<'a>>,
+        options: &Options,
+    ) -> Result<Generation> {
+        options.check()?;
+        let tokens = self.tokens(prompt.into())?;
+        self.convention().check_length(tokens.len())?;
+        Generation::new(self, tokens, options)
     }
 
     /// The tokenizer, which may be the adapter's.
@@ -93,9 +125,21 @@ impl LanguageModel {
         &self.foundation.convention
     }
 
-    /// The program's state, if a session can take it back to an earlier token.
-    pub(crate) fn caches(&self) -> Option<&Caches> {
-        self.foundation.caches.as_ref()
+    /// How many tokens the model chooses from.
+    pub(crate) fn vocabulary(&self) -> usize {
+        self.convention().vocabulary()
+    }
+
+    pub(crate) fn tokens(&self, prompt: Prompt<'_>) -> Result<Vec<u32>> {
+        match prompt {
+            Prompt::Messages(messages) => self.tokenizer.encode_chat(messages),
+            Prompt::Chat(chat) => {
+                self.tokenizer.warn_of_unused_variables(chat);
+                self.tokenizer.encode_rendered(chat)
+            }
+            Prompt::Text(text) => self.tokenizer.encode(text),
+            Prompt::Tokens(tokens) => Ok(tokens.to_vec()),
+        }
     }
 }
 

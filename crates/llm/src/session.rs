@@ -1,17 +1,11 @@
-//! One conversation's cache, and the loop that generates from it.
+//! One conversation's cache, and the steps that generate from it.
 
-use std::borrow::Cow;
-use std::ops::{ControlFlow, Range};
-use std::time::{Duration, Instant};
+use std::ops::ControlFlow;
+use std::time::Instant;
 
-use half::{bf16, f16};
 use unladen_backend_api::{CancelToken, ErrorKind};
-use unladen_tensor::{ScalarType, TensorView};
 
-use crate::convention::{FORWARD, Positions};
-use crate::sampling::Sampler;
-use crate::text::{StopStrings, TextStream};
-use crate::{Completion, Error, LanguageModel, Options, Prompt, Result, Stop};
+use crate::{Completion, Error, Generation, LanguageModel, Options, Prompt, Result};
 
 /// A cache of keys and values, with the model that fills it.
 ///
@@ -24,6 +18,8 @@ pub struct Session {
     runtime: unladen_runtime::Session,
     /// The tokens that the state stands for.
     cached: Vec<u32>,
+    /// Whether they were read as part of a long text, which some programs rotate differently.
+    is_long: bool,
     /// How many positions calls have reached. If that is more than `cached` has, the state holds
     /// what it has to lose before the next call: forgotten tokens, or part of a failed call.
     reached: usize,
@@ -32,8 +28,8 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(model: LanguageModel) -> Self {
-        let runtime = model.weights.session();
-        Self { model, runtime, cached: Vec::new(), reached: 0, logits: Vec::new() }
+        let runtime = model.convention().session(&model.weights);
+        Self { model, runtime, cached: Vec::new(), is_long: false, reached: 0, logits: Vec::new() }
     }
 
     /// The model that the session runs.
@@ -52,7 +48,12 @@ impl Session {
     /// reading the prompt again, and gives results that neither adapter would give alone.
     pub fn switch_keeping_cache(&mut self, model: &LanguageModel) -> Result<()> {
         self.runtime.rebind(&model.weights)?;
-        self.model = model.clone();
+        if model.convention().has_same_methods(self.model.convention()) {
+            self.model = model.clone();
+        } else {
+            // Another method has another cache.
+            *self = model.session();
+        }
         Ok(())
     }
 
@@ -64,9 +65,8 @@ impl Session {
     /// Continues `prompt`.
     ///
     /// # Errors
-    /// [`Error::PromptTooLong`], [`Error::NoChatTemplate`] for messages, or
-    /// [`Error::InvalidArgument`] for options out of range. A reply that fills the context is no
-    /// error: see [`Completion::stop`].
+    /// Those of [`LanguageModel::begin`]. A reply that fills the context is no error: see
+    /// [`Completion::stop`].
     pub fn generate<'a>(
         &mut self,
         prompt: impl Into<Prompt<'a>>,
@@ -82,95 +82,76 @@ impl Session {
         options: &Options,
         mut receive: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        options.check()?;
-        let (mut sampler, model) = (Sampler::new(&options.sampling), self.model.clone());
-        let (tokenizer, mut history) =
-            (model.tokenizer(), self.tokens(prompt.into())?.into_owned());
-        let started = Instant::now();
-        let (reused_tokens, cancel) = (self.keep_prefix(&history)?, options.cancel_token.as_ref());
-        let is_ready = unless_cancelled(self.catch_up(&history, cancel))?;
-        let mut reply = Completion {
-            text: String::new(),
-            tokens: Vec::new(),
-            stop: Stop::MaxTokens,
-            prompt_tokens: history.len(),
-            reused_tokens,
-            prompt_time: started.elapsed(),
-            generation_time: Duration::ZERO,
-        };
-        let (stop_tokens, mut pieces) = (tokenizer.stop_tokens(), TextStream::new(tokenizer));
-        let mut stop_strings = StopStrings::new(&options.stop_strings);
-        let mut send = |text: String, reply: &mut Completion| {
-            reply.text.push_str(&text);
-            if text.is_empty() { ControlFlow::Continue(()) } else { receive(&text) }
-        };
-        reply.stop = loop {
-            if !is_ready {
-                break Stop::Cancelled;
-            } else if options.max_tokens == Some(reply.tokens.len()) {
-                break Stop::MaxTokens;
-            } else if history.len() > model.context() {
-                break Stop::ContextFull;
-            } else if !reply.tokens.is_empty() && !unless_cancelled(self.advance(&history, cancel))?
-            {
-                break Stop::Cancelled;
+        let mut generation = self.model.begin(prompt, options)?;
+        while !generation.has_ended() {
+            let text = self.step(&mut generation)?;
+            if !text.is_empty() && receive(&text).is_break() {
+                break;
             }
-            let token = sampler.choose(&self.logits)?;
-            history.push(token);
-            reply.tokens.push(token);
-            if stop_tokens.contains(&token) {
-                break Stop::EndToken;
-            }
-            let (text, stopped) = stop_strings.push(&pieces.push(token)?);
-            match send(text, &mut reply) {
-                _ if stopped => break Stop::StopString,
-                ControlFlow::Break(()) => break Stop::Cancelled,
-                ControlFlow::Continue(()) => {}
-            }
-        };
-        if !matches!(reply.stop, Stop::StopString | Stop::Cancelled) {
-            let (text, _) = stop_strings.push(&pieces.rest()?);
-            let _ = send(text + &stop_strings.flush(), &mut reply);
         }
-        reply.generation_time = started.elapsed() - reply.prompt_time;
-        Ok(reply)
+        Ok(generation.into_reply())
+    }
+
+    /// Takes `generation` on by one call of the model, and gives the text that is now certain.
+    ///
+    /// A step reads one piece of the prompt, or the latest token. Once all is read, it chooses the
+    /// next token. So the text is often empty, and always is once the generation has ended. Any
+    /// session of the model can take the next step, and first reads what its cache lacks.
+    ///
+    /// ```no_run
+    /// # fn reply(model: &unladen_llm::LanguageModel) -> unladen_llm::Result<()> {
+    /// let mut session = model.session();
+    /// let mut generation = model.begin("Once upon a time", &Default::default())?;
+    /// while !generation.has_ended() {
+    ///     print!("{}", session.step(&mut generation)?);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn step(&mut self, generation: &mut Generation) -> Result<String> {
+        if generation.has_ended() {
+            return Ok(String::new());
+        }
+        let started = Instant::now();
+        self.keep_prefix(generation.tokens())?;
+        generation.note_reused(self.cached.len());
+        let text = match self.read_piece(generation.tokens(), generation.cancel_token()) {
+            Err(Error::Runtime(error)) if error.kind() == ErrorKind::Cancelled => {
+                generation.cancel();
+                String::new()
+            }
+            Err(error) => return Err(error),
+            Ok(()) if self.cached.len() < generation.tokens().len() => String::new(),
+            Ok(()) => generation.accept(&self.logits)?,
+        };
+        generation.note_time(started.elapsed());
+        Ok(text)
     }
 
     /// The score of each token as the one to follow `prompt`.
     pub fn logits<'a>(&mut self, prompt: impl Into<Prompt<'a>>) -> Result<&[f32]> {
-        self.advance(&self.tokens(prompt.into())?, None)?;
+        let tokens = self.model.tokens(prompt.into())?;
+        self.keep_prefix(&tokens)?;
+        while self.cached.len() < tokens.len() {
+            self.read_piece(&tokens, None)?;
+        }
         Ok(&self.logits)
     }
 
-    fn tokens<'a>(&self, prompt: Prompt<'a>) -> Result<Cow<'a, [u32]>> {
-        Ok(match prompt {
-            Prompt::Messages(messages) => self.model.tokenizer().encode_chat(messages)?.into(),
-            Prompt::Text(text) => self.model.tokenizer().encode(text)?.into(),
-            Prompt::Tokens(tokens) => tokens.into(),
-        })
-    }
-
-    /// Makes the cache hold `tokens` and computes the logits.
-    fn advance(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
-        self.keep_prefix(tokens)?;
-        self.catch_up(tokens, cancel)
-    }
-
-    /// Forgets what the cache does not have in common with `tokens`, and gives how much is left.
-    fn keep_prefix(&mut self, tokens: &[u32]) -> Result<usize> {
+    /// Forgets what the cache does not have in common with `tokens`. The last of them is always
+    /// left to be read, for its logits.
+    fn keep_prefix(&mut self, tokens: &[u32]) -> Result<()> {
         let convention = self.model.convention();
-        let (positions, context) = (convention.positions, convention.context);
-        let Some((_, reusable)) = tokens.split_last() else {
-            return Err(Error::InvalidArgument("the prompt is empty".into()));
-        };
-        if tokens.len() > context {
-            return Err(Error::PromptTooLong { tokens: tokens.len(), context });
+        convention.check_length(tokens.len())?;
+        let is_long = convention.is_long(tokens.len());
+        if !convention.has_cache() || is_long != self.is_long {
+            self.cached.clear();
         }
+        self.is_long = is_long;
+        let reusable = &tokens[..tokens.len() - 1];
         let common = self.cached.iter().zip(reusable).take_while(|(old, new)| old == new).count();
-        let reused = if positions == Positions::None { 0 } else { common };
-        self.cached.truncate(reused);
-        self.rewind()?;
-        Ok(self.cached.len())
+        self.cached.truncate(common);
+        self.rewind()
     }
 
     /// Makes the state stand for no more than the cached tokens, if need be by forgetting them all.
@@ -179,70 +160,39 @@ impl Session {
         if stale.is_empty() {
             return Ok(());
         }
-        match self.model.caches() {
-            Some(caches) => caches.empty(&mut self.runtime, stale)?,
-            None => {
-                self.runtime.reset();
-                self.cached.clear();
-            }
+        let state = &self.model.convention().state;
+        if state.can_rewind() {
+            state.empty(&mut self.runtime, stale)?;
+        } else {
+            self.runtime.reset();
+            self.cached.clear();
         }
         self.reached = self.cached.len();
         Ok(())
     }
 
-    /// Computes the `tokens` that follow those of the cache. A piece counts only once it is whole.
-    fn catch_up(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
-        let convention = self.model.convention();
-        let (positions, chunk) = (convention.positions, convention.chunk);
-        for piece in tokens[self.cached.len()..].chunks(chunk) {
-            self.reached = self.cached.len() + piece.len();
-            self.call(piece, self.cached.len()..self.reached, positions, cancel)?;
-            self.cached.extend(piece);
-        }
-        Ok(())
-    }
-
-    fn call(
-        &mut self,
-        tokens: &[u32],
-        at: Range<usize>,
-        positions: Positions,
-        cancel: Option<&CancelToken>,
-    ) -> Result<()> {
-        let tokens: Vec<i64> = tokens.iter().copied().map(i64::from).collect();
-        let at: Vec<i64> = at.map(|position| position as i64).collect();
-        let at = match positions {
-            Positions::None => None,
-            Positions::Start => Some(TensorView::new(&at[..1], [1])?),
-            Positions::Each => Some(TensorView::new(&at, [at.len()])?),
-        };
-        let inputs = [TensorView::new(&tokens, [1, tokens.len()])?].into_iter().chain(at);
-        let outputs = match cancel {
-            Some(token) => self.runtime.run_cancellable(FORWARD, inputs, token)?,
-            None => self.runtime.run(FORWARD, inputs)?,
-        };
-        let logits = outputs.get(0).filter(|logits| logits.numel() > 0);
-        let logits = logits.ok_or_else(|| Error::NotALanguageModel("it gives no logits".into()))?;
-        // Some programs give logits for every position.
-        let last = logits.numel() - logits.shape().last().unwrap_or(&1)..;
-        self.logits.clear();
-        match logits.dtype() {
-            ScalarType::F16 => {
-                self.logits.extend(logits.as_slice::<f16>()?[last].iter().map(|x| x.to_f32()))
-            }
-            ScalarType::BF16 => {
-                self.logits.extend(logits.as_slice::<bf16>()?[last].iter().map(|x| x.to_f32()))
-            }
-            _ => self.logits.extend(&logits.as_slice::<f32>()?[last]),
-        }
+    /// Reads some of the `tokens` that follow those of the cache. They count only if all are read.
+    fn read_piece(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
+        let start = self.cached.len();
+        let (reader, len) = self.model.convention().next_call(start, tokens.len());
+        let piece = &tokens[start..start + len];
+        self.reached = start + len;
+        let outcome = reader.read(&mut self.runtime, piece, start, cancel, &mut self.logits);
+        outcome.map_err(|error| blame_unknown_token(error, piece, reader.vocabulary))?;
+        self.cached.extend(piece);
         Ok(())
     }
 }
 
-/// Whether a step was done, if nothing but a cancellation kept it from that.
-fn unless_cancelled(outcome: Result<()>) -> Result<bool> {
-    match outcome {
-        Err(Error::Runtime(error)) if error.kind() == ErrorKind::Cancelled => Ok(false),
-        other => other.map(|()| true),
+/// Some models read tokens that they never write, so only a call that fails shows one to be unknown.
+fn blame_unknown_token(error: Error, tokens: &[u32], vocabulary: usize) -> Error {
+    let is_refusal =
+        matches!(&error, Error::Runtime(it) if it.kind() == ErrorKind::InvalidArgument);
+    match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+        Some(token) if is_refusal => Error::InvalidArgument(format!(
+            "the prompt has the token {token}, but the model has only {vocabulary} tokens; is the \
+             tokenizer another model's?"
+        )),
+        _ => error,
     }
 }

@@ -53,5 +53,6 @@ pub mod internal {
     pub use crate::number::Number;
     pub use crate::plan::{INTERPRETER, Plan};
     pub use crate::requirements::add_requirements;
+    pub use crate::session::STATE_ARENA;
     pub use crate::state::{Effect, effects, state_tensors};
 }

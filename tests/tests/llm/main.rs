@@ -4,11 +4,14 @@
 
 mod adapters;
 mod checkpoints;
+mod choosing;
 mod downloads;
+mod exporters;
 mod generation;
 mod mock_hub;
 mod rewinding;
 mod text_files;
+mod tokenizers;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -7,14 +7,16 @@
 
 mod trace;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use unladen_program::model::Slot;
+use unladen_runtime::internal::STATE_ARENA;
 use unladen_runtime::{Model, Session};
 use unladen_tensor::Layout;
 
-use crate::Result;
-use crate::convention::{Convention, FORWARD};
+use crate::reader::Reader;
+use crate::{Error, Result};
 
 /// State with one row for each position.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,26 +27,74 @@ struct Cache {
     dim: usize,
 }
 
-/// All the state of a program, if it is nothing but caches.
+/// What a method keeps between calls.
 #[derive(Debug)]
-pub(crate) struct Caches(Vec<Cache>);
+pub(crate) struct State {
+    method: String,
+    /// The part of it that is shown to be caches.
+    caches: Vec<Cache>,
+    has_only_caches: bool,
+    /// The most rows of a tensor that is written by index, which may be a ring.
+    pub(crate) indexed_rows: Option<usize>,
+    /// The slot and the bytes of each tensor, if all lie where another method could reach them.
+    shareable: Option<HashSet<(Slot, usize)>>,
+}
 
-impl Caches {
-    pub(crate) fn of(model: &Model, convention: &Convention) -> Result<Option<Self>> {
-        let prepared = model.method(FORWARD)?;
-        let method = model.program().methods().iter().find(|method| method.name == FORWARD);
-        let Some(method) = method.filter(|_| !prepared.hides_state()) else { return Ok(None) };
+impl State {
+    pub(crate) fn of(model: &Model, reader: &Reader) -> Result<Self> {
+        let prepared = model.method(&reader.method)?;
+        let program = model.program();
+        let method = program.methods().iter().find(|method| method.name == reader.method);
+        let method = method.ok_or_else(|| Error::NotALanguageModel("it has no method".into()))?;
         let effects = unladen_runtime::internal::effects(
             method,
             &model.settings().registry,
             &|instruction, position| prepared.delegate_writes(instruction, position),
         );
-        Ok(trace::caches(method, &effects, convention.positions).map(Self))
+        let findings = trace::follow(method, &effects, reader);
+
+        let written = effects.iter().flat_map(|effect| &effect.state);
+        let place = |&value: &usize| {
+            let tensor = method.values[value].as_tensor()?;
+            let slot = tensor.slot.filter(|slot| slot.arena == STATE_ARENA)?;
+            Some((slot, tensor.layout.byte_len()))
+        };
+        // ExecuTorch's programs do not say whether they were planned for sharing.
+        let record = program.description().and_then(|it| it.methods.get(&reader.method));
+        let may_share = record.is_none_or(|record| record.shares_state) && !prepared.hides_state();
+        Ok(Self {
+            indexed_rows: findings.indexed_rows,
+            method: reader.method.clone(),
+            caches: findings.caches,
+            has_only_caches: !findings.has_other_state && !prepared.hides_state(),
+            shareable: written.map(place).collect::<Option<_>>().filter(|_| may_share),
+        })
+    }
+
+    /// Whether two methods keep just the same tensors, in a session that lets them.
+    pub(crate) fn is_shared_with(&self, other: &Self) -> bool {
+        self.shareable.is_some() && self.shareable == other.shareable
+    }
+
+    /// Allows for another method that writes the same tensors.
+    pub(crate) fn join(&mut self, other: &Self) {
+        let is_alike = other.caches.iter().all(|cache| self.caches.contains(cache));
+        self.has_only_caches &= other.has_only_caches && is_alike;
+    }
+
+    /// How many positions the caches have room for.
+    pub(crate) fn rows(&self) -> Option<usize> {
+        self.caches.iter().map(|cache| cache.layout.shape()[cache.dim]).min()
+    }
+
+    /// Whether [`empty`](Self::empty) takes it back to an earlier token.
+    pub(crate) fn can_rewind(&self) -> bool {
+        self.has_only_caches
     }
 
     /// Empties the rows of these positions.
     pub(crate) fn empty(&self, session: &mut Session, positions: Range<usize>) -> Result<()> {
-        for &Cache { slot, layout, dim } in &self.0 {
+        for &Cache { slot, layout, dim } in &self.caches {
             let shape = layout.shape();
             let rows = shape[dim];
             let row_len = shape[dim + 1..].iter().product::<usize>() * layout.dtype().size();
@@ -53,7 +103,7 @@ impl Caches {
             // The dimensions before that of the positions are the batch and perhaps the heads.
             let first_rows = (0..shape[..dim].iter().product()).map(|outer: usize| outer * rows);
             let ranges = first_rows.map(|first| (first + start) * row_len..(first + end) * row_len);
-            session.reset_part(FORWARD, slot, ranges)?;
+            session.reset_part(&self.method, slot, ranges)?;
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! Follows the position through a method's instructions, to each place where it writes state.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use unladen_program::model::{Instruction, Method, Slot, Value};
+use unladen_program::model::{Data, Instruction, Method, Slot, Value};
 use unladen_runtime::internal::Effect;
 use unladen_tensor::{Layout, Scalar, ScalarType};
 
 use super::Cache;
-use crate::convention::Positions;
+use crate::reader::{Positions, Reader};
 
 /// What a value is known to hold in every call.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,48 +30,65 @@ enum Place {
     Value(usize),
 }
 
-/// The caches of `method`, unless it writes state in any other way.
-pub(super) fn caches(
-    method: &Method,
-    effects: &[Effect],
-    positions: Positions,
-) -> Option<Vec<Cache>> {
-    if effects.iter().all(|effect| effect.state.is_empty()) {
-        return Some(Vec::new());
-    }
-    let &[tokens, position] = &method.inputs[..] else { return None };
-    let most_tokens = method.values[tokens].as_tensor()?.layout.numel();
-    let mut trace = Trace { method, most_tokens, facts: HashMap::new() };
-    trace.learn(position, if positions == Positions::Each { Fact::Positions } else { Fact::Start });
+/// What a method's state is made of.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) caches: Vec<Cache>,
+    /// Whether it writes state in any other way too.
+    pub(super) has_other_state: bool,
+    /// The most rows of any tensor that is written by index, wherever the index comes from.
+    pub(super) indexed_rows: Option<usize>,
+}
 
-    let mut caches = Vec::new();
+pub(super) fn follow(method: &Method, effects: &[Effect], reader: &Reader) -> Findings {
+    let mut findings = Findings::default();
+    if effects.iter().all(|effect| effect.state.is_empty()) {
+        return findings;
+    }
+    let unknown = Findings { has_other_state: true, ..Findings::default() };
+    let fact = match reader.positions {
+        Positions::None => return unknown,
+        Positions::Start => Fact::Start,
+        Positions::Each => Fact::Positions,
+    };
+    let mut trace = Trace { method, most_tokens: reader.capacity, facts: HashMap::new() };
+    trace.learn(method.inputs[reader.positions_input], fact);
+    let consulted = trace.consulted();
+
     for (number, (instruction, effect)) in method.instructions.iter().zip(effects).enumerate() {
         let known = match *instruction {
             Instruction::Kernel { operator, ref args } => {
-                trace.results(&method.operators[operator].full_name(), args).unwrap_or_default()
+                let operator = method.operators[operator].full_name();
+                findings.indexed_rows =
+                    findings.indexed_rows.max(trace.indexed_rows(&operator, args));
+                trace.results(&operator, args).unwrap_or_default()
             }
             Instruction::Delegate { .. } | Instruction::Free { .. } => Vec::new(),
             // An assertion is a jump that goes nowhere.
             Instruction::JumpIfFalse { target, .. } if target == number + 1 => Vec::new(),
-            Instruction::JumpIfFalse { .. } | Instruction::Move { .. } => return None,
+            Instruction::JumpIfFalse { .. } | Instruction::Move { .. } => return unknown,
         };
         for &value in &effect.changed {
             let fact = known.iter().find(|(result, _)| *result == value);
             trace.learn(value, fact.map_or(Fact::Unknown, |&(_, fact)| fact));
         }
         for &value in &effect.state {
-            let Fact::Patched(cache) = trace.fact(value) else { return None };
-            if trace.place(value) != Place::Slot(cache.slot) {
-                return None;
-            }
-            if !caches.contains(&cache) {
-                caches.push(cache);
+            match trace.fact(value) {
+                Fact::Patched(cache) if trace.place(value) == Place::Slot(cache.slot) => {
+                    if !findings.caches.contains(&cache) {
+                        findings.caches.push(cache);
+                    }
+                }
+                // transformers counts a cache's tokens, but sets the count anew in each call.
+                _ if trace.numel(value) == 1 && !consulted.contains(&trace.place(value)) => {}
+                _ => findings.has_other_state = true,
             }
         }
     }
     // Rows along two dimensions of one tensor would cross.
     let mut dims = HashMap::new();
-    caches.iter().all(|cache| dims.insert(cache.slot, cache.dim).is_none()).then_some(caches)
+    let are_apart = findings.caches.iter().all(|it| dims.insert(it.slot, it.dim).is_none());
+    if are_apart { findings } else { unknown }
 }
 
 struct Trace<'a> {
@@ -82,6 +99,40 @@ struct Trace<'a> {
 }
 
 impl Trace<'_> {
+    /// Every place that is used for anything but being overwritten by a copy.
+    fn consulted(&self) -> HashSet<Place> {
+        let method = self.method;
+        let mut values = method.outputs.clone();
+        for instruction in &method.instructions {
+            match instruction {
+                &Instruction::Kernel { operator, ref args } => {
+                    match (method.operators[operator].full_name().as_str(), &args[..]) {
+                        ("aten::copy_" | "aten::copy.out", &[_, source, ..]) => values.push(source),
+                        _ => values.extend(args),
+                    }
+                }
+                Instruction::Delegate { args, .. } => values.extend(args),
+                &Instruction::JumpIfFalse { condition, .. } => values.push(condition),
+                &Instruction::Move { source, .. } => values.push(source),
+                Instruction::Free { .. } => {}
+            }
+        }
+        let with_items = |value: usize| [value].into_iter().chain(method.values[value].items());
+        values.into_iter().flat_map(with_items).map(|value| self.place(value)).collect()
+    }
+
+    /// How many rows there are to choose from, if this writes by index to what earlier calls left.
+    fn indexed_rows(&self, operator: &str, args: &[usize]) -> Option<usize> {
+        let ("aten::index_put_" | "aten::index_put.out", &[target, indices, ..]) = (operator, args)
+        else {
+            return None;
+        };
+        let dim = self.indices(indices)?.iter().rposition(Option::is_some)?;
+        let tensor = self.method.values[target].as_tensor()?;
+        let is_left = tensor.slot.is_some() && !self.facts.contains_key(&self.place(target));
+        tensor.layout.shape().get(dim).copied().filter(|_| is_left)
+    }
+
     /// What is known of the values that an operator writes.
     fn results(&self, operator: &str, args: &[usize]) -> Option<Vec<(usize, Fact)>> {
         let one = |result, fact| Some(vec![(result, fact)]);
@@ -148,6 +199,10 @@ impl Trace<'_> {
                 let is_first = self.literal(index) == Some(0) && self.numel(result) == 1;
                 (is_position(source) && is_first).then_some(Fact::Start)
             }
+            ("aten::slice_copy.Tensor_out", &[source, _, start, ..]) => {
+                let is_first = self.literal(start) == Some(0) && self.numel(result) == 1;
+                (is_position(source) && is_first).then_some(Fact::Start)
+            }
             ("aten::arange.out", _) => counts_tokens().then_some(Fact::Steps),
             ("aten::arange.start_out", &[start, _, step, ..])
                 if self.literal(step) == Some(1) && counts_tokens() =>
@@ -180,15 +235,19 @@ impl Trace<'_> {
 
     /// `cache` after an `index_put` with this list of indices.
     fn put(&self, cache: usize, indices: usize) -> Option<Fact> {
-        let given = |item: &Option<usize>| item.filter(|&it| self.layout(it).is_some());
-        let indices: Vec<_> = match &self.method.values[indices] {
-            Value::OptionalTensors(items) => items.iter().map(given).collect(),
-            Value::Tensors(items) => items.iter().copied().map(Some).collect(),
-            _ => return None,
-        };
         // Whatever the other indices are, only the rows of the positions change.
-        let mut along = indices.into_iter().enumerate();
+        let mut along = self.indices(indices)?.into_iter().enumerate();
         along.find_map(|(dim, index)| self.with_rows_at(cache, dim, index?))
+    }
+
+    /// The index for each dimension, if it has one.
+    fn indices(&self, list: usize) -> Option<Vec<Option<usize>>> {
+        let given = |item: &Option<usize>| item.filter(|&it| self.layout(it).is_some());
+        match &self.method.values[list] {
+            Value::OptionalTensors(items) => Some(items.iter().map(given).collect()),
+            Value::Tensors(items) => Some(items.iter().copied().map(Some).collect()),
+            _ => None,
+        }
     }
 
     fn with_rows_at(&self, cache: usize, dim: usize, indices: usize) -> Option<Fact> {
@@ -223,7 +282,21 @@ impl Trace<'_> {
     }
 
     fn fact(&self, value: usize) -> Fact {
-        self.facts.get(&self.place(value)).copied().unwrap_or(Fact::Unknown)
+        match self.facts.get(&self.place(value)) {
+            Some(&fact) => fact,
+            None if self.stores_steps(value) => Fact::Steps,
+            None => Fact::Unknown,
+        }
+    }
+
+    /// Whether it is a constant that an exporter folded from an `arange` over the tokens.
+    fn stores_steps(&self, value: usize) -> bool {
+        let Some(tensor) = self.method.values[value].as_tensor() else { return false };
+        let Data::Stored(bytes) = &tensor.data else { return false };
+        let steps = (0..self.most_tokens as i64).flat_map(i64::to_le_bytes);
+        tensor.slot.is_none()
+            && tensor.layout.dtype() == ScalarType::I64
+            && bytes.iter().copied().eq(steps)
     }
 
     fn place(&self, value: usize) -> Place {

@@ -1,205 +1,198 @@
-//! What transformers saves beside a tokenizer, reduced to what generation needs.
+//! A conversation, and what else a chat template is given.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
+use std::str::FromStr;
 
-use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
-use tokenizers::AddedToken;
+use indexmap::IndexMap;
+use minijinja::Value;
+use minijinja::value::ValueKind;
+use serde::Serialize;
 use unladen_tensor::Limits;
 
-use crate::{Result, files};
+use crate::{Error, Result, files};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct ChatSettings {
-    pub(super) template: Option<String>,
-    /// Such as `bos_token`, for the template.
-    pub(super) special_tokens: BTreeMap<String, String>,
-    /// By id. transformers adds these to a `tokenizer.json` that lacks them.
-    pub(super) added_tokens: BTreeMap<u32, AddedToken>,
-    /// What goes around plain text, in place of whatever `tokenizer.json` puts there.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) added_ends: Option<AddedEnds>,
-    /// The tokenizer's end token.
-    pub(super) stop_token: Option<String>,
-    /// Those of the generation config.
-    pub(crate) stop_ids: Vec<u32>,
-}
+/// Any JSON value. An object keeps the order of its keys, which a template shows to the model.
+///
+/// ```
+/// use unladen_llm::Json;
+///
+/// let call: Json = r#"{"name": "get_weather", "arguments": {"city": "Oslo"}}"#.parse()?;
+/// let flag = Json::new(&false)?;
+/// # Ok::<(), unladen_llm::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Json(String);
 
-/// `add_bos_token` and `add_eos_token`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct AddedEnds {
-    pub(super) start: bool,
-    pub(super) end: bool,
-}
+impl Json {
+    /// The JSON of `value`. A `serde_json::Value` has sorted its keys by then, unless that crate's
+    /// feature `preserve_order` is on.
+    pub fn new(value: &(impl Serialize + ?Sized)) -> Result<Self> {
+        let text = serde_json::to_string(value);
+        text.map_err(|error| Error::InvalidArgument(error.to_string()))?.parse()
+    }
 
-/// Those fields of a tokenizer's config that are used. Others, such as `model_max_length`, hold
-/// numbers that no [`Value`] can.
-#[derive(Default)]
-struct UsedFields(Map<String, Value>);
+    /// The items of the list in a file.
+    #[doc(hidden)]
+    pub fn read_objects(path: &Path, limits: &Limits) -> Result<Vec<Self>> {
+        let objects: Vec<IndexMap<String, Value>> = files::json(path, limits)?;
+        objects.iter().map(Self::new).collect()
+    }
 
-impl<'de> Deserialize<'de> for UsedFields {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+    pub(super) fn to_value(&self) -> Result<Value> {
+        files::parse_json("the JSON", self.0.as_bytes())
     }
 }
 
-impl<'de> Visitor<'de> for UsedFields {
-    type Value = Self;
+impl FromStr for Json {
+    type Err = Error;
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+    fn from_str(text: &str) -> Result<Self> {
+        let json = Self(text.to_owned());
+        json.to_value()?;
+        Ok(json)
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_value().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks: `system`, `user`, `assistant`, or any other role that the template knows.
+    pub role: String,
+    /// What is said.
+    pub content: String,
+    /// Whether the template finds no `content` in place of an empty one.
+    omits_empty_content: bool,
+    fields: IndexMap<String, Json>,
+}
+
+impl Message {
+    /// A message of any role.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self {
+            role: role.into(),
+            content: content.into(),
+            omits_empty_content: false,
+            fields: IndexMap::new(),
+        }
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        const USED: [&str; 3] = ["added_tokens_decoder", "chat_template", "tokenizer_class"];
-        while let Some(name) = fields.next_key::<String>()? {
-            if name.ends_with("_token") || USED.contains(&&*name) {
-                self.0.insert(name, fields.next_value()?);
-            } else {
-                fields.next_value::<IgnoredAny>()?;
+    /// Instructions that come before the conversation.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self::new("system", content)
+    }
+
+    /// What the user says.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self::new("user", content)
+    }
+
+    /// What the model said.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self::new("assistant", content)
+    }
+
+    /// Gives the message another field for the template, such as `tool_calls` or `tool_call_id`.
+    /// One named `content` takes the place of the text, for a list of parts.
+    #[must_use]
+    pub fn with(mut self, name: impl Into<String>, value: Json) -> Self {
+        self.fields.insert(name.into(), value);
+        self
+    }
+
+    /// The message of an object such as `{"role": "user", "content": "Hello"}`. As in transformers,
+    /// a field that is `null` counts as left out.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it is no object, or has no `role`.
+    pub fn from_json(json: &Json) -> Result<Self> {
+        let object = json.to_value()?;
+        let role = object.get_attr("role").unwrap_or_default();
+        let Some(role) = role.as_str().filter(|_| object.kind() == ValueKind::Map) else {
+            return Err(Error::InvalidArgument("a message must be an object with a `role`".into()));
+        };
+        let mut message = Self::new(role, "");
+        message.omits_empty_content = true;
+        for key in object.try_iter().into_iter().flatten() {
+            let value = object.get_item(&key).unwrap_or_default();
+            match (key.as_str().unwrap_or_default(), value.as_str()) {
+                ("role", _) => {}
+                ("content", Some(text)) => {
+                    message.content = text.to_owned();
+                    message.omits_empty_content = false;
+                }
+                _ if value.is_none() => {}
+                (name, _) => message = message.with(name, Json::new(&value)?),
             }
         }
-        Ok(self)
-    }
-}
-
-/// One id or several, as configs give them. Some write -1 for none.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "expected the id of a token, or a list of them")]
-pub(crate) enum TokenIds {
-    One(i64),
-    Several(Vec<i64>),
-}
-
-impl TokenIds {
-    pub(crate) fn to_vec(&self) -> Vec<u32> {
-        let ids = match self {
-            Self::One(id) => std::slice::from_ref(id),
-            Self::Several(ids) => ids,
-        };
-        ids.iter().filter_map(|&id| id.try_into().ok()).collect()
-    }
-}
-
-#[derive(Deserialize)]
-struct GenerationConfig {
-    eos_token_id: Option<TokenIds>,
-}
-
-impl ChatSettings {
-    pub(super) fn in_folder(folder: &Path, limits: &Limits) -> Result<Self> {
-        let object = |name| -> Result<Map<String, Value>> {
-            Ok(files::optional_json::<UsedFields>(&folder.join(name), limits)?
-                .unwrap_or_default()
-                .0)
-        };
-        let config = object("tokenizer_config.json")?;
-        let mut special_tokens = special_tokens(&object("special_tokens_map.json")?);
-        special_tokens.extend(self::special_tokens(&config));
-        let template = files::optional_text(&folder.join("chat_template.jinja"), limits)?;
-        let generation: Option<GenerationConfig> =
-            files::optional_json(&folder.join("generation_config.json"), limits)?;
-        let stop_ids = generation.and_then(|generation| generation.eos_token_id);
-        Ok(Self {
-            template: template.or_else(|| default_template(config.get("chat_template")?)),
-            stop_token: special_tokens.get("eos_token").cloned(),
-            stop_ids: stop_ids.map_or_else(Vec::new, |ids| ids.to_vec()),
-            added_tokens: added_tokens(&config),
-            added_ends: added_ends(&config),
-            special_tokens,
-        })
+        Ok(message)
     }
 
-    pub(super) fn overridden_by(&self, other: &Self) -> Self {
-        let mut merged = self.clone();
-        merged.special_tokens.extend(other.special_tokens.clone());
-        merged.added_tokens.extend(other.added_tokens.clone());
-        merged.added_ends = other.added_ends.or(merged.added_ends);
-        merged.template = other.template.clone().or(merged.template);
-        // A trainer saves the tokenizer whether or not it changed the end token.
-        let ends = other.stop_token.as_ref().zip(self.stop_token.as_ref());
-        if ends.is_some_and(|(new, old)| new != old) || !other.stop_ids.is_empty() {
-            (merged.stop_token, merged.stop_ids) = (None, other.stop_ids.clone());
+    pub(super) fn to_value(&self) -> Result<Value> {
+        let mut object = IndexMap::<&str, Value>::new();
+        object.insert("role", self.role.as_str().into());
+        if !(self.content.is_empty() && self.omits_empty_content) {
+            object.insert("content", self.content.as_str().into());
         }
-        merged.stop_token = other.stop_token.clone().or(merged.stop_token);
-        merged
-    }
-}
-
-/// A token is its text, or an object with that as its `content`.
-fn special_tokens(config: &Map<String, Value>) -> BTreeMap<String, String> {
-    let named = config.iter().filter(|(name, _)| name.ends_with("_token"));
-    let text = |token: &Value| Some(token.get("content").unwrap_or(token).as_str()?.to_owned());
-    named.filter_map(|(name, token)| Some((name.clone(), text(token)?))).collect()
-}
-
-fn added_tokens(config: &Map<String, Value>) -> BTreeMap<u32, AddedToken> {
-    let token = |(id, fields): (&String, &Value)| {
-        let is = |flag: &str| fields[flag] == true;
-        let token = AddedToken::from(fields["content"].as_str()?, is("special"));
-        let token = token.lstrip(is("lstrip")).rstrip(is("rstrip")).single_word(is("single_word"));
-        Some((id.parse().ok()?, token.normalized(is("normalized"))))
-    };
-    let listed = config.get("added_tokens_decoder").and_then(Value::as_object);
-    listed.into_iter().flatten().filter_map(token).collect()
-}
-
-/// transformers 4 writes these flags for many tokenizers, and obeys them for Llama's.
-fn added_ends(config: &Map<String, Value>) -> Option<AddedEnds> {
-    let class = config.get("tokenizer_class")?.as_str()?;
-    let [start, end] = ["add_bos_token", "add_eos_token"].map(|name| config.get(name)?.as_bool());
-    (class.contains("LlamaTokenizer") && start.or(end).is_some())
-        .then(|| AddedEnds { start: start.unwrap_or(true), end: end.unwrap_or(false) })
-}
-
-/// A config has one template, or a list of named ones.
-fn default_template(templates: &Value) -> Option<String> {
-    let template = match templates.as_array() {
-        Some(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
-        None => templates,
-    };
-    template.as_str().map(str::to_owned)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn settings(files: &[(&str, &str)]) -> ChatSettings {
-        let folder = tempfile::tempdir().expect("a folder");
-        for (name, text) in files {
-            std::fs::write(folder.path().join(name), text).expect("a file");
+        for (name, json) in &self.fields {
+            object.insert(name, json.to_value()?);
         }
-        ChatSettings::in_folder(folder.path(), &Limits::default()).expect("settings")
+        // Templates know a model's reasoning by different names.
+        let names = ["reasoning_content", "thinking", "reasoning"];
+        if let Some(reasoning) = names.iter().find_map(|name| object.get(name)).cloned() {
+            let thinking = object.shift_remove("thinking").unwrap_or_else(|| reasoning.clone());
+            object.shift_insert(0, "thinking", thinking);
+            object.insert("reasoning_content", reasoning);
+        }
+        Ok(Value::from_iter(object))
+    }
+}
+
+/// The object that a template sees.
+impl Serialize for Message {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_value().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+/// Messages, with the tools and the variables that the chat template gets beside them.
+///
+/// ```
+/// use unladen_llm::{Chat, Json, Message};
+///
+/// let mut chat = Chat::new([Message::user("Is it raining in Oslo?")]);
+/// chat.tools.push(r#"{"type": "function", "function": {"name": "get_weather"}}"#.parse()?);
+/// chat.variables.insert("enable_thinking".into(), Json::new(&false)?);
+/// # Ok::<(), unladen_llm::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Chat {
+    /// The conversation so far.
+    pub messages: Vec<Message>,
+    /// The schema of each function that the model may call.
+    pub tools: Vec<Json>,
+    /// What transformers takes as keyword arguments of `apply_chat_template`, such as
+    /// `enable_thinking` or `documents`.
+    pub variables: BTreeMap<String, Json>,
+}
+
+impl Chat {
+    /// A chat with no tools and no variables.
+    pub fn new(messages: impl Into<Vec<Message>>) -> Self {
+        Self { messages: messages.into(), ..Self::default() }
     }
 
-    const OLD_CONFIG: (&str, &str) = (
-        "tokenizer_config.json",
-        r#"{"add_bos_token": true, "eos_token": {"content": "</s>"}, "pad_token": null,
-            "chat_template": [{"name": "tools", "template": "T"}, {"name": "default", "template": "D"}]}"#,
-    );
-
-    #[test]
-    fn old_and_new_folders_are_read() {
-        let old = settings(&[OLD_CONFIG]);
-        assert_eq!(old.template.as_deref(), Some("D"));
-        assert_eq!(old.special_tokens, [("eos_token".into(), "</s>".into())].into());
-        let new = settings(&[OLD_CONFIG, ("chat_template.jinja", "J")]);
-        assert_eq!(new.template.as_deref(), Some("J"));
-    }
-
-    #[test]
-    fn only_an_adapters_own_stop_tokens_replace_the_foundations() {
-        let base =
-            settings(&[OLD_CONFIG, ("generation_config.json", r#"{"eos_token_id": [2, 7]}"#)]);
-        assert_eq!(base.overridden_by(&settings(&[OLD_CONFIG])), base);
-        let own = settings(&[("tokenizer_config.json", r#"{"eos_token": "<end>"}"#)]);
-        let merged = base.overridden_by(&own);
-        assert_eq!((merged.stop_token.as_deref(), &merged.stop_ids[..]), (Some("<end>"), &[][..]));
-        assert_eq!(merged.template, base.template);
+    /// Where each turn begins. A turn is a user's message with all that follows it up to the next.
+    pub(crate) fn turn_starts(&self) -> Vec<usize> {
+        let users = self.messages.iter().enumerate().filter(|(_, it)| it.role == "user");
+        users.map(|(position, _)| position).collect()
     }
 }

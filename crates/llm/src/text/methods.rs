@@ -2,8 +2,10 @@
 //! them or counts bytes for characters.
 
 use minijinja::value::{ValueKind, from_args};
-use minijinja::{Error, ErrorKind, State, Value};
+use minijinja::{Error, State, Value};
 use minijinja_contrib::pycompat;
+
+use super::python::invalid;
 
 pub(super) fn call(
     state: &State<'_, '_>,
@@ -80,10 +82,6 @@ fn rsplit(text: &str, args: &[Value]) -> Result<Value, Error> {
 
 fn nonempty(separator: &str) -> Result<&str, Error> {
     if separator.is_empty() { Err(invalid("empty separator")) } else { Ok(separator) }
-}
-
-fn invalid(problem: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, problem.into())
 }
 
 #[cfg(test)]

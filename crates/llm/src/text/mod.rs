@@ -1,11 +1,18 @@
 //! Between text and tokens: the tokenizer, the chat template and the stop tokens.
 
+mod assemble;
 mod chat;
-mod json;
+mod class;
+mod folder;
+mod generation_config;
 mod methods;
+mod python;
+mod settings;
+mod spaces;
 mod stops;
 mod stream;
 mod template;
+mod tokenizer_config;
 
 use std::fmt;
 use std::path::Path;
@@ -14,12 +21,13 @@ use std::sync::Arc;
 use unladen_data_map::NamedDataMap;
 use unladen_tensor::{Bytes, Limits};
 
-pub(crate) use self::chat::ChatSettings;
+pub use self::chat::{Chat, Json, Message};
 #[cfg(feature = "export")]
-pub(crate) use self::chat::TokenIds;
+pub(crate) use self::generation_config::TokenIds;
+pub(crate) use self::settings::ChatSettings;
 pub(crate) use self::stops::StopStrings;
 pub(crate) use self::stream::TextStream;
-pub use self::template::Message;
+use crate::rules::Rules;
 use crate::{Error, Result, files};
 
 /// The key under which a program carries its `tokenizer.json`.
@@ -32,14 +40,14 @@ const CHAT_KEY: &str = "unladen.llm.chat";
 pub(crate) struct TextFiles {
     /// The contents of `tokenizer.json`.
     vocabulary: Option<Bytes>,
-    pub(crate) chat: ChatSettings,
+    pub(crate) chat: Box<ChatSettings>,
 }
 
 impl TextFiles {
     pub(crate) fn in_folder(folder: &Path, limits: &Limits) -> Result<Self> {
         let vocabulary = files::optional_text(&folder.join("tokenizer.json"), limits)?;
         let vocabulary = vocabulary.map(|text| text.into_bytes().into());
-        Ok(Self { vocabulary, chat: ChatSettings::in_folder(folder, limits)? })
+        Ok(Self { vocabulary, chat: ChatSettings::in_folder(folder, limits)?.into() })
     }
 
     pub(crate) fn in_data(data: &dyn NamedDataMap) -> Result<Self> {
@@ -49,7 +57,6 @@ impl TextFiles {
         Ok(Self { vocabulary, chat: chat.transpose()?.unwrap_or_default() })
     }
 
-    #[cfg(feature = "export")]
     pub(crate) fn has_vocabulary(&self) -> bool {
         self.vocabulary.is_some()
     }
@@ -66,7 +73,7 @@ impl TextFiles {
     pub(crate) fn overridden_by(&self, other: &Self) -> Self {
         Self {
             vocabulary: other.vocabulary.clone().or_else(|| self.vocabulary.clone()),
-            chat: self.chat.overridden_by(&other.chat),
+            chat: self.chat.overridden_by(&other.chat).into(),
         }
     }
 }
@@ -96,39 +103,31 @@ impl Tokenizer {
             return Err(Error::malformed(path.display(), "the folder has no tokenizer.json"));
         }
         let vocabulary = files::text(&file, &limits)?.into_bytes();
-        let chat = ChatSettings::in_folder(file.parent().unwrap_or(path), &limits)?;
+        let chat = ChatSettings::in_folder(file.parent().unwrap_or(path), &limits)?.into();
         Self::new(TextFiles { vocabulary: Some(vocabulary.into()), chat }, file.display())
     }
 
     pub(crate) fn new(files: TextFiles, name: impl fmt::Display) -> Result<Self> {
         let vocabulary = files.vocabulary.as_ref().ok_or(Error::NoTokenizer)?;
-        let refuse =
-            |error| Error::malformed(&name, format!("not a valid tokenizer.json: {error}"));
-        let mut inner = tokenizers::Tokenizer::from_bytes(vocabulary).map_err(refuse)?;
-        // Trainers save their own limits into the file.
-        inner.with_padding(None).with_truncation(None).map_err(refuse)?;
-        let mut absent = Vec::from_iter(files.chat.added_tokens.values().cloned());
-        absent.retain(|token| inner.token_to_id(&token.content).is_none());
-        inner.add_tokens(absent).map_err(refuse)?;
+        let inner = assemble::tokenizer(vocabulary, &files.chat, &name.to_string())?;
         Ok(Self { files: Arc::new(files), inner: Arc::new(inner) })
     }
 
     /// This tokenizer, with whatever the folder `name` has in its place.
     pub(crate) fn overridden_by(&self, other: &TextFiles, name: &str) -> Result<Self> {
         let mut files = self.files.overridden_by(other);
-        let is_new =
-            |token: &tokenizers::AddedToken| self.inner.token_to_id(&token.content).is_none();
-        if files.vocabulary != self.files.vocabulary || files.chat.added_tokens.values().any(is_new)
-        {
+        if files.vocabulary != self.files.vocabulary || !files.chat.builds_like(&self.files.chat) {
             return Self::new(files, name);
         }
         files.vocabulary.clone_from(&self.files.vocabulary);
         Ok(Self { files: Arc::new(files), inner: self.inner.clone() })
     }
 
-    /// This tokenizer, with whatever it lacks taken from `other`.
-    pub(crate) fn completed_by(&self, other: &TextFiles) -> Self {
-        Self { files: Arc::new(other.overridden_by(&self.files)), inner: self.inner.clone() }
+    /// This tokenizer, with whatever it lacks taken from a program, whose stop tokens always count.
+    pub(crate) fn completed_by(&self, program: &TextFiles) -> Self {
+        let mut files = program.overridden_by(&self.files);
+        files.chat.stop_ids.extend(&program.chat.stop_ids);
+        Self { files: Arc::new(files), inner: self.inner.clone() }
     }
 
     /// The tokens of plain text, with those that the model expects around it, such as a start token.
@@ -144,17 +143,74 @@ impl Tokenizer {
 
     /// The tokens of a conversation, up to where the assistant's reply begins.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.tokens(&self.render_chat(messages)?, false)
+        self.encode_rendered(&Chat::new(messages))
     }
 
     /// The text that the chat template makes of a conversation.
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
-        template::render(&self.files.chat, messages)
+        self.render(&Chat::new(messages))
+    }
+
+    /// Like [`render_chat`](Self::render_chat), with tools and variables.
+    ///
+    /// # Errors
+    /// [`Error::NoChatTemplate`], or [`Error::Template`] if it refuses the chat or has no place for
+    /// its tools.
+    pub fn render(&self, chat: &Chat) -> Result<String> {
+        template::render(&self.files.chat, chat)
+    }
+
+    pub(crate) fn encode_rendered(&self, chat: &Chat) -> Result<Vec<u32>> {
+        self.tokens(&self.render(chat)?, false)
     }
 
     /// The text of `tokens`, less the special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let text = self.join(tokens)?;
+        Ok(if self.tidies_spaces() { spaces::tidy(&text) } else { text })
+    }
+
+    /// The text of one token, special or not. Bytes that are only part of a character give `�`.
+    pub fn token_text(&self, token: u32) -> Result<String> {
+        // After another token, a leading space is kept.
+        let once = self.inner.decode(&[token], false).map_err(failure)?;
+        let twice = self.inner.decode(&[token, token], false).map_err(failure)?;
+        Ok(twice.strip_prefix(&once).filter(|it| !it.is_empty()).unwrap_or(&once).to_owned())
+    }
+
+    fn join(&self, tokens: &[u32]) -> Result<String> {
         self.inner.decode(tokens, true).map_err(failure)
+    }
+
+    fn tidies_spaces(&self) -> bool {
+        assemble::tidies_spaces(&self.inner, &self.files.chat)
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.files.chat.rules
+    }
+
+    /// Warns if this cannot be the tokenizer of a model that chooses from `vocabulary` tokens.
+    ///
+    /// A model often has some hundred rows to spare, and may lack those of a few added tokens.
+    pub(crate) fn warn_unless_it_fits(&self, vocabulary: usize) {
+        const USUAL_PADDING: usize = 256;
+        let own = self.inner.get_vocab_size(true);
+        let is_larger = self.inner.get_vocab_size(false) > vocabulary;
+        let is_smaller = vocabulary.saturating_sub(own) > USUAL_PADDING.max(vocabulary / 20);
+        if is_larger || is_smaller {
+            tracing::warn!(
+                "the tokenizer has {own} tokens and the model {vocabulary}; is it another model's?"
+            );
+        }
+    }
+
+    /// A mistyped name would otherwise have no effect and give no sign.
+    pub(crate) fn warn_of_unused_variables(&self, chat: &Chat) {
+        let Some(source) = template::source(&self.files.chat, chat) else { return };
+        for name in chat.variables.keys().filter(|name| !source.contains(*name)) {
+            tracing::warn!("the chat template has no variable {name:?}");
+        }
     }
 
     fn tokens(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {

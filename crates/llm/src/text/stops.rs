@@ -1,14 +1,14 @@
 //! Cuts streamed text at the first stop string.
 
 /// Holds text back while it could be the beginning of a stop string.
-pub(crate) struct StopStrings<'a> {
-    stops: &'a [String],
+pub(crate) struct StopStrings {
+    stops: Vec<String>,
     held: String,
 }
 
-impl<'a> StopStrings<'a> {
-    /// None of `stops` may be empty.
-    pub(crate) fn new(stops: &'a [String]) -> Self {
+impl StopStrings {
+    pub(crate) fn new(mut stops: Vec<String>) -> Self {
+        stops.retain(|stop| !stop.is_empty());
         Self { stops, held: String::new() }
     }
 
@@ -37,8 +37,8 @@ mod tests {
 
     #[test]
     fn a_stop_string_is_found_across_pieces_and_never_shown() {
-        let stops = ["é!!".to_owned(), "END".to_owned()];
-        let mut filter = StopStrings::new(&stops);
+        let stops = vec!["é!!".to_owned(), "END".to_owned()];
+        let mut filter = StopStrings::new(stops);
         assert_eq!(filter.push("café"), ("caf".into(), false));
         assert_eq!(filter.push("!"), (String::new(), false));
         assert_eq!(filter.push(" E"), ("é! ".into(), false));

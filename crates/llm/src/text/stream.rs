@@ -3,40 +3,54 @@
 //! The tokenizer's own stream cannot be flushed, and fails if a model emits an invalid byte after
 //! valid ones, which a sampled model may.
 
-use super::Tokenizer;
+use super::{Tokenizer, spaces};
 use crate::Result;
 
-pub(crate) struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
+pub(crate) struct TextStream {
+    tokenizer: Tokenizer,
     /// Those of the last piece, on which the next one's leading space depends, and all since.
     tokens: Vec<u32>,
     /// How many of them the last piece had.
     given: usize,
+    /// Text that may yet lose a space, if the tokenizer tidies them.
+    untidy: String,
 }
 
-impl<'a> TextStream<'a> {
-    pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, tokens: Vec::new(), given: 0 }
+impl TextStream {
+    pub(crate) fn new(tokenizer: &Tokenizer) -> Self {
+        Self { tokenizer: tokenizer.clone(), tokens: Vec::new(), given: 0, untidy: String::new() }
     }
 
     /// The text that `token` completes, which is none while a character is unfinished.
     pub(crate) fn push(&mut self, token: u32) -> Result<String> {
         self.tokens.push(token);
-        let piece = self.rest()?;
+        let piece = self.newest()?;
         if piece.is_empty() || piece.ends_with(char::REPLACEMENT_CHARACTER) {
             return Ok(String::new());
         }
         self.tokens.drain(..self.given);
         self.given = self.tokens.len();
-        Ok(piece)
+        if !self.tokenizer.tidies_spaces() {
+            return Ok(piece);
+        }
+        self.untidy += &piece;
+        let settled = spaces::settled_len(&self.untidy);
+        Ok(spaces::tidy(self.untidy.drain(..settled).as_str()))
     }
 
     /// The text that has not been given yet.
     pub(crate) fn rest(&self) -> Result<String> {
+        let rest = self.untidy.clone() + &self.newest()?;
+        Ok(if self.tokenizer.tidies_spaces() { spaces::tidy(&rest) } else { rest })
+    }
+
+    /// The text of the tokens since the last piece.
+    fn newest(&self) -> Result<String> {
         let (old, new) = self.tokens.split_at(self.given);
-        match self.tokenizer.decode(&self.tokens)?.strip_prefix(&self.tokenizer.decode(old)?) {
+        let all = self.tokenizer.join(&self.tokens)?;
+        match all.strip_prefix(&self.tokenizer.join(old)?) {
             Some(rest) => Ok(rest.to_owned()),
-            None => self.tokenizer.decode(new),
+            None => self.tokenizer.join(new),
         }
     }
 }

@@ -3,81 +3,111 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use minijinja::{Environment, ErrorKind, Value};
+use minijinja::value::ValueKind;
+use minijinja::{Environment, Value};
 use regex::Regex;
-use serde::Serialize;
 
-use super::ChatSettings;
+use super::python::{self, invalid};
+use super::{Chat, ChatSettings, Json, Message};
 use crate::{Error, Result};
 
 /// Far more instructions than any real template runs, and a second's worth at most.
 const FUEL: u64 = 10_000_000;
 
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: `system`, `user`, `assistant`, or any other role that the template knows.
-    pub role: String,
-    /// What is said.
-    pub content: String,
+/// The template for this chat.
+pub(super) fn source<'a>(settings: &'a ChatSettings, chat: &Chat) -> Option<&'a str> {
+    let for_tools = settings.tool_template.as_deref().filter(|_| !chat.tools.is_empty());
+    for_tools.or(settings.template.as_deref())
 }
 
-impl Message {
-    /// A message of any role.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
-
-    /// Instructions that come before the conversation.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self::new("system", content)
-    }
-
-    /// What the user says.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self::new("user", content)
-    }
-
-    /// What the model said.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self::new("assistant", content)
-    }
-}
-
-pub(super) fn render(chat: &ChatSettings, messages: &[Message]) -> Result<String> {
-    let template = chat.template.as_deref().ok_or(Error::NoChatTemplate)?;
-    let tokens = chat.special_tokens.iter();
-    let mut variables: BTreeMap<&str, Value> =
-        tokens.map(|(name, token)| (name.as_str(), token.as_str().into())).collect();
-    variables.extend([
-        ("messages", Value::from_serialize(messages)),
-        ("add_generation_prompt", true.into()),
-        ("tools", ().into()),
-        ("documents", ().into()),
-    ]);
+pub(super) fn render(settings: &ChatSettings, chat: &Chat) -> Result<String> {
+    let template = source(settings, chat).ok_or(Error::NoChatTemplate)?;
     // Jinja takes any line end for a newline.
     let template = without_generation_tags(template).replace("\r\n", "\n").replace('\r', "\n");
-    let rendered = environment().render_named_str("chat_template", &template, variables);
-    rendered.map_err(|error| Error::Template(error.to_string()))
+    let failed = |error: minijinja::Error| Error::Template(error.to_string());
+    let environment = environment();
+    let template =
+        environment.template_from_named_str("chat_template", &template).map_err(failed)?;
+    let mut variables = variables(settings, chat)?;
+    let text = template.render(&variables).map_err(failed)?;
+    if !chat.tools.is_empty() {
+        // Otherwise the model would never hear of them, and nobody would be told.
+        variables.insert("tools", ().into());
+        if template.render(&variables).is_ok_and(|without| without == text) {
+            return Err(Error::Template("it has no place for tools".into()));
+        }
+    }
+    Ok(text)
 }
 
-fn environment() -> Environment<'static> {
-    let invalid = |message: String| minijinja::Error::new(ErrorKind::InvalidOperation, message);
+fn variables<'a>(settings: &'a ChatSettings, chat: &'a Chat) -> Result<BTreeMap<&'a str, Value>> {
+    let mut variables = BTreeMap::<&str, Value>::new();
+    for (name, token) in &settings.special_tokens {
+        variables.insert(name.as_str(), token.as_str().into());
+    }
+    let messages = chat.messages.iter().map(Message::to_value).collect::<Result<Vec<_>>>()?;
+    let tools = chat.tools.iter().map(Json::to_value).collect::<Result<Vec<_>>>()?;
+    variables.insert("messages", messages.into());
+    variables.insert("tools", if tools.is_empty() { ().into() } else { tools.into() });
+    variables.insert("documents", ().into());
+    variables.insert("add_generation_prompt", true.into());
+    for (name, json) in &chat.variables {
+        if name == "messages" || name == "tools" {
+            let problem = format!("`{name}` is part of the chat, and cannot be set as a variable");
+            return Err(Error::InvalidArgument(problem));
+        }
+        variables.insert(name, json.to_value()?);
+    }
+    Ok(variables.into_iter().map(|(name, value)| (name, python::as_printed(&value))).collect())
+}
+
+fn environment<'a>() -> Environment<'a> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
     environment.set_fuel(Some(FUEL));
     environment.set_unknown_method_callback(super::methods::call);
-    environment
-        .add_function("raise_exception", move |message: String| Err::<(), _>(invalid(message)));
-    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-    environment.add_filter("tojson", super::json::to_json);
-    environment.add_function("strftime_now", move |format: &str| {
+    environment.set_formatter(|out, _, value| Ok(out.write_str(&python::to_text(value)?)?));
+    environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
+    environment.add_function("strftime_now", |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::Zoned::now())
             .map_err(|error| invalid(error.to_string()))
     });
+    add_filters(&mut environment);
+    add_tests(&mut environment);
     environment
+}
+
+/// Those that minijinja has, but with other results than Jinja's.
+fn add_filters(environment: &mut Environment<'_>) {
+    environment.add_filter("tojson", python::to_json);
+    environment.add_filter("string", python::to_text);
+    environment.add_filter("trim", |value: &Value, characters: Option<&str>| {
+        let is_trimmed = |it: char| characters.map_or(it.is_whitespace(), |all| all.contains(it));
+        python::to_text(value).map(|text| text.trim_matches(is_trimmed).to_owned())
+    });
+    environment.add_filter("join", |items: &Value, separator: Option<&str>| {
+        let parts = items.try_iter()?.map(|item| python::to_text(&item));
+        parts.collect::<Result<Vec<_>, _>>().map(|parts| parts.join(separator.unwrap_or_default()))
+    });
+    environment.add_filter("length", |value: &Value| match value.is_undefined() {
+        true => Ok(0),
+        false => minijinja::filters::length(value),
+    });
+    environment.add_filter("items", |value: &Value| match value.is_undefined() {
+        true => Ok(Vec::<Value>::new().into()),
+        false => minijinja::filters::items(value),
+    });
+}
+
+fn add_tests(environment: &mut Environment<'_>) {
+    use ValueKind::{Bool, Iterable, Map, Number, Seq, String, Undefined};
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("number", |value: &Value| matches!(value.kind(), Number | Bool));
+    // In Jinja, that is whatever has a length and can be indexed.
+    environment.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), Seq | Iterable | Map | String | Undefined)
+    });
 }
 
 /// `{% generation %}` marks the assistant's text for trainers, and renders its body as it is.
@@ -96,7 +126,7 @@ mod tests {
         let special_tokens = [("bos_token".into(), "<s>".into())].into();
         let chat =
             ChatSettings { template: Some(template.into()), special_tokens, ..Default::default() };
-        render(&chat, &[Message::system(" Be brief. "), Message::user("a<b")])
+        render(&chat, &Chat::new([Message::system(" Be brief. "), Message::user("a<b")]))
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::instance::Instance;
 use crate::{CallOptions, Model, Outputs};
 
 /// Where exporters put the buffers that methods share, at the same offset in each.
-const STATE_ARENA: usize = 2;
+pub const STATE_ARENA: usize = 2;
 
 /// A series of calls by one caller. It owns their state, such as a KV cache.
 ///

@@ -60,7 +60,7 @@ enum Command {
     Share(weights::Share),
     Convert(weights::Convert),
     Diff(weights::Diff),
-    Generate(generate::Generate),
+    Generate(Box<generate::Generate>),
     Completions(completions::Completions),
 }
 

@@ -79,16 +79,82 @@ fn a_token_that_only_the_tokenizer_config_lists_is_one_token() {
     assert_eq!(encode(), 1);
 }
 
-#[test]
-fn a_chat_goes_on_until_the_context_is_full() {
-    let folder = exported("");
+/// Standard output and error of a chat with these lines.
+#[track_caller]
+fn chat(folder: &Folder, lines: String, status: i32) -> (String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unladen"));
-    let typed = format!("\u{feff}{}", "Où?\n\n".repeat(9));
-    command.current_dir(folder.path("")).args(GENERATE.split(' ')).write_stdin(typed);
-    let done = command.output().expect("a process");
-    assert!(done.stdout.starts_with(reply("llama").as_bytes()));
-    let error = String::from_utf8_lossy(&done.stderr);
-    assert!(error.contains("a larger --context"), "{error}");
+    command.current_dir(folder.path("")).args(GENERATE.split(' ')).write_stdin(lines);
+    let done = command.assert().code(status);
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    (text(&done.get_output().stdout), text(&done.get_output().stderr))
+}
+
+#[test]
+fn a_chat_that_outgrows_the_context_drops_turns_or_fails() {
+    let folder = exported("");
+    let (out, log) = chat(&folder, format!("\u{feff}{}", "Où?\n\n".repeat(9)), 0);
+    assert!(out.starts_with(&reply("llama")));
+    assert_eq!(log.lines().filter(|line| line.starts_with("Read ")).count(), 9);
+    assert!(log.contains("dropped the oldest 1 turn"), "{log}");
+
+    let (_, log) = chat(&folder, format!("Où?\n{}\nOù?\n", "x".repeat(100)), 1);
+    assert!(log.contains("a larger --context"), "{log}");
+}
+
+#[test]
+fn messages_tools_and_variables_reach_the_template() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let template = "{{ raise_exception([messages[-1], tools, think, style] | tojson) }}";
+    for (name, text) in [
+        ("chat_template.jinja", template),
+        ("tools.json", r#"[{"z": 1, "a": 2}]"#),
+        ("messages.json", r#"[{"role": "tool", "content": "3", "id": 7}]"#),
+        ("roleless.json", r#"[{"role": "user"}, {"content": "3"}]"#),
+    ] {
+        std::fs::write(folder.path(name), text).expect("a file");
+    }
+    folder.run("export . --output m.pte --weights m.ptd", 0);
+    let variables = "--template-var think=False --template-var style=terse";
+    let line = format!("{GENERATE} --messages messages.json --tools tools.json {variables}");
+    let given =
+        r#"[{"role": "tool", "content": "3", "id": 7}, [{"z": 1, "a": 2}], false, "terse"]"#;
+    folder.refuses(&line, given);
+    folder.refuses(&format!("{line} --template-var stile=1"), r#"no variable "stile""#);
+    folder.refuses(&format!("{GENERATE} --messages roleless.json"), "roleless.json: message 2");
+}
+
+#[test]
+fn json_has_the_reply_and_its_log_probabilities() {
+    let folder = exported("");
+    let json = |flags: &str| -> Value {
+        let (out, _) = folder.run(&format!("{GENERATE} --prompt Où? {flags}"), 0);
+        serde_json::from_str(&out).expect("JSON")
+    };
+    let plain = json("--json");
+    assert_eq!(plain["text"], reply("llama").strip_suffix('\n').expect("a line"));
+    assert_eq!(plain["stop"], "max_tokens");
+
+    let banned = json(&format!("--logprobs 2 --logit-bias {}=-inf", plain["tokens"][0]));
+    let first = &banned["logprobs"][0];
+    assert_eq!(first["top_logprobs"][0]["id"], plain["tokens"][0]);
+    assert_eq!(first["top_logprobs"][1]["logprob"], first["logprob"]);
+    assert_eq!(json("--json --temperature 9 --min-p 1")["tokens"], plain["tokens"]);
+}
+
+#[test]
+fn a_tokenizer_of_another_size_is_named() {
+    let folder = exported("");
+    let generate = format!("{GENERATE} --raw --prompt a --tokenizer");
+    let (_, log) = folder.run(&format!("{generate} tokenizer.json"), 0);
+    assert!(log.starts_with("Read "), "{log}");
+
+    let words = serde_json::Map::from_iter((0..300).map(|id| (format!("w{id}"), id.into())));
+    let model = serde_json::json!({"type": "WordLevel", "vocab": words, "unk_token": "w0"});
+    std::fs::create_dir(folder.path("other")).expect("a folder");
+    std::fs::write(folder.path("other/tokenizer.json"), format!(r#"{{"model": {model}}}"#))
+        .expect("a file");
+    let (_, log) = folder.run(&format!("{generate} other"), 0);
+    assert!(log.contains("the tokenizer has 300 tokens and the model 260"), "{log}");
 }
 
 #[test]
