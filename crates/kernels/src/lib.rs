@@ -8,6 +8,7 @@
 
 pub mod attention;
 pub mod conv;
+pub mod delta_rule;
 pub mod elementwise;
 pub mod gemm;
 pub mod pool;

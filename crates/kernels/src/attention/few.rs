@@ -4,7 +4,6 @@ use unladen_threads::Threads;
 
 use super::{Attention, Block, Visibility, split};
 use crate::elementwise::math::exp_nonpositive;
-use crate::gemm::split::ranges;
 use crate::gemm::{Epilogue, Matrix, MatrixMut, Product, gemm};
 use crate::simd::{Floats, Isa, Simd, dispatch};
 
@@ -41,7 +40,7 @@ pub(super) fn attend(
     attention.queries.widen(isa, block.queries(), dim, queries);
     sums[..count * dim].fill(0.0);
 
-    for keys in ranges(attention.visible_keys(block), KEY_BLOCK) {
+    for keys in attention.visible_keys(block, KEY_BLOCK) {
         let product = Product {
             a: Matrix::new(&*queries, count, dim),
             b: attention.keys.matrix(isa, keys.clone(), key_head, dim, widened).transposed(),

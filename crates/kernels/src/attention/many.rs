@@ -8,7 +8,6 @@ use std::ops::Range;
 use super::{Attention, Block, Visibility, split};
 use crate::elementwise::math::exp_nonpositive;
 use crate::gemm::pack::transpose;
-use crate::gemm::split::ranges;
 use crate::gemm::tile::{self, MAX_WIDTH, Rows};
 use crate::gemm::{Epilogue, MatrixMut};
 use crate::simd::{Floats, Isa, MAX_LANES, Simd, dispatch};
@@ -61,7 +60,7 @@ pub(super) fn attend(
     let sums = &mut sums[..dim * width];
     sums.fill(0.0);
 
-    for keys in ranges(attention.visible_keys(block), KEY_BLOCK) {
+    for keys in attention.visible_keys(block, KEY_BLOCK) {
         let scores = &mut scores[..keys.len() * width];
         let mut epilogue = Epilogue { alpha: attention.scale, ..Epilogue::default() };
         if let Visibility::Mask(mask) = attention.visibility {

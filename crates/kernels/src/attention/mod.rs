@@ -139,17 +139,30 @@ impl Attention<'_> {
         [(1..=width / heads).min_by_key(cost).unwrap_or(1), heads]
     }
 
-    /// How many keys there are up to the last that a query of the block sees.
-    fn visible_keys(&self, block: &Block) -> usize {
+    /// The keys from the first to the last that a query of the block sees, in runs of `size`.
+    fn visible_keys(&self, block: &Block, size: usize) -> impl Iterator<Item = Range<usize>> {
         let len = self.keys.len;
-        match self.visibility {
-            Visibility::All => len,
-            Visibility::Causal { start } => start.saturating_add(block.positions.end).min(len),
-            Visibility::Mask(mask) => block.positions.clone().rev().fold(0, |seen, position| {
-                let later = &mask[position * len..][seen..len];
-                let last = later.iter().rposition(|&term| term != f32::NEG_INFINITY);
-                last.map_or(seen, |last| seen + last + 1)
-            }),
-        }
+        let Range { start, end } = match self.visibility {
+            Visibility::All => 0..len,
+            Visibility::Causal { start } => 0..start.saturating_add(block.positions.end).min(len),
+            Visibility::Mask(mask) => {
+                unmasked(&mask[block.positions.start * len..block.positions.end * len], len)
+            }
+        };
+        (start..end).step_by(size).map(move |first| first..end.min(first + size))
     }
+}
+
+/// The columns from the first to the last that any of a mask's `rows` shows.
+fn unmasked(rows: &[f32], width: usize) -> Range<usize> {
+    let shows = |&term: &f32| term != f32::NEG_INFINITY;
+    let mut start = width;
+    let mut end = 0;
+    for row in rows.chunks_exact(width.max(1)) {
+        start = row[..start].iter().position(shows).unwrap_or(start);
+    }
+    for row in rows.chunks_exact(width.max(1)).rev() {
+        end = row[end..].iter().rposition(shows).map_or(end, |last| end + last + 1);
+    }
+    start..end
 }

@@ -67,6 +67,10 @@ proptest! {
         // The first query sees nothing, and the second nothing in its first block of keys.
         let mut mask = noise(len * key_len, seed + 1);
         mask.iter_mut().take(key_len + KEY_BLOCK.min(key_len / 2 + 130)).for_each(|m| *m = f32::NEG_INFINITY);
+        // With an even seed, no query sees the first keys, as behind a sliding window.
+        for row in mask.chunks_exact_mut(key_len.max(1)).filter(|_| seed % 2 == 0) {
+            row[..key_len / 3].fill(f32::NEG_INFINITY);
+        }
         let start = key_len.saturating_sub(len);
         let attention = Attention {
             queries: sequence(0, len, key_heads * group),

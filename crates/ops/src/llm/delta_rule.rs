@@ -1,8 +1,9 @@
 //! The gated delta rule: linear attention, whose whole memory is one matrix for each head.
 
 use unladen_backend_api::Result;
+use unladen_kernels::delta_rule::DeltaRule;
 
-use crate::support::{Call, add_scaled, ensure};
+use crate::support::{Call, ensure};
 
 /// `(queries, keys, values, decay, beta, state, out, state_out)`, with heads before positions.
 pub(super) fn gated_delta_rule(call: &Call<'_>) -> Result<()> {
@@ -15,78 +16,34 @@ pub(super) fn gated_delta_rule(call: &Call<'_>) -> Result<()> {
     values.require_shape("the values", &[batch, heads, len, width])?;
     beta.require_shape("beta", &[batch, heads, len])?;
     state.require_shape("the state", &[batch, heads, depth, width])?;
-    let decay = if decay.rank() == 3 { decay.with_dim(3, depth, 0)? } else { decay };
-    decay.require_shape("the decay", keys.shape())?;
+    let decay_shape = if decay.rank() == 3 { beta.shape() } else { keys.shape() };
+    decay.require_shape("the decay", decay_shape)?;
 
     let out = call.out(6, &[batch, query_heads, len, width])?;
-    let mut state_out = call.out(7, state.shape())?;
-    call.copy(&state, state_out.reborrow())?;
+    let state_out = call.out(7, state.shape())?;
     if state.is_empty() || len == 0 {
+        call.copy(&state, state_out)?;
         return call.copy(&call.number(0)?, out);
     }
     ensure!(query_heads > 0, "{queries} has no heads");
-    let [queries, keys, values, decay, beta, state] =
-        [queries, keys, values, decay, beta, state].map(|view| call.dense::<f32>(&view));
-    let inputs = [queries?, keys?, values?, decay?, beta?];
-    let recurrence = Recurrence { inputs, len, depth, width, readers: query_heads / heads };
-    let first = state?;
+    let all = DeltaRule {
+        queries: call.dense(&queries)?,
+        keys: call.dense(&keys)?,
+        values: call.dense(&values)?,
+        decay: call.dense(&decay)?,
+        beta: call.dense(&beta)?,
+        depth,
+        width,
+    };
+    let first: &[f32] = call.dense(&state)?;
+    let isa = call.isa;
     call.produce_pair([out, state_out], |results: &mut [f32], states: &mut [f32]| {
-        states.copy_from_slice(first);
-        let widths = [recurrence.readers * len * width, depth * width];
-        call.for_each_row_pair(
-            (results, states),
-            widths,
-            len * depth * width,
-            |head, results, state| {
-                recurrence.run(head, state, results);
-            },
-        );
+        let widths = [query_heads / heads * len * width, depth * width];
+        let cost = len * depth * width;
+        call.for_each_row_pair((results, states), widths, cost, |head, results, state| {
+            state.copy_from_slice(&first[head * state.len()..][..state.len()]);
+            all.head(head, batch * heads).run(isa, state, results);
+        });
         Ok(())
     })
-}
-
-struct Recurrence<'a> {
-    /// Queries, keys, values, decay and beta.
-    inputs: [&'a [f32]; 5],
-    len: usize,
-    /// The rows and columns of a state.
-    depth: usize,
-    width: usize,
-    /// The query heads that share a state.
-    readers: usize,
-}
-
-impl Recurrence<'_> {
-    fn run(&self, head: usize, state: &mut [f32], results: &mut [f32]) {
-        let Self { inputs: [queries, keys, values, decay, beta], len, depth, width, readers } =
-            *self;
-        for step in 0..len {
-            let token = head * len + step;
-            let key = &keys[token * depth..][..depth];
-            for (row, decay) in state.chunks_exact_mut(width).zip(&decay[token * depth..]) {
-                row.iter_mut().for_each(|entry| *entry *= decay);
-            }
-            // This token's first result is not due yet, so its place can hold the correction.
-            let correction = &mut results[step * width..][..width];
-            recall(state, key, correction);
-            for (entry, value) in correction.iter_mut().zip(&values[token * width..]) {
-                *entry = (value - *entry) * beta[token];
-            }
-            for (row, &factor) in state.chunks_exact_mut(width).zip(key) {
-                add_scaled(row, factor, correction);
-            }
-            for reader in 0..readers {
-                let query = &queries[((head * readers + reader) * len + step) * depth..];
-                recall(state, query, &mut results[(reader * len + step) * width..][..width]);
-            }
-        }
-    }
-}
-
-/// Multiplies the row `key` by `state`.
-fn recall(state: &[f32], key: &[f32], result: &mut [f32]) {
-    result.fill(0.0);
-    for (row, &factor) in state.chunks_exact(result.len()).zip(key) {
-        add_scaled(result, factor, row);
-    }
 }
