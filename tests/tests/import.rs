@@ -160,7 +160,7 @@ fn an_unbounded_dimension_needs_max_dim() {
     });
     let message = archive.refusal().to_string();
     assert!(message.contains("dimension 0 of the input \"inputs_0\""), "{message}");
-    assert!(message.contains("--max-dim"), "{message}");
+    assert!(message.contains("Dim(name, max=N)"), "{message}");
     let graph = import(archive.bytes(), &Options::default().max_dim(Some(9))).unwrap().graph;
     assert_eq!(graph.tensor(graph.body.inputs[0]).unwrap().upper_shape(), [9, 3]);
 }

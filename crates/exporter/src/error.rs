@@ -90,7 +90,7 @@ pub enum Error {
         method: String,
     },
     /// The program cannot take other weights.
-    #[error("{program} cannot be refitted: {reason}; export it with --swappable")]
+    #[error("{program} cannot be refitted: {reason}; export it as swappable")]
     #[non_exhaustive]
     NotSwappable {
         /// The program's file.

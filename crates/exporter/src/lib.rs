@@ -32,6 +32,8 @@ pub mod pt2;
 pub(crate) use constant::BatchNorm;
 pub use constant::{Constant, Parameter};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use export::Holdings;
 pub use export::{
     DelegatedNodes, Export, Place, PortableNodes, Provenance, Refit, Report, WrittenFile,
 };

@@ -3,8 +3,17 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::Remedy;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The Python that turns any decoder into an archive.
+const ARCHIVE_ROUTE: &str = "  import torch, transformers
+  model = transformers.AutoModelForCausalLM.from_pretrained(CHECKPOINT, dtype=torch.float32)
+  cache = {'batch_size': 1, 'max_cache_len': 1024}
+  model.generation_config = transformers.GenerationConfig(use_cache=True, cache_implementation='static', cache_config=cache)
+  torch.export.save(transformers.convert_and_export_with_cache(model), 'model.pt2')";
 
 /// Why a model could not be opened, exported or run.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +45,20 @@ pub enum Error {
         file: String,
         /// What it switches on.
         feature: String,
+    },
+    /// A checkpoint is of a family that is not built in.
+    #[error(
+        "{file}: the architecture {architecture} is not supported as a checkpoint; the families that \
+         are built in are {known}. Save it as a .pt2 archive, and export that:\n{ARCHIVE_ROUTE}"
+    )]
+    #[non_exhaustive]
+    UnknownFamily {
+        /// The config's name.
+        file: String,
+        /// Its class and its model type.
+        architecture: String,
+        /// The families that are built in.
+        known: String,
     },
     /// The program does not follow the calling convention of a language model.
     #[error("the program is not a language model: {0}")]
@@ -79,13 +102,13 @@ pub enum Error {
         problem: String,
     },
     /// An adapter fits the model, but not the slots that its program was exported with.
-    #[error("{problem}; this export would fit it:\n  {command}")]
+    #[error("{problem}; {remedy}")]
     #[non_exhaustive]
     SlotsTooSmall {
         /// What does not fit.
         problem: String,
-        /// The command line of an export that it would fit.
-        command: String,
+        /// An export that it would fit.
+        remedy: Box<Remedy>,
     },
     /// A download failed.
     #[error("cannot get {what}: {problem}")]

@@ -65,7 +65,10 @@ pub(crate) fn parse_json<T: DeserializeOwned>(file: impl ToString, json: &[u8]) 
     let mut parser = JiterDeserializer::new(json).with_allow_inf_nan();
     let parsed = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
         let problem = describe(error.inner());
-        match error.path().to_string().trim_matches(['.', '?']) {
+        let path = error.path().to_string();
+        // Lists within lists can make a path of any length.
+        let path = path.split_once("[0][0]").map_or(path.as_str(), |(field, _)| field);
+        match path.trim_matches(['.', '?']) {
             "" => problem,
             field => format!("`{field}`: {problem}"),
         }

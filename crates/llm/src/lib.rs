@@ -46,6 +46,7 @@ mod generation;
 #[cfg(feature = "download")]
 mod hub;
 mod model;
+mod names;
 mod options;
 mod reader;
 mod rewind;
@@ -54,7 +55,9 @@ mod sampling;
 mod session;
 mod text;
 
-pub use adapter::Adapter;
+#[doc(hidden)]
+pub use adapter::Choices;
+pub use adapter::{Adapter, Remedy, Room};
 pub use error::{Error, Result};
 #[cfg(feature = "export")]
 pub use export::{Checkpoint, Lora};

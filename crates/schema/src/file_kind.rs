@@ -143,11 +143,11 @@ impl FileKind {
                  that to `unladen export`"
             }
             Self::Gguf => {
-                "; give `unladen export` the Hugging Face checkpoint that it was made from, with \
-                 --quantize for a small file"
+                "; give `unladen export` the Hugging Face checkpoint that it was made from, and \
+                 quantize that for a small file"
             }
             Self::TokenizerModel => {
-                "; `unladen generate --tokenizer` takes the model's tokenizer.json instead, which \
+                "; use the model's tokenizer.json instead, which \
                  transformers writes with AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
             }
             Self::Json => "; if it belongs to a checkpoint, give `unladen export` its folder",

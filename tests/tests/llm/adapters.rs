@@ -115,32 +115,22 @@ fn an_adapters_template_and_stop_tokens_win_also_once_it_is_a_data_file() {
 }
 
 #[test]
-fn an_adapter_that_does_not_fit_gets_the_command_that_would() {
+fn an_adapter_that_does_not_fit_is_told_the_slots_that_would() {
     let refusal = |exported: Exported| exported.model().with_adapter(&adapter("lora"));
     assert_refused(
         refusal(with_slots(2, &["q_proj", "v_proj"])),
-        "--lora-rank 4 --lora-targets q_proj,v_proj",
+        "slots of rank 4 in q_proj, v_proj",
     );
     assert_refused(
         refusal(with_slots(8, &["up_proj"])),
-        "--lora-rank 8 --lora-targets q_proj,up_proj,v_proj",
+        "slots of rank 8 in q_proj, up_proj, v_proj",
     );
     let plain = Exported::new(&checkpoint("llama").format(WeightFormat::Int8));
-    assert_refused(refusal(plain), "model-2.ptd --quantize 8da8w --lora-rank 4");
+    assert_refused(refusal(plain), "slots of rank 4");
     assert_refused(
         checkpoint("llama").lora(slots(4, &["proj"])).to_export(),
-        "down_proj,gate_proj",
+        "down_proj,embed_tokens,gate_proj",
     );
-}
-
-#[test]
-fn the_suggested_export_replaces_no_file() {
-    let exported = Exported::with_lora(&checkpoint("llama").lora(Lora::Fixed(adapter("lora"))));
-    fs::write(exported.path("model-2.ptd"), "precious").unwrap();
-    let refusal = exported.model().with_adapter(&adapter("rslora")).unwrap_err().to_string();
-    let outputs: Vec<&str> = refusal.split(' ').filter(|word| word.contains(".pt")).collect();
-    assert_eq!(outputs.len(), 2, "{refusal}");
-    assert!(outputs[0].contains("model-3.pte") && outputs[1].contains("model-3.ptd"), "{refusal}");
 }
 
 #[test]
@@ -171,14 +161,15 @@ fn tensors_that_match_no_layer_are_refused_by_name() {
     let folder = edited("lora", CONFIG, json!({}));
     fs::copy(fixture("llama/model.safetensors"), folder.path().join("adapter_model.safetensors"))
         .unwrap();
-    assert_refused(Adapter::open(folder.path()), "`model.");
+    assert_refused(Adapter::open(folder.path()), "has no LoRA matrices");
 }
 
 #[test]
 fn options_that_are_on_and_not_implemented_are_refused() {
     let cases = [
         (json!({"use_dora": true}), "DoRA"),
-        (json!({"modules_to_save": ["lm_head"]}), "modules_to_save"),
+        (json!({"lora_bias": true}), "lora_bias"),
+        (json!({"trainable_token_indices": [3]}), "trainable_token_indices"),
         (json!({"init_lora_weights": "pissa_niter_4"}), "pissa"),
         (json!({"init_lora_weights": "olora"}), "olora"),
         (json!({"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4}}), "loftq"),
@@ -189,7 +180,7 @@ fn options_that_are_on_and_not_implemented_are_refused() {
     for (changes, words) in cases {
         assert_refused(Adapter::open(edited("lora", CONFIG, changes).path()), words);
     }
-    let inert = json!({"init_lora_weights": "gaussian", "bias": "all", "lora_dropout": 0.1, "modules_to_save": [], "base_model_name_or_path": "other/name"});
+    let inert = json!({"init_lora_weights": "mica", "bias": "all", "lora_dropout": 0.1, "modules_to_save": ["score"], "base_model_name_or_path": "other/name"});
     let adapter = Adapter::open(edited("lora", CONFIG, inert).path()).unwrap();
     Expected::of("lora")
         .check(&mut with_slots(4, &[]).model().with_adapter(&adapter).unwrap().session());
@@ -213,7 +204,7 @@ fn with_zeros(name: &str, key: &str, shape: &[usize]) -> unladen::llm::Result<Ad
 }
 
 #[test]
-fn a_saved_head_is_accepted_only_if_it_is_the_foundations() {
+fn a_saved_head_needs_no_room_if_it_is_the_foundations() {
     let fixed = |adapter| checkpoint("llama").lora(Lora::Fixed(adapter));
     let slotted = with_slots(2, &["q_proj", "lm_head"]).model();
     let models = [
@@ -221,16 +212,19 @@ fn a_saved_head_is_accepted_only_if_it_is_the_foundations() {
         slotted.with_adapter(&adapter("head")).unwrap(),
     ];
     models.iter().for_each(|model| Expected::of("head").check(&mut model.session()));
-    assert_refused(with_slots(2, &[]).model().with_adapter(&adapter("head")), "k_proj,lm_head");
+    assert_refused(with_slots(2, &[]).model().with_adapter(&adapter("head")), "k_proj, lm_head");
 
     let trained =
         with_zeros("head", "base_model.model.lm_head.base_layer.weight", &[260, 32]).unwrap();
     assert_refused(slotted.with_adapter(&trained), "is not the foundation's");
-    assert_refused(fixed(trained).to_export(), "is not the foundation's");
 }
 
 #[test]
-fn trained_biases_are_refused() {
-    let key = "base_model.model.model.layers.0.self_attn.q_proj.base_layer.bias";
-    assert_refused(with_zeros("lora", key, &[32]), "q_proj.base_layer.bias` is a trained bias");
+fn a_saved_parameter_must_be_one_of_the_models() {
+    let fixed = |key: &str, len| {
+        let adapter = with_zeros("lora", &format!("base_model.model.{key}"), &[len]).unwrap();
+        checkpoint("llama").lora(Lora::Fixed(adapter)).to_export()
+    };
+    assert_refused(fixed("score.bias", 2), "`score.bias` matches no parameter");
+    assert_refused(fixed("model.norm.weight", 31), "the model needs [32]");
 }

@@ -1,4 +1,4 @@
-//! Exporting each architecture, and refusing what is not implemented.
+//! The choices for a checkpoint's export.
 
 use std::fs;
 
@@ -61,36 +61,8 @@ fn the_metadata_is_that_of_export_llm() {
 }
 
 #[test]
-fn options_that_are_on_and_not_implemented_are_refused_by_name() {
-    let sliding = json!({"use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1, "layer_types": null});
-    let cases = [
-        (json!({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}), "GPT2LMHeadModel"),
-        (sliding, "sliding window"),
-        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding window"),
-        (json!({"rope_scaling": {"type": "yarn", "factor": 4}}), "yarn"),
-        (json!({"hidden_act": "gelu"}), "hidden_act"),
-        (json!({"quantization_config": {"bits": 4}}), "quantization_config"),
-        (json!({"num_key_value_heads": 0}), "key heads"),
-        (json!({"num_hidden_layers": 3}), "`model.layers.2.input_layernorm.weight` is missing"),
-        (json!({"intermediate_size": 48}), "`model.layers.0.mlp.gate_proj.weight` is f16[64, 32]"),
-    ];
-    for (changes, words) in cases {
-        let folder = edited("qwen2", "config.json", changes);
-        assert_refused(Checkpoint::open(folder.path()).and_then(|it| it.to_export()), words);
-    }
+fn a_context_ends_at_the_models_limit() {
     assert_refused(checkpoint("llama").context(97).to_export(), "limit of 96");
-}
-
-#[test]
-fn inert_fields_are_accepted() {
-    for changes in [
-        json!({"sliding_window": 8, "use_sliding_window": false, "layer_types": null, "rope_scaling": null, "new": [1]}),
-        json!({"rope_scaling": {"type": "dynamic", "factor": 4}}),
-    ] {
-        let folder = edited("qwen2", "config.json", changes);
-        let exported = Exported::new(&Checkpoint::open(folder.path()).unwrap());
-        Expected::of("qwen2").check(&mut exported.model().session());
-    }
 }
 
 #[test]

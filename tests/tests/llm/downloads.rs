@@ -64,6 +64,16 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 #[test]
+fn the_weights_that_a_config_names_are_the_ones_fetched() {
+    let setup = Setup::new();
+    setup.get().unwrap();
+    let config = setup.in_cache(&format!("snapshots/{COMMIT}/config.json"));
+    let field = r#"{"transformers_weights": "new.safetensors","#;
+    fs::write(&config, fs::read_to_string(&config).unwrap().replacen('{', field, 1)).unwrap();
+    assert_refused(setup.get(), "it has no new.safetensors");
+}
+
+#[test]
 fn a_sharded_checkpoint_lands_in_the_standard_cache_and_is_fetched_once() {
     let Setup { server, mut hub, cache } = Setup::new();
     let mut finished = Vec::new();

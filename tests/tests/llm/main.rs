@@ -1,12 +1,16 @@
-//! Language models, from the tiny checkpoints and adapters that `scripts/checkpoints.py` writes.
+//! Language models, from the tiny checkpoints and adapters that `scripts/checkpoints.py` and
+//! `scripts/families.py` write.
 
 #![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
+mod adapter_kinds;
 mod adapters;
 mod checkpoints;
 mod choosing;
+mod configs;
 mod downloads;
 mod exporters;
+mod families;
 mod generation;
 mod mock_hub;
 mod rewinding;
@@ -20,9 +24,10 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
-use unladen::Module;
+use unladen::data::write::write_safetensors;
 use unladen::export::{Route, XnnPartitioner};
 use unladen::llm::{Checkpoint, LanguageModel, Message, Options, Session};
+use unladen::{Module, Source, Tensor};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("checkpoints").join(name)
@@ -44,6 +49,20 @@ fn edited(name: &str, file: &str, changes: Value) -> TempDir {
     object.extend(changes.as_object().unwrap().clone());
     fs::write(path, serde_json::to_vec(&object).unwrap()).unwrap();
     folder
+}
+
+/// Rewrites a safetensors file, after `edit` has seen each tensor's name and bytes.
+fn edit_tensors(file: &Path, edit: impl Fn(&mut String, &mut [u8])) {
+    let old = unladen::data::open(Source::read(file)).unwrap();
+    let mut tensors = Vec::new();
+    for (key, entry) in old.entries() {
+        let mut name = key.to_owned();
+        let mut bytes = entry.bytes().to_vec();
+        edit(&mut name, &mut bytes);
+        tensors.push((name, Tensor::from_bytes(*entry.layout().unwrap(), bytes.into()).unwrap()));
+    }
+    let views = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.view()));
+    write_safetensors(&mut fs::File::create(file).unwrap(), views, &BTreeMap::new()).unwrap();
 }
 
 /// `model.pte` and `model.ptd`, and `lora.ptd` if the export has an adapter or slots.

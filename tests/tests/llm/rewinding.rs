@@ -24,7 +24,7 @@ fn exported(export: Export) -> LanguageModel {
 /// Checks that one session answers each prompt as a new one does. Gives how many tokens it reused
 /// of a prompt that branches off after five, and of one that only goes on from there to eight.
 #[track_caller]
-fn reused_tokens(model: &LanguageModel) -> [usize; 2] {
+pub(crate) fn reused_tokens(model: &LanguageModel) -> [usize; 2] {
     let long: Vec<u32> = (0..22).map(|position| position * 7 % 16).collect();
     let branch = [&long[..5], &[1, 2, 3]].concat();
     let sequel = [&branch[..], &[4, 5]].concat();

@@ -70,8 +70,8 @@ fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     let pointer = || b"version https://git-lfs.github.com/spec/v1\n".to_vec();
     for (file, bytes, cause) in [
         ("config.json", with("\"hidden_size\": 32", "\"hidden_size\": null"), "`hidden_size`: "),
-        ("config.json", with("1e-06", "NaN"), "`rms_norm_eps` is NaN"),
-        ("config.json", with("500.0", "Infinity"), "the rope parameters"),
+        ("config.json", with("1e-06", "NaN"), "`rms_norm_eps`: expected a finite number"),
+        ("config.json", with("500.0", "Infinity"), "`rope_theta`: expected a finite"),
         (
             "config.json",
             with("\"bfloat16\"", "\"bfloat16\","),

@@ -114,6 +114,30 @@ impl Constant {
             Self::new(scale_dtype(scheme), &scales, Recipe::QuantizedScales(how))?,
         ])
     }
+
+    /// The `f32` matrix that these quantized values and their `scales` stand for.
+    pub(crate) fn dequantize(&self, scales: &Self, scheme: Scheme, rotated: bool) -> Result<Self> {
+        let bytes = self.to_bytes()?;
+        let mut values: Vec<f32> = match scheme {
+            Scheme::Int8 => bytes.iter().map(|&byte| f32::from(byte as i8)).collect(),
+            Scheme::Int4 => {
+                let nibbles = bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]);
+                nibbles.map(|nibble| f32::from(nibble) - 8.0).collect()
+            }
+        };
+        let mut factors = Vec::new();
+        float::decode(ScalarType::F32, &scales.cast(ScalarType::F32)?.to_bytes()?, &mut factors);
+        let Some(group_len @ 1..) = values.len().checked_div(factors.len()) else {
+            return Err(Error::Constant(format!("{scales:?} are not the scales of {self:?}")));
+        };
+        for (group, factor) in values.chunks_mut(group_len).zip(factors) {
+            group.iter_mut().for_each(|value| *value *= factor);
+        }
+        if rotated {
+            rotation::rotate(&mut values);
+        }
+        Self::literal(ScalarType::F32, &[values.len()], Bytes::from_vec(values))
+    }
 }
 
 impl Quantization {

@@ -3,6 +3,7 @@
 mod delegation;
 mod description;
 mod fixed;
+mod holdings;
 mod identity;
 mod placement;
 mod progress;
@@ -20,6 +21,7 @@ use unladen_data_map::write::Route;
 use unladen_program::description::Description;
 use unladen_tensor::Bytes;
 
+pub use holdings::Holdings;
 pub use placement::Place;
 pub use refit::{Provenance, Refit};
 pub use report::{DelegatedNodes, PortableNodes, Report, WrittenFile};
@@ -71,6 +73,7 @@ pub struct Export {
     metadata: BTreeMap<String, String>,
     config: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
+    holdings: Option<(String, PerParameter<bool>)>,
     sources: Vec<PathBuf>,
     progress: Progress,
 }
@@ -90,6 +93,7 @@ impl Export {
             metadata: BTreeMap::new(),
             config: BTreeMap::new(),
             attachments: BTreeMap::new(),
+            holdings: None,
             sources: Vec::new(),
             progress: Progress::default(),
         }
@@ -171,6 +175,17 @@ impl Export {
         self
     }
 
+    /// Attaches the [`Holdings`] of the parameters that `chosen` picks, as JSON.
+    #[doc(hidden)]
+    pub fn attach_holdings(
+        mut self,
+        key: impl Into<String>,
+        chosen: impl Fn(&Parameter) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.holdings = Some((key.into(), Box::new(chosen)));
+        self
+    }
+
     /// Names a file that the model was read from, so that no output can replace it.
     pub fn protect(mut self, source: impl Into<PathBuf>) -> Self {
         self.sources.push(source.into());
@@ -226,6 +241,9 @@ impl Export {
         let streamed = storage.stream(files, path, &mut self.progress)?;
         description::add_constants(&mut description, &streamed.outcomes);
         identity::add_constants(&mut description, &streamed.outcomes)?;
+        if let Some((key, chosen)) = self.holdings.take() {
+            self.attachments.insert(key, Holdings::of(&streamed.outcomes, &chosen).to_bytes()?);
+        }
         let mut written = storage.finish(streamed, &self.metadata, &description)?;
         let delegates = lowered.serialize(&written.keys)?;
         let context = Context { keys: &written.keys, state: &state, delegates: &delegates };

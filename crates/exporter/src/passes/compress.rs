@@ -1,6 +1,7 @@
 //! Stores the weights of linear layers and embeddings in fewer bits.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use unladen_tensor::ScalarType;
 
@@ -20,6 +21,17 @@ pub enum WeightFormat {
     /// Four bits, with a scale for each 32 inputs of each output, known as `8da4w`. A layer whose
     /// inputs are not a multiple of 32 gets eight bits.
     Int4,
+}
+
+/// The format's usual name, such as `8da4w`.
+impl fmt::Display for WeightFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::BFloat16 => "bf16",
+            Self::Int8 => "8da8w",
+            Self::Int4 => "8da4w",
+        })
+    }
 }
 
 /// The format for a parameter, unless it stays as it is.

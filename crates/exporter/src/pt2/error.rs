@@ -60,7 +60,7 @@ pub enum Problem {
     UnsupportedOperators(Vec<String>),
     /// A dynamic size has no upper bound.
     #[error(
-        "{0} has no upper bound, and memory is planned ahead. Pass --max-dim N, or export with \
+        "{0} has no upper bound, and memory is planned ahead. Give the import a largest size, or export with \
          torch.export.Dim(name, max=N)"
     )]
     Unbounded(String),

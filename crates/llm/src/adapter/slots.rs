@@ -1,20 +1,17 @@
-//! The room that a program keeps for adapters, and how an adapter is laid into it.
+//! The room that a program keeps for adapters.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
-use unladen_data_map::{MemoryMap, NamedDataMap};
+use unladen_data_map::NamedDataMap;
 use unladen_runtime::Model;
-use unladen_tensor::{Bytes, Element, Layout, Limit, ScalarType, Tensor};
+use unladen_tensor::{Bytes, Layout, Limit, Limits, ScalarType, Tensor};
 
-use super::head::Fingerprints;
-use super::{Adapter, Projections};
+use super::layer::Filling;
+use super::tables::Fingerprints;
+use super::{Adapter, Choices, Projections, Remedy, Room};
 use crate::model::carried;
 use crate::{Error, Result, files};
-
-const RECORDED_FLAGS: [&str; 3] = ["--context", "--dtype", "--quantize"];
 
 /// What a program records of its checkpoint and its slots.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -22,29 +19,110 @@ const RECORDED_FLAGS: [&str; 3] = ["--context", "--dtype", "--quantize"];
 pub(crate) struct Slots {
     /// The checkpoint's name.
     pub(crate) source: String,
-    /// The flags of the export, other than those for files and adapters.
-    pub(crate) flags: Vec<String>,
+    pub(crate) choices: Option<Choices>,
     pub(crate) projections: Projections,
     pub(crate) rank: usize,
     /// The projections that have a slot.
     pub(crate) layers: BTreeSet<String>,
-    /// Of `lm_head`'s weight, if an adapter may bring a copy of that.
+    /// Whether the slots have the gains that DoRA needs. Those of release 0.1.0 do not.
+    pub(crate) has_gains: bool,
+    /// The layers with a slot that have a bias too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) biased: BTreeSet<String>,
+    /// Whether the embedding and the head are one table.
+    pub(crate) is_tied: bool,
+    /// Of the head's table, which an adapter may bring a copy of.
     #[serde(skip_serializing_if = "Fingerprints::is_empty")]
     pub(crate) head: Fingerprints,
+    /// The same for an embedding that is not the head.
+    #[serde(skip_serializing_if = "Fingerprints::is_empty")]
+    pub(crate) embedding: Fingerprints,
 }
 
-/// The names of a layer's A, B and scale.
-pub(crate) fn parameter_names(layer: &str) -> [String; 3] {
-    ["lora_A.weight", "lora_B.weight", "lora_scale"].map(|part| format!("{layer}.{part}"))
+/// One run of zeros and one of ones, which all empty slots share.
+pub(crate) struct Blanks {
+    zeros: Bytes,
+    ones: Bytes,
+}
+
+impl Blanks {
+    /// Enough for a slot of `rank` in any layer of up to these outputs and inputs.
+    pub(crate) fn new(rank: usize, [outputs, inputs]: [usize; 2]) -> Result<Self> {
+        let largest = Layout::new(ScalarType::F32, [rank.max(1), outputs.max(inputs)])?;
+        let zeros = Bytes::build(largest.byte_len(), |_| {})?;
+        Ok(Self { zeros, ones: Bytes::from_vec(vec![1.0_f32; outputs]) })
+    }
 }
 
 impl Slots {
     pub(crate) const KEY: &str = "unladen.llm.slots";
 
-    /// The distinct endings of layers' names, as `--lora-targets` takes them.
-    pub(crate) fn targets<'a>(layers: impl Iterator<Item = &'a String>) -> String {
+    /// What `model` records, unless it was not exported from a checkpoint.
+    pub(super) fn of(model: &Model) -> Result<Option<Self>> {
+        let recorded = carried(model)?.get(Self::KEY);
+        recorded.map(|entry| files::parse_json(entry.source(), entry.bytes())).transpose()
+    }
+
+    /// What all the slots can be cut from.
+    pub(super) fn blanks(&self, limits: &Limits) -> Result<Blanks> {
+        let sizes = self.layers.iter().filter_map(|layer| self.projections.get(layer));
+        let widest = sizes.flatten().copied().fold(1, usize::max);
+        let len = Layout::new(ScalarType::F32, [self.rank.max(1), widest])?.byte_len();
+        let allowed = limits.check(Limit::ArenaBytes, len, "bytes in a slot");
+        allowed.map_err(unladen_backend_api::Error::from)?;
+        Blanks::new(self.rank, [widest; 2])
+    }
+
+    /// A filling that changes nothing, for the layer `name` with these outputs and inputs.
+    pub(crate) fn empty(
+        &self,
+        name: &str,
+        [outputs, inputs]: [usize; 2],
+        blanks: &Blanks,
+    ) -> Result<Filling> {
+        let cut = |run: &Bytes, shape: &[usize]| -> Result<Tensor> {
+            let layout = Layout::new(ScalarType::F32, shape)?;
+            Ok(Tensor::from_bytes(layout, run.slice(0, layout.byte_len()).unwrap_or_default())?)
+        };
+        Ok(Filling {
+            a: cut(&blanks.zeros, &[self.rank, inputs])?,
+            b: cut(&blanks.zeros, &[outputs, self.rank])?,
+            scale: cut(&blanks.zeros, &[1])?,
+            gain: self.has_gains.then(|| cut(&blanks.ones, &[outputs])).transpose()?,
+            shift: self
+                .biased
+                .contains(name)
+                .then(|| cut(&blanks.zeros, &[outputs]))
+                .transpose()?,
+        })
+    }
+
+    /// The distinct endings of layers' names.
+    pub(crate) fn targets<'a>(layers: impl Iterator<Item = &'a String>) -> Vec<String> {
         let endings: BTreeSet<&str> = layers.filter_map(|layer| layer.rsplit('.').next()).collect();
-        Vec::from_iter(endings).join(",")
+        endings.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Fails unless each layer of `adapter` has a slot that it fits.
+    pub(super) fn require_room(&self, adapter: &Adapter, model: &Model) -> Result<()> {
+        let Some(problem) = self.shortfall(adapter) else { return Ok(()) };
+        let rank = adapter.layers.values().map(|layer| layer.rank()).fold(self.rank, usize::max);
+        let targets = Self::targets(self.layers.iter().chain(adapter.layers.keys()));
+        let remedy = self.remedy(adapter, model, Room::Slots { rank, targets });
+        Err(Error::SlotsTooSmall { problem, remedy })
+    }
+
+    /// The error for an adapter that no slot or name can hold, for the reason `problem`.
+    #[cfg(feature = "export")]
+    pub(super) fn must_be_built_in(
+        &self,
+        adapter: &Adapter,
+        model: &Model,
+        problem: &str,
+    ) -> Error {
+        let room = Room::BuiltIn { adapters: adapter.sources.clone() };
+        let problem = format!("{} {problem}", adapter.name());
+        Error::SlotsTooSmall { problem, remedy: self.remedy(adapter, model, room) }
     }
 
     /// Why `adapter` does not fit, if it does not.
@@ -59,108 +137,20 @@ impl Slots {
                 "{name} has rank {rank} in {layer}, but the slots have rank {}",
                 self.rank
             )),
+            _ if matrices.magnitude.is_some() && !self.has_gains => {
+                Some(format!("{name} uses DoRA, but the program's slots are too old for that"))
+            }
             _ => None,
         })
     }
 
-    /// An export whose slots take `adapter`, and every adapter that these take. It writes only
-    /// new files, since nothing tells what the present ones are needed for.
-    fn command(&self, adapter: &Adapter, model: &Model) -> String {
-        let names = [Some(&self.source), adapter.base.as_ref()].into_iter().flatten();
-        let mut names = names.filter(|name| !name.is_empty() && !name.starts_with('-'));
-        let source = names.next().map_or("CHECKPOINT", String::as_str);
-        let rank = adapter.layers.values().map(|layer| layer.rank()).fold(self.rank, usize::max);
-        let rank = rank.to_string();
-        let targets = Self::targets(self.layers.iter().chain(adapter.layers.keys()));
-        let [program, weights] = unused_names(model.program().name());
-
-        let mut words = vec!["unladen", "export", source];
-        words.extend(["--output", &program, "--weights", &weights]);
-        for pair in self.flags.chunks_exact(2) {
-            // The flags come from a file, which must not get to name an output.
-            if RECORDED_FLAGS.contains(&pair[0].as_str()) && !pair[1].starts_with('-') {
-                words.extend(pair.iter().map(String::as_str));
-            }
-        }
-        words.extend(["--lora-rank", &rank, "--lora-targets", &targets]);
-        shell_words::join(words)
-    }
-}
-
-/// Names beside `program` for another program and its weights, neither of which exists.
-fn unused_names(program: &str) -> [String; 2] {
-    let stem = Path::new(program).with_extension("");
-    let mut number = 2;
-    loop {
-        let names = ["pte", "ptd"].map(|ending| format!("{}-{number}.{ending}", stem.display()));
-        if names.iter().all(|name| Path::new(name).symlink_metadata().is_err()) {
-            return names;
-        }
-        number += 1;
-    }
-}
-
-/// An entry for every slot of `model`. Those that `adapter` leaves empty share one run of zeros.
-pub(super) fn fill(adapter: &Adapter, model: &Model) -> Result<MemoryMap> {
-    let recorded = carried(model)?.get(Slots::KEY);
-    let slots: Option<Slots> =
-        recorded.map(|it| files::parse_json(it.source(), it.bytes())).transpose()?;
-    if let Some(slots) = &slots {
-        adapter.check(&slots.source, &slots.projections)?;
-    }
-    let slots = slots.unwrap_or_default();
-    if let Some(problem) = slots.shortfall(adapter) {
-        return Err(Error::SlotsTooSmall { problem, command: slots.command(adapter, model) });
-    }
-    adapter.check_head(&slots.head)?;
-    let widest = slots.projections.values().flatten().copied().fold(1, usize::max);
-    let zeros_len = Layout::new(ScalarType::F32, [slots.rank, widest])?.byte_len();
-    let allowed = model.settings().limits.check(Limit::ArenaBytes, zeros_len, "bytes in a slot");
-    allowed.map_err(unladen_backend_api::Error::from)?;
-    let zeros = Bytes::build(zeros_len, |_| {})?;
-    let mut overlay = MemoryMap::new(adapter.name());
-    let slotted = slots.projections.iter().filter(|(name, _)| slots.layers.contains(*name));
-    for (name, &[outputs, inputs]) in slotted {
-        let layer = adapter.layers.get(name);
-        let [a, b, scale] = parameter_names(name);
-        for (key, shape, matrix) in [
-            (a, [slots.rank, inputs], layer.map(|layer| &layer.a)),
-            (b, [outputs, slots.rank], layer.map(|layer| &layer.b)),
-        ] {
-            let layout = Layout::new(ScalarType::F32, shape)?;
-            let bytes = match matrix {
-                Some(matrix) if *matrix.layout() == layout => matrix.bytes().clone(),
-                Some(matrix) => padded(matrix, &layout)?,
-                None => zeros.slice(0, layout.byte_len()).unwrap_or_default(),
-            };
-            overlay.insert(key, bytes, Some(layout));
-        }
-        let value = Bytes::from_vec(vec![layer.map_or(0.0, |layer| layer.scale)]);
-        overlay.insert(scale, value, Some(Layout::new(ScalarType::F32, [1])?));
-    }
-    Ok(overlay)
-}
-
-/// `matrix` as `f32`, in the top left corner of zeros of `layout`.
-fn padded(matrix: &Tensor, layout: &Layout) -> Result<Bytes> {
-    fn with<T: Element + Copy>(
-        matrix: &Tensor,
-        layout: &Layout,
-        widen: fn(T) -> f32,
-    ) -> Result<Bytes> {
-        let rows = matrix.as_slice::<T>()?.chunks_exact(matrix.shape()[1]);
-        Ok(Bytes::build(layout.byte_len(), |bytes| {
-            let targets =
-                bytemuck::cast_slice_mut::<u8, f32>(bytes).chunks_exact_mut(layout.shape()[1]);
-            for (target, row) in targets.zip(rows) {
-                target.iter_mut().zip(row).for_each(|(target, &value)| *target = widen(value));
-            }
-        })?)
-    }
-    match matrix.dtype() {
-        ScalarType::F16 => with(matrix, layout, f16::to_f32),
-        ScalarType::BF16 => with(matrix, layout, bf16::to_f32),
-        ScalarType::F64 => with(matrix, layout, |value: f64| value as f32),
-        _ => with(matrix, layout, |value: f32| value),
+    fn remedy(&self, adapter: &Adapter, model: &Model, room: Room) -> Box<Remedy> {
+        let mut names = [&self.source].into_iter().chain(&adapter.bases);
+        Box::new(Remedy {
+            room,
+            checkpoint: names.find(|name| !name.is_empty()).cloned(),
+            program: model.program().name().to_owned(),
+            choices: self.choices.clone(),
+        })
     }
 }

@@ -1,9 +1,14 @@
 //! Exports a folder that transformers saved.
 
+mod blocks;
 mod config;
 mod decoder;
+mod families;
+mod fields;
+mod rope;
 mod weights;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -14,10 +19,11 @@ use unladen_schema::FileKind;
 use unladen_tensor::Limits;
 
 use self::config::Config;
-use self::decoder::{Decoder, is_named};
+use self::decoder::{Inventory, Lengths, Parameters};
 use self::weights::Weights;
-use crate::adapter::Slots;
-use crate::adapter::head::{self, HEAD};
+use crate::adapter::{self, COPY_SUFFIX, Choices, HOLDINGS_KEY, Slots};
+use crate::convention::SHORT_CONTEXT;
+use crate::names::{self, is_named};
 use crate::text::TextFiles;
 use crate::{Adapter, Error, Result, Tokenizer, files};
 
@@ -26,7 +32,8 @@ const DEFAULT_CONTEXT: usize = 4096;
 /// Far above any rank that saves anything.
 const MAX_RANK: usize = 4096;
 
-/// What a program has of LoRA. All such parameters have `lora` in their names, and stay `f32`.
+/// What a program has of LoRA. All such parameters have `lora` in their names, and its
+/// matrices stay `f32`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Lora {
@@ -41,8 +48,8 @@ pub enum Lora {
     Slots {
         /// The highest rank that fits.
         rank: usize,
-        /// The layers' names or their endings, such as `q_proj`. With none, every projection but
-        /// `lm_head` gets a slot.
+        /// The layers' names or their endings, such as `q_proj`. With none, every projection gets a
+        /// slot, but not `lm_head` or `embed_tokens`.
         targets: Vec<String>,
     },
 }
@@ -59,7 +66,9 @@ impl Lora {
     }
 }
 
-/// A Llama, Qwen2 or Qwen3 checkpoint, with the choices for its export.
+/// A checkpoint of a decoder, with the choices for its export.
+///
+/// The families are Gemma 3, Granite, LFM2, Llama, Mistral, Phi-3, Qwen2, Qwen3, Qwen3.5 and SmolLM3.
 ///
 /// ```no_run
 /// use unladen_exporter::Route;
@@ -77,6 +86,8 @@ pub struct Checkpoint {
     name: String,
     config: Config,
     weights: Weights,
+    /// The adapter in its folder, which transformers applies.
+    own_adapter: Option<Adapter>,
     limits: Limits,
     context: Option<usize>,
     format: Option<WeightFormat>,
@@ -93,9 +104,14 @@ impl Checkpoint {
     pub fn open_with_limits(folder: impl AsRef<Path>, limits: Limits) -> Result<Self> {
         let folder = folder.as_ref();
         files::require_folder(folder, "a checkpoint", "config.json")?;
+        let config = Config::read(&folder.join("config.json"), &limits)?;
+        let has_adapter = folder.join(adapter::CONFIG_FILE).exists();
         Ok(Self {
-            config: Config::read(&folder.join("config.json"), &limits)?,
-            weights: Weights::open(folder, &limits)?,
+            weights: Weights::open(folder, config.weights_file.as_deref(), &limits)?,
+            own_adapter: has_adapter
+                .then(|| Adapter::open_with_limits(folder, limits))
+                .transpose()?,
+            config,
             limits,
             name: last_name(folder),
             folder: folder.to_owned(),
@@ -109,6 +125,12 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn computation(path: &Path, limits: &Limits) -> Result<BTreeMap<String, String>> {
         Ok(Config::read(path, limits)?.computation())
+    }
+
+    /// The weights that the config at `path` names in place of the usual ones, for a refit to read.
+    #[doc(hidden)]
+    pub fn named_weights(path: &Path, limits: &Limits) -> Result<Option<PathBuf>> {
+        Ok(Config::read(path, limits)?.weights_file.map(|name| path.with_file_name(name)))
     }
 
     /// Sets the name that the program records, to compare with an adapter's base model. The
@@ -134,58 +156,40 @@ impl Checkpoint {
 
     /// An export that carries the tokenizer, and still needs its partitioners and its files.
     pub fn to_export(&self) -> Result<Export> {
-        let context = self.checked_context()?;
-        let rank = match self.lora {
-            Lora::Slots { rank: rank @ 1..=MAX_RANK, .. } => rank,
-            Lora::Slots { rank, .. } => {
-                return Err(Error::InvalidArgument(format!(
-                    "a rank must be from 1 to {MAX_RANK}, not {rank}"
-                )));
-            }
-            _ => 0,
-        };
-        let (forward, projections, layers) =
-            Decoder::build(&self.config, &self.weights, &self.lora, context)?;
-        let may_bring_head = match &self.lora {
-            Lora::Fixed(adapter) => adapter.saved_head.is_some(),
-            _ => layers.contains(HEAD),
-        };
-        let head = may_bring_head.then(|| self.weights.stored_head()).transpose()?;
-        let head = head.as_ref().map(head::fingerprints).unwrap_or_default();
-        let slots = Slots {
-            source: self.name.clone(),
-            flags: self.flags(),
-            projections,
-            rank,
-            layers,
-            head,
-        };
-        self.check_lora(&slots)?;
-        let text = self.text()?;
-        let model: Model = [forward].into_iter().chain(self.metadata(context, &text)?).collect();
+        let architecture = &self.config.architecture;
+        let lengths = Lengths::new(architecture, self.checked_context()?);
+        let lora = &*self.checked_lora()?;
+        let parameters = Parameters::new(architecture, &self.weights, lora)?;
+        let (forward, inventory) = decoder::build(architecture, parameters, lengths)?;
+        self.check_inventory(&inventory, lora)?;
+        let text = self.text(lora)?;
+        let metadata = self.metadata(lengths, inventory.vocabulary, &text)?;
+        let model: Model = [forward].into_iter().chain(metadata).collect();
 
-        let is_lora = |parameter: &Parameter| Key(parameter.name()).is_adapter_slot();
         let format = self.format;
         let mut export =
-            Export::new(model).compress_with(move |it| format.filter(|_| !is_lora(it)));
+            Export::new(model).compress_with(move |it| format.filter(|_| may_be_compressed(it)));
         export = export.rotate_quantized(true).config(self.config.computation());
-        if rank > 0 {
-            export = export.swappable_where(is_lora);
+        if matches!(lora, Lora::Slots { .. }) {
+            export = export.swappable_where(is_adapters);
+            export = export.attach_holdings(HOLDINGS_KEY, |it| !is_adapters(it));
         }
+        let slots =
+            Slots { source: self.name.clone(), choices: Some(self.choices()), ..inventory.slots };
         let slots =
             serde_json::to_vec(&slots).map_err(|error| Error::malformed(Slots::KEY, error))?;
         for (key, bytes) in text.entries()?.into_iter().chain([(Slots::KEY, slots.into())]) {
             export = export.attach(key, bytes);
         }
-        let adapter =
-            if let Lora::Fixed(adapter) = &self.lora { Some(&adapter.folder) } else { None };
-        let sources =
-            [&self.folder].into_iter().chain(adapter).flat_map(|folder| source_files(folder));
-        Ok(sources.fold(export, Export::protect))
+        let mut folders = vec![self.folder.as_path()];
+        if let Lora::Fixed(adapter) = lora {
+            folders.extend(adapter.folders());
+        }
+        Ok(folders.into_iter().flat_map(source_files).fold(export, Export::protect))
     }
 
     fn checked_context(&self) -> Result<usize> {
-        let limit = self.config.max_context;
+        let limit = self.config.architecture.max_context;
         match self.context.unwrap_or(limit.min(DEFAULT_CONTEXT)) {
             context @ 2.. if context <= limit => Ok(context),
             context => Err(Error::InvalidArgument(format!(
@@ -194,18 +198,57 @@ impl Checkpoint {
         }
     }
 
-    fn check_lora(&self, slots: &Slots) -> Result<()> {
-        match &self.lora {
+    /// What was asked for, or else the adapter in the checkpoint's folder.
+    fn checked_lora(&self) -> Result<Cow<'_, Lora>> {
+        if let Lora::Slots { rank, .. } = self.lora
+            && !(1..=MAX_RANK).contains(&rank)
+        {
+            let problem = format!("a rank must be from 1 to {MAX_RANK}, not {rank}");
+            return Err(Error::InvalidArgument(problem));
+        }
+        let place = |folder: &Path| folder.canonicalize().ok();
+        match (&self.own_adapter, &self.lora) {
+            (None, lora) => Ok(Cow::Borrowed(lora)),
+            (Some(own), Lora::None) => Ok(Cow::Owned(Lora::Fixed(own.clone()))),
+            (_, lora @ Lora::Fixed(adapter))
+                if adapter.folders().any(|it| place(it) == place(&self.folder)) =>
+            {
+                Ok(Cow::Borrowed(lora))
+            }
+            _ => Err(Error::InvalidArgument(format!(
+                "{} has an adapter of its own, in {}, which transformers applies; to export it with \
+                 slots or another adapter, give that one a folder of its own",
+                self.folder.display(),
+                adapter::CONFIG_FILE
+            ))),
+        }
+    }
+
+    /// Names whatever the graph had no place for.
+    fn check_inventory(&self, inventory: &Inventory, lora: &Lora) -> Result<()> {
+        let Inventory { used, slots, .. } = inventory;
+        let unused = self.weights.unused(|name| used.contains(name));
+        if !unused.is_empty() {
+            tracing::warn!(
+                "the config of {} does not account for {}, so transformers leaves them out too; \
+                 is it the config of these weights?",
+                self.folder.display(),
+                names::some_of(&unused)
+            );
+        }
+        match lora {
             Lora::None => Ok(()),
             Lora::Fixed(adapter) => {
                 adapter.check(&self.name, &slots.projections)?;
-                adapter.check_head(&slots.head)
+                let mut saved = adapter.replacements(slots.is_tied).into_iter();
+                let stray = saved.find(|(name, _)| !used.contains(*name));
+                stray.map_or(Ok(()), |(name, saved)| adapter.check_shape(name, saved, None))
             }
             Lora::Slots { targets, .. } => {
                 let is_stray =
                     |target: &&String| !slots.layers.iter().any(|layer| is_named(layer, target));
                 let Some(stray) = targets.iter().find(is_stray) else { return Ok(()) };
-                let known = Slots::targets(slots.projections.keys());
+                let known = Slots::targets(slots.projections.keys()).join(",");
                 Err(Error::InvalidArgument(format!(
                     "no layer is called {stray:?}; there are {known}"
                 )))
@@ -213,15 +256,16 @@ impl Checkpoint {
         }
     }
 
-    fn text(&self) -> Result<TextFiles> {
+    fn text(&self, lora: &Lora) -> Result<TextFiles> {
         let mut text = TextFiles::in_folder(&self.folder, &self.limits)?;
         if text.chat.stop_ids.is_empty() {
             text.chat.stop_ids.clone_from(&self.config.stop_ids);
         }
-        let mut folder = &self.folder;
-        if let Lora::Fixed(adapter) = &self.lora {
+        let mut folder = self.folder.as_path();
+        if let Lora::Fixed(adapter) = lora {
             text = text.overridden_by(&adapter.text);
-            folder = if adapter.text.has_vocabulary() { &adapter.folder } else { folder };
+            let has_own = |folder: &&Path| folder.join("tokenizer.json").exists();
+            folder = adapter.folders().rfind(has_own).unwrap_or(folder);
         }
         if text.has_vocabulary() {
             // Otherwise a damaged file would first show on a device.
@@ -237,24 +281,19 @@ impl Checkpoint {
         Ok(text)
     }
 
-    /// How the command line spells these choices.
-    fn flags(&self) -> Vec<String> {
-        let format = self.format.map(|format| match format {
-            WeightFormat::Int4 => ["--quantize", "8da4w"],
-            WeightFormat::Int8 => ["--quantize", "8da8w"],
-            _ => ["--dtype", "bf16"],
-        });
-        let context = self.context.map(|tokens| ["--context".to_owned(), tokens.to_string()]);
-        format
-            .into_iter()
-            .flatten()
-            .map(str::to_owned)
-            .chain(context.into_iter().flatten())
-            .collect()
+    fn choices(&self) -> Choices {
+        Choices { context: self.context, format: self.format.map(|format| format.to_string()) }
     }
 
     /// The constant methods that ExecuTorch's runner asks for.
-    fn metadata(&self, context: usize, text: &TextFiles) -> Result<Vec<Method>> {
+    fn metadata(
+        &self,
+        lengths: Lengths,
+        vocabulary: usize,
+        text: &TextFiles,
+    ) -> Result<Vec<Method>> {
+        let architecture = &self.config.architecture;
+        let short_context = architecture.short_context().filter(|&short| short < lengths.context);
         let ids = |ids: &[u32]| ids.iter().map(|&id| id as usize).collect::<Vec<_>>();
         // An adapter may name its end token without giving its id.
         let stop_ids = match &text.chat.stop_ids[..] {
@@ -263,10 +302,11 @@ impl Checkpoint {
             given => given.to_vec(),
         };
         let numbers = [
-            ("get_max_seq_len", vec![context]),
-            ("get_max_context_len", vec![context]),
-            ("get_n_layers", vec![self.config.layers]),
-            ("get_vocab_size", vec![self.config.vocabulary]),
+            ("get_max_seq_len", vec![lengths.call]),
+            ("get_max_context_len", vec![lengths.context]),
+            (SHORT_CONTEXT, Vec::from_iter(short_context)),
+            ("get_n_layers", vec![architecture.mixers.len()]),
+            ("get_vocab_size", vec![vocabulary]),
             ("get_bos_id", ids(&self.config.start_ids)),
             ("get_eos_ids", ids(&stop_ids)),
         ];
@@ -287,6 +327,17 @@ impl Checkpoint {
     }
 }
 
+fn is_adapters(parameter: &Parameter) -> bool {
+    Key(parameter.name()).is_adapter_slot()
+}
+
+/// Not LoRA's matrices or the delta rule's two gates, which are tiny and sensitive.
+fn may_be_compressed(parameter: &Parameter) -> bool {
+    let name = parameter.name();
+    let is_low_rank = is_adapters(parameter) && !name.ends_with(COPY_SUFFIX);
+    !is_low_rank && !name.contains(".in_proj_a.") && !name.contains(".in_proj_b.")
+}
+
 /// The last part of a path. The rest is the exporting machine's affair, and stays out of files.
 fn last_name(folder: &Path) -> String {
     let last = folder.components().next_back();
@@ -301,7 +352,8 @@ pub(crate) fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use
     })
 }
 
+/// Fails unless the config can be exported. Gives the file of weights that it names, if any.
 #[cfg(feature = "download")]
-pub(crate) fn check_config(path: &Path) -> Result<()> {
-    Config::read(path, &Limits::default()).map(drop)
+pub(crate) fn check_config(path: &Path) -> Result<Option<String>> {
+    Ok(Config::read(path, &Limits::default())?.weights_file)
 }

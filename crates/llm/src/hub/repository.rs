@@ -110,7 +110,7 @@ impl<'a> Repository<'a> {
         };
         get(CONFIG_FILE, Need::Required)?;
         // What cannot be exported is refused before its weights are fetched.
-        crate::export::check_config(&snapshot.join(CONFIG_FILE))?;
+        let named_weights = crate::export::check_config(&snapshot.join(CONFIG_FILE))?;
         for file in TEXT_FILES {
             get(file, Need::Usual)?;
         }
@@ -120,9 +120,14 @@ impl<'a> Repository<'a> {
         if get(ADAPTER_CONFIG_FILE, Need::Rare)? {
             get(ADAPTER_FILE, Need::Required)?;
         }
-        if !get(SINGLE_FILE, Need::Rare)? {
-            get(INDEX_FILE, Need::Required)?;
-            let index = ShardIndex::read(&snapshot.join(INDEX_FILE), &Limits::default())?;
+        let weights = match &named_weights {
+            Some(name) => name,
+            None if get(SINGLE_FILE, Need::Rare)? => return Ok(snapshot),
+            None => INDEX_FILE,
+        };
+        get(weights, Need::Required)?;
+        if weights.ends_with(ShardIndex::SUFFIX) {
+            let index = ShardIndex::read(&snapshot.join(weights), &Limits::default())?;
             for shard in index.shards() {
                 get(shard, Need::Required)?;
             }

@@ -22,8 +22,6 @@ use unladen_data_map::NamedDataMap;
 use unladen_tensor::{Bytes, Limits};
 
 pub use self::chat::{Chat, Json, Message};
-#[cfg(feature = "export")]
-pub(crate) use self::generation_config::TokenIds;
 pub(crate) use self::settings::ChatSettings;
 pub(crate) use self::stops::StopStrings;
 pub(crate) use self::stream::TextStream;

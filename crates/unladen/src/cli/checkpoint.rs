@@ -4,10 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueHint;
 use unladen::data::internal::Routes;
 use unladen::export::{Export, Route, WeightFormat};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
+use crate::adapters::{self, Weighted};
 use crate::limits;
 use crate::progress::Progress;
 use crate::text::one_line;
@@ -42,9 +44,10 @@ pub(crate) struct CheckpointArgs {
     /// How many tokens the cache holds [default: the model's limit, up to 4096]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
-    /// Build in a LoRA adapter, as PEFT saves it
-    #[arg(long, value_name = "PEFT_DIR", conflicts_with_all = ["lora_rank", "lora_targets"])]
-    adapter: Option<PathBuf>,
+    /// Build in a LoRA adapter, as PEFT saves it; repeat to mix several
+    #[arg(long, value_name = "PEFT_DIR[:WEIGHT]", value_parser = adapters::parser(), value_hint = ValueHint::DirPath)]
+    #[arg(conflicts_with_all = ["lora_rank", "lora_targets"])]
+    adapter: Vec<Weighted>,
     /// Reserve slots for any LoRA adapter of up to this rank
     #[arg(long, value_name = "N", requires = "weights")]
     lora_rank: Option<usize>,
@@ -64,7 +67,7 @@ impl CheckpointArgs {
     }
 
     pub(crate) fn are_given(&self) -> bool {
-        self.context.is_some() || self.adapter.is_some() || self.has_slots()
+        self.context.is_some() || !self.adapter.is_empty() || self.has_slots()
     }
 
     pub(crate) fn has_slots(&self) -> bool {
@@ -77,8 +80,9 @@ impl CheckpointArgs {
         format: Option<WeightFormat>,
         routes: &[Route],
     ) -> Result<Export> {
-        let lora = match (&self.adapter, self.lora_rank) {
-            (Some(folder), _) => Lora::Fixed(Adapter::open_with_limits(folder, limits::chosen())?),
+        let lora = match (adapters::mix(&self.adapter, Adapter::open_with_limits)?, self.lora_rank)
+        {
+            (Some(adapter), _) => Lora::Fixed(adapter),
             (None, Some(rank)) => Lora::slots_in(rank, &self.lora_targets),
             (None, None) => Lora::None,
         };

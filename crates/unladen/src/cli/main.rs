@@ -1,5 +1,7 @@
 //! The `unladen` command.
 
+mod adapters;
+mod advice;
 mod bench;
 mod calls;
 mod checkpoint;
@@ -101,9 +103,8 @@ fn main() -> ExitCode {
         Err(error) => {
             // With standard error closed too, the exit status is all that is left to say it.
             let _ = writeln!(io::stderr(), "error: {}", text::printable(&format!("{error:#}")));
-            if is_wrong_checksum(&error) {
-                let advice = "  If it was changed on purpose, --unchecked takes it as it is.";
-                let _ = writeln!(io::stderr(), "{advice}");
+            if let Some(advice) = advice::for_error(&error) {
+                let _ = writeln!(io::stderr(), "  {}", text::printable(&advice));
             }
             ExitCode::FAILURE
         }
@@ -120,18 +121,6 @@ fn parse_arguments() -> Cli {
         }
         error.exit()
     })
-}
-
-fn is_wrong_checksum(error: &anyhow::Error) -> bool {
-    let of_runtime = match error.downcast_ref() {
-        Some(unladen::llm::Error::Runtime(error)) => Some(error),
-        _ => error.downcast_ref::<unladen::Error>(),
-    };
-    let cause = match error.downcast_ref() {
-        Some(unladen::export::Error::Data(cause)) => Some(cause),
-        _ => of_runtime.and_then(unladen::Error::downcast_ref),
-    };
-    matches!(cause, Some(unladen::data::DataError::WrongChecksum { .. }))
 }
 
 /// A reader such as `head` has had all that it wants.

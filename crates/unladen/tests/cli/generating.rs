@@ -44,12 +44,57 @@ fn a_fixed_adapter_goes_into_its_own_file() {
 }
 
 #[test]
+fn adapters_are_mixed_with_their_weights_by_every_command() {
+    let folder = exported("--lora-rank 6");
+    let second = Folder::copy_of("tests/checkpoints/rslora").0.keep();
+    std::fs::rename(second, folder.path("rslora")).expect("a move");
+    let answer = |flags: &str| folder.run(&format!("{GENERATE} {flags} --prompt Où?"), 0).0;
+    let mix = "--adapter lora:0.7 --adapter rslora:-0.4";
+    assert_eq!(answer(mix), reply("mix"));
+    folder.run("refit m.pte --from lora:0.7 --from rslora:-0.4 --weights mix.ptd", 0);
+    assert_eq!(answer("--overlay mix.ptd"), reply("mix"));
+    folder.run(&format!("export . --output m.pte --weights m.ptd {mix}"), 0);
+    assert_eq!(answer(""), reply("mix"));
+}
+
+#[test]
+fn tensors_that_the_config_does_not_account_for_are_named() {
+    let folder = Folder::copy_of("tests/checkpoints/llama");
+    let config = String::from_utf8(folder.read("config.json")).expect("text");
+    let config = config.replace(r#""mlp_bias": true"#, r#""mlp_bias": false"#);
+    std::fs::write(folder.path("config.json"), config).expect("a file");
+    let (_, warning) = folder.run("export . --output m.pte", 0);
+    assert!(warning.contains("`model.layers.0.mlp.down_proj.bias`"), "{warning}");
+}
+
+#[test]
+fn a_refit_reads_the_weights_that_the_config_names() {
+    let folder = exported("--swappable");
+    let config = String::from_utf8(folder.read("config.json")).expect("text");
+    let config = config.replacen('{', r#"{"transformers_weights": "new.safetensors","#, 1);
+    std::fs::write(folder.path("config.json"), config).expect("a file");
+    std::fs::rename(folder.path("model.safetensors"), folder.path("new.safetensors"))
+        .expect("a move");
+    std::fs::write(folder.path("model.safetensors"), "stale").expect("a file");
+    folder.run("refit m.pte --from . --data m.ptd --weights m.ptd", 0);
+    assert_eq!(folder.run(&format!("{GENERATE} --prompt Où?"), 0).0, reply("llama"));
+}
+
+#[test]
 fn the_command_that_a_refusal_suggests_works() {
     let folder = exported("--lora-rank 2 --context 64");
     let generate = format!("{GENERATE} --adapter lora --prompt Où?");
     let (_, error) = folder.run(&generate, 1);
     folder.run(error.rsplit_once("unladen ").expect("a command").1, 0);
     assert_eq!(folder.run(&generate.replace(" m.pt", " m-2.pt"), 0).0, reply("lora"));
+}
+
+#[test]
+fn a_suggested_command_repeats_the_first_exports_choices_and_replaces_no_file() {
+    let folder = exported("--quantize 8da8w --context 64");
+    std::fs::write(folder.path("m-2.ptd"), "precious").expect("a file");
+    let flags = "--output m-3.pte --weights m-3.ptd --context 64 --quantize 8da8w --lora-rank 4";
+    folder.refuses(&format!("{GENERATE} --adapter lora --prompt Où?"), flags);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_folder_is_named_as_one() {
     fs::write(folder.path("things/pytorch_model.bin"), b"\x80\x02").unwrap();
     folder.refuses("export things --output b.pte", "call save_pretrained");
     fs::write(folder.path("things/tokenizer.model"), b"IQ== 0\n").unwrap();
-    folder.refuses("generate a.pte --tokenizer things", "takes the model's tokenizer.json instead");
+    folder.refuses("generate a.pte --tokenizer things", "use the model's tokenizer.json instead");
     folder.refuses("generate a.pte --adapter a.ptd", "name the folder of an adapter");
 }
 

@@ -14,6 +14,7 @@ use unladen::llm::{
 
 use self::chat::ChatArgs;
 use self::choosing::ChoosingArgs;
+use crate::adapters::{self, Weighted};
 use crate::model::ModelArgs;
 use crate::text::counted;
 
@@ -30,9 +31,10 @@ pub(crate) struct Generate {
     /// The method to call [default: forward, prefill with decode, or text_decoder]
     #[arg(long, value_name = "NAME")]
     method: Option<String>,
-    /// A LoRA adapter, as PEFT saves it, for a program exported with --lora-rank
-    #[arg(long, value_name = "PEFT_DIR")]
-    adapter: Option<PathBuf>,
+    /// A LoRA adapter, as PEFT saves it, for a program exported with --lora-rank; repeat to mix
+    /// several
+    #[arg(long, value_name = "PEFT_DIR[:WEIGHT]", value_parser = adapters::parser(), value_hint = clap::ValueHint::DirPath)]
+    adapter: Vec<Weighted>,
     /// A tokenizer.json or its folder, for a program that carries none
     #[arg(long, value_name = "PATH")]
     tokenizer: Option<PathBuf>,
@@ -96,7 +98,7 @@ impl Generate {
         let module = self.model.open()?;
         let limits = crate::limits::chosen();
         let open = if self.model.no_mmap { Adapter::read } else { Adapter::open_with_limits };
-        let adapter = self.adapter.as_ref().map(|folder| open(folder, limits)).transpose()?;
+        let adapter = adapters::mix(&self.adapter, open)?;
         let tokenizer = self.tokenizer.as_ref().map(|it| Tokenizer::open_with_limits(it, limits));
         let model = match (&self.method, tokenizer.transpose()?) {
             (Some(method), given) => LanguageModel::with_method(&module, method, given.as_ref())?,
