@@ -45,12 +45,21 @@ pub enum Error {
     #[error("the glob in `{route}` matches no parameter; {}", some_names(examples, *count))]
     #[non_exhaustive]
     UnmatchedGlob {
-        /// The glob and its file.
+        /// The glob, and its file or its format.
         route: String,
         /// Some of the names there are.
         examples: Vec<String>,
         /// How many names there are.
         count: usize,
+    },
+    /// A glob cannot be parsed.
+    #[error("the glob `{glob}` is malformed: {problem}")]
+    #[non_exhaustive]
+    InvalidGlob {
+        /// The glob.
+        glob: String,
+        /// What is wrong with it.
+        problem: String,
     },
     /// One name would have to be the key of two weights.
     #[error(

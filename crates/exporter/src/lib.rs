@@ -35,7 +35,8 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use export::Holdings;
 pub use export::{
-    DelegatedNodes, Export, Place, PortableNodes, Provenance, Refit, Report, WrittenFile,
+    DelegatedNodes, Export, Formats, Place, PortableNodes, Provenance, Refit, Report,
+    StoredWeights, WrittenFile,
 };
 pub use passes::WeightFormat;
 pub use unladen_data_map::write::{Route, WriteError};

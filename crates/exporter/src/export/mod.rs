@@ -3,6 +3,7 @@
 mod delegation;
 mod description;
 mod fixed;
+mod formats;
 mod holdings;
 mod identity;
 mod placement;
@@ -21,10 +22,11 @@ use unladen_data_map::write::Route;
 use unladen_program::description::Description;
 use unladen_tensor::Bytes;
 
+pub use formats::Formats;
 pub use holdings::Holdings;
 pub use placement::Place;
 pub use refit::{Provenance, Refit};
-pub use report::{DelegatedNodes, PortableNodes, Report, WrittenFile};
+pub use report::{DelegatedNodes, PortableNodes, Report, StoredWeights, WrittenFile};
 
 use self::delegation::Delegation;
 use self::placement::Placement;
@@ -37,6 +39,12 @@ use crate::passes::{self, Choice, Compressor};
 use crate::{Constant, Error, Parameter, Result, WeightFormat};
 
 type PerParameter<T> = Box<dyn Fn(&Parameter) -> T + Send + Sync>;
+
+/// How the format of each weight is chosen.
+enum Compression {
+    ByName(Formats),
+    ByFunction(Box<Choice>),
+}
 
 /// Writes a model as a program and any number of data files.
 ///
@@ -68,8 +76,8 @@ pub struct Export {
     place: Option<PerParameter<Option<Place>>>,
     swappable: bool,
     named: Option<PerParameter<bool>>,
-    formats: Box<Choice>,
-    rotates: bool,
+    compression: Option<Compression>,
+    rotates: Option<bool>,
     metadata: BTreeMap<String, String>,
     config: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
@@ -88,8 +96,8 @@ impl Export {
             place: None,
             swappable: false,
             named: None,
-            formats: Box::new(|_| None),
-            rotates: false,
+            compression: None,
+            rotates: None,
             metadata: BTreeMap::new(),
             config: BTreeMap::new(),
             attachments: BTreeMap::new(),
@@ -144,7 +152,14 @@ impl Export {
         mut self,
         choose: impl Fn(&Parameter) -> Option<WeightFormat> + Send + Sync + 'static,
     ) -> Self {
-        self.formats = Box::new(choose);
+        self.compression = Some(Compression::ByFunction(Box::new(choose)));
+        self
+    }
+
+    /// Stores weights in these formats, with the care that a language model needs: its head gets
+    /// eight bits unless a glob names it, and its layers are [rotated](Self::rotate_quantized).
+    pub fn compress(mut self, formats: impl Into<Formats>) -> Self {
+        self.compression = Some(Compression::ByName(formats.into()));
         self
     }
 
@@ -152,7 +167,7 @@ impl Export {
     /// likewise. For one small product more, that spreads outliers, so that an input loses far
     /// less when it is quantized. Language models need it.
     pub fn rotate_quantized(mut self, rotates: bool) -> Self {
-        self.rotates = rotates;
+        self.rotates = Some(rotates);
         self
     }
 
@@ -198,6 +213,12 @@ impl Export {
         self
     }
 
+    /// The model that it would write.
+    #[doc(hidden)]
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
     /// Writes the data files and then the program.
     ///
     /// # Errors
@@ -223,11 +244,15 @@ impl Export {
         let config = std::mem::take(&mut self.config);
         description.computation = identity::computation(&self.model, config, &description);
         let mut constants = Constants::new(rules);
+        for method in &mut self.model.methods {
+            passes::optimize(&mut method.graph, &constants.rules)?;
+        }
+        let is_compressed = self.compression.is_some();
+        let (choice, rotates) = self.take_compression()?;
+        let mut compressor = Compressor::new(&choice, rotates);
         let mut delegation = Delegation::new(&self.partitioners);
-        let mut compressor = Compressor::new(&self.formats, self.rotates);
         let (mut methods, mut state) = (Vec::new(), StateArena::default());
         for Method { name, mut graph, .. } in std::mem::take(&mut self.model.methods) {
-            passes::optimize(&mut graph, &constants.rules)?;
             compressor.run(&mut graph)?;
             delegation.partition(&name, &mut graph, &constants.rules)?;
             passes::finish(&mut graph, &constants.rules)?;
@@ -244,6 +269,7 @@ impl Export {
         if let Some((key, chosen)) = self.holdings.take() {
             self.attachments.insert(key, Holdings::of(&streamed.outcomes, &chosen).to_bytes()?);
         }
+        let formats = if is_compressed { report::formats(&streamed.outcomes) } else { Vec::new() };
         let mut written = storage.finish(streamed, &self.metadata, &description)?;
         let delegates = lowered.serialize(&written.keys)?;
         let context = Context { keys: &written.keys, state: &state, delegates: &delegates };
@@ -263,7 +289,23 @@ impl Export {
         inputs.require_unchanged()?;
         outputs.commit()?;
         let (delegated, portable) = delegation.into_counts();
-        Ok(Report { program: written.program, data: written.data, delegated, portable })
+        Ok(Report { program: written.program, data: written.data, formats, delegated, portable })
+    }
+
+    /// The format of each parameter, and whether quantized layers are rotated.
+    fn take_compression(&mut self) -> Result<(Box<Choice>, bool)> {
+        let mut has_head = false;
+        let choice: Box<Choice> = match self.compression.take() {
+            None => Box::new(|_| None),
+            Some(Compression::ByFunction(choice)) => choice,
+            Some(Compression::ByName(formats)) => {
+                formats.require_matches(&self.model)?;
+                let heads = formats.heads(&self.model);
+                has_head = !heads.is_empty();
+                Box::new(move |weight| formats.of(weight, &heads))
+            }
+        };
+        Ok((choice, self.rotates.unwrap_or(has_head)))
     }
 }
 

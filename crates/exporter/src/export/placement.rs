@@ -93,8 +93,12 @@ pub(super) fn require_matches(routes: &Routes, names: &[&str]) -> Result<()> {
     let Some(route) = routes.unmatched(names).first().map(ToString::to_string) else {
         return Ok(());
     };
+    Err(unmatched_glob(route, names))
+}
+
+pub(super) fn unmatched_glob(route: String, names: &[&str]) -> Error {
     // Evenly spread names show more of a model than its first few.
     let examples = names.iter().step_by(names.len().div_ceil(8).max(1));
     let examples = examples.map(|&name| name.to_owned()).collect();
-    Err(Error::UnmatchedGlob { route, examples, count: names.len() })
+    Error::UnmatchedGlob { route, examples, count: names.len() }
 }

@@ -49,6 +49,8 @@ pub struct Choices {
     pub context: Option<usize>,
     /// The name of the weights' format, such as `8da4w`.
     pub format: Option<String>,
+    /// Globs for the layers that have another format, or stay as they are.
+    pub layers: Vec<(String, Option<String>)>,
 }
 
 impl fmt::Display for Remedy {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use unladen_data_map::internal::Key;
 use unladen_exporter::graph::{Builder, Method, Model, Op};
-use unladen_exporter::{Export, Parameter, WeightFormat, args};
+use unladen_exporter::{Export, Formats, Parameter, args};
 use unladen_schema::FileKind;
 use unladen_tensor::Limits;
 
@@ -90,7 +90,7 @@ pub struct Checkpoint {
     own_adapter: Option<Adapter>,
     limits: Limits,
     context: Option<usize>,
-    format: Option<WeightFormat>,
+    formats: Option<Formats>,
     lora: Lora,
 }
 
@@ -116,7 +116,7 @@ impl Checkpoint {
             name: last_name(folder),
             folder: folder.to_owned(),
             context: None,
-            format: None,
+            formats: None,
             lora: Lora::None,
         })
     }
@@ -144,9 +144,10 @@ impl Checkpoint {
         Self { context: Some(tokens), ..self }
     }
 
-    /// Stores the projections and the embedding in `format`, not as `f32`.
-    pub fn format(self, format: WeightFormat) -> Self {
-        Self { format: Some(format), ..self }
+    /// Stores the projections and the embedding in one [`WeightFormat`](unladen_exporter::WeightFormat)
+    /// or in several [`Formats`], not as `f32`. The head gets at least eight bits unless a glob names it.
+    pub fn format(self, formats: impl Into<Formats>) -> Self {
+        Self { formats: Some(formats.into()), ..self }
     }
 
     /// Adds an adapter, or slots for one.
@@ -166,10 +167,11 @@ impl Checkpoint {
         let metadata = self.metadata(lengths, inventory.vocabulary, &text)?;
         let model: Model = [forward].into_iter().chain(metadata).collect();
 
-        let format = self.format;
-        let mut export =
-            Export::new(model).compress_with(move |it| format.filter(|_| may_be_compressed(it)));
-        export = export.rotate_quantized(true).config(self.config.computation());
+        let mut export = Export::new(model).config(self.config.computation());
+        if let Some(formats) = self.formats.clone() {
+            export = export.compress(formats.sparing(stays_wide));
+        }
+        export = export.rotate_quantized(true);
         if matches!(lora, Lora::Slots { .. }) {
             export = export.swappable_where(is_adapters);
             export = export.attach_holdings(HOLDINGS_KEY, |it| !is_adapters(it));
@@ -282,7 +284,13 @@ impl Checkpoint {
     }
 
     fn choices(&self) -> Choices {
-        Choices { context: self.context, format: self.format.map(|format| format.to_string()) }
+        let formats = self.formats.clone().unwrap_or_default();
+        let mut layers = Vec::new();
+        for (glob, format) in formats.rules() {
+            layers.push((glob.to_owned(), format.map(|format| format.to_string())));
+        }
+        let format = formats.usual().map(|format| format.to_string());
+        Choices { context: self.context, format, layers }
     }
 
     /// The constant methods that ExecuTorch's runner asks for.
@@ -331,11 +339,11 @@ fn is_adapters(parameter: &Parameter) -> bool {
     Key(parameter.name()).is_adapter_slot()
 }
 
-/// Not LoRA's matrices or the delta rule's two gates, which are tiny and sensitive.
-fn may_be_compressed(parameter: &Parameter) -> bool {
+/// LoRA's matrices and the delta rule's two gates, which are tiny and sensitive.
+fn stays_wide(parameter: &Parameter) -> bool {
     let name = parameter.name();
     let is_low_rank = is_adapters(parameter) && !name.ends_with(COPY_SUFFIX);
-    !is_low_rank && !name.contains(".in_proj_a.") && !name.contains(".in_proj_b.")
+    is_low_rank || name.contains(".in_proj_a.") || name.contains(".in_proj_b.")
 }
 
 /// The last part of a path. The rest is the exporting machine's affair, and stays out of files.

@@ -60,8 +60,17 @@ fn for_remedy(remedy: &Remedy) -> String {
     if let Some(tokens) = choices.context {
         add("--context", &tokens.to_string());
     }
-    if let Some(format) = &choices.format {
-        add(if format.starts_with("8da") { "--quantize" } else { "--dtype" }, format);
+    let is_quantized = |format: &&String| format.starts_with("8da");
+    if let Some(format) = choices.format.as_ref().filter(is_quantized) {
+        add("--quantize", format);
+    }
+    for (glob, format) in &choices.layers {
+        let format = format.as_ref().filter(is_quantized).map_or("none", String::as_str);
+        add("--quantize", &format!("{glob}={format}"));
+    }
+    let mut formats = choices.format.iter().chain(choices.layers.iter().flat_map(|it| &it.1));
+    if let Some(dtype) = formats.find(|format| !is_quantized(format)) {
+        add("--dtype", dtype);
     }
     match &remedy.room {
         Room::Slots { rank, targets, .. } => {

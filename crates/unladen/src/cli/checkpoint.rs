@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 use unladen::data::internal::Routes;
-use unladen::export::{Export, Route, WeightFormat};
+use unladen::export::{Export, Formats, Route};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
 use crate::adapters::{self, Weighted};
@@ -77,7 +77,7 @@ impl CheckpointArgs {
     pub(crate) fn to_export(
         &self,
         source: &Path,
-        format: Option<WeightFormat>,
+        formats: Option<Formats>,
         routes: &[Route],
     ) -> Result<Export> {
         let lora = match (adapters::mix(&self.adapter, Adapter::open_with_limits)?, self.lora_rank)
@@ -104,7 +104,7 @@ impl CheckpointArgs {
             None => Checkpoint::open_with_limits(source, limits::chosen())?,
         };
         checkpoint = self.context.into_iter().fold(checkpoint, Checkpoint::context);
-        checkpoint = format.into_iter().fold(checkpoint, Checkpoint::format);
+        checkpoint = formats.into_iter().fold(checkpoint, Checkpoint::format);
         Ok(checkpoint.lora(lora).to_export()?)
     }
 

@@ -7,9 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::ValueHint;
 use unladen::export::graph::Model;
-use unladen::export::{self, ExecutorPartitioner, Route, WeightFormat, XnnPartitioner, pt2};
+use unladen::export::{
+    self, ExecutorPartitioner, Formats, Route, WeightFormat, XnnPartitioner, pt2,
+};
 
 use crate::checkpoint::CheckpointArgs;
+use crate::drift::Reference;
+use crate::formats::{self, Quantize};
 use crate::paths;
 use crate::progress::Progress;
 use crate::text::one_line;
@@ -46,12 +50,18 @@ pub(crate) struct Export {
     /// The largest size of a dynamic dimension that has no bound of its own
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     max_dim: Option<u32>,
-    /// Quantize the weights of linear layers and embeddings
-    #[arg(long, value_enum, value_name = "FORMAT")]
-    quantize: Option<Quantize>,
+    /// Quantize the weights of linear layers and embeddings, or those that match GLOB;
+    /// repeat for several. FORMAT is 8da4w (four bits), 8da8w (eight) or none. A language model's
+    /// head keeps eight bits unless a GLOB names it
+    #[arg(long, value_name = "[GLOB=]FORMAT", value_parser = formats::parse)]
+    quantize: Vec<Quantize>,
     /// How to store the weights of linear layers and embeddings, if they are not quantized
     #[arg(long, value_enum)]
     dtype: Option<Dtype>,
+    /// Sample inputs for the first method, on which to report how far --quantize or --dtype moves
+    /// its outputs; repeat for several calls
+    #[arg(long, value_name = "FILE")]
+    input: Vec<PathBuf>,
     /// Take a .pt2's weights even if they do not match their checksums
     #[arg(long)]
     unchecked: bool,
@@ -76,16 +86,6 @@ enum Backend {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Quantize {
-    /// Four bits in groups of 32, with inputs quantized to eight in each call
-    #[value(name = "8da4w")]
-    Int4,
-    /// Eight bits, with inputs quantized to eight in each call
-    #[value(name = "8da8w")]
-    Int8,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
 enum Dtype {
     /// No narrower than the graph has them (the default)
     F32,
@@ -95,7 +95,17 @@ enum Dtype {
 
 impl Export {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
-        let mut export = self.read_sources()?;
+        let formats = formats::chosen(&self.quantize, self.unquantized_format())?;
+        if formats.is_none() && !self.input.is_empty() {
+            crate::wrong_usage("--input measures what --quantize or --dtype changes; give one");
+        }
+        let mut export = self.read_sources(formats)?;
+        // This comes first, so that a wrong sample leaves no file behind.
+        let reference = match &self.input[..] {
+            [] => None,
+            samples => Some(Reference::of(&export, &self.sources[0].method, samples)?),
+        };
+        export = self.input.iter().fold(export, export::Export::protect);
         export = match self.backend {
             Backend::Xnn => export.partitioner(XnnPartitioner::default()),
             Backend::Executor => export.partitioner(ExecutorPartitioner::default()),
@@ -116,18 +126,18 @@ impl Export {
         for line in report.to_string().lines() {
             writeln!(out, "{}", one_line(line))?;
         }
-        Ok(())
+        reference.map_or(Ok(()), |reference| reference.compare(&report, out))
     }
 
-    fn read_sources(&self) -> Result<export::Export> {
-        let (format, sources) = (self.weight_format(), self.distinct_sources());
+    fn read_sources(&self, formats: Option<Formats>) -> Result<export::Export> {
+        let sources = self.distinct_sources();
         if let Some(Source { method, path }) =
             sources.iter().find(|it| self.checkpoint.covers(&it.path))
         {
             if sources.len() > 1 || method != "forward" {
                 crate::wrong_usage("a checkpoint must be the only source, and takes no METHOD=");
             }
-            return self.checkpoint.to_export(path, format, &self.weights);
+            return self.checkpoint.to_export(path, formats, &self.weights);
         }
         let options = pt2::Options::default().max_dim(self.max_dim).unchecked(self.unchecked);
         let import = |source: &Source| {
@@ -139,18 +149,13 @@ impl Export {
                 "--context, --adapter and --lora-rank are for checkpoints, not .pt2",
             );
         }
-        Ok(export::Export::new(model).compress_with(move |_| format))
+        Ok(formats.into_iter().fold(export::Export::new(model), export::Export::compress))
     }
 
-    fn weight_format(&self) -> Option<WeightFormat> {
-        match (self.quantize, self.dtype) {
-            (Some(_), Some(Dtype::Bf16)) => crate::wrong_usage(
-                "--quantize and --dtype bf16 both choose how weights are stored; give one",
-            ),
-            (Some(Quantize::Int4), _) => Some(WeightFormat::Int4),
-            (Some(Quantize::Int8), _) => Some(WeightFormat::Int8),
-            (None, Some(Dtype::Bf16)) => Some(WeightFormat::BFloat16),
-            (None, _) => None,
+    fn unquantized_format(&self) -> Option<WeightFormat> {
+        match self.dtype? {
+            Dtype::F32 => None,
+            Dtype::Bf16 => Some(WeightFormat::BFloat16),
         }
     }
 

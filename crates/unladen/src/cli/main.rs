@@ -6,8 +6,10 @@ mod bench;
 mod calls;
 mod checkpoint;
 mod completions;
+mod drift;
 mod export;
 mod files;
+mod formats;
 mod generate;
 #[cfg(test)]
 mod help_tests;

@@ -91,9 +91,10 @@ fn the_command_that_a_refusal_suggests_works() {
 
 #[test]
 fn a_suggested_command_repeats_the_first_exports_choices_and_replaces_no_file() {
-    let folder = exported("--quantize 8da8w --context 64");
+    let folder = exported("--quantize 8da8w --quantize lm_head=none --dtype bf16 --context 64");
     std::fs::write(folder.path("m-2.ptd"), "precious").expect("a file");
-    let flags = "--output m-3.pte --weights m-3.ptd --context 64 --quantize 8da8w --lora-rank 4";
+    let flags = "--output m-3.pte --weights m-3.ptd --context 64 --quantize 8da8w \
+        --quantize 'lm_head=none' --dtype bf16 --lora-rank 4";
     folder.refuses(&format!("{GENERATE} --adapter lora --prompt Où?"), flags);
 }
 

@@ -9,6 +9,7 @@ mod faults;
 mod generating;
 mod input_files;
 mod other_files;
+mod quantizing;
 mod refitting;
 mod replacing;
 mod running;
