@@ -11,6 +11,7 @@ mod blob;
 mod data;
 mod lowering;
 pub mod mutate;
+mod patch;
 mod program;
 
 use std::error::Error;
@@ -22,6 +23,7 @@ use unladen::{ErrorKind, Limits};
 pub use archive::import_and_export;
 pub use data::read_data;
 pub use lowering::compare_lowerings;
+pub use patch::apply_patch;
 pub use program::run_program;
 
 /// Small enough that no valid input takes long.

@@ -9,7 +9,7 @@ use std::path::Path;
 use fastrand::Rng;
 use unladen::Program;
 use unladen_fuzz::mutate::{self, Mutator};
-use unladen_fuzz::{compare_lowerings, import_and_export, read_data, run_program};
+use unladen_fuzz::{apply_patch, compare_lowerings, import_and_export, read_data, run_program};
 use unladen_tests::Case;
 
 type Target = fn(&[u8]) -> usize;
@@ -42,6 +42,14 @@ fn many_mutants_get_past_the_parsers() {
 }
 
 #[test]
+fn the_steps_of_a_damaged_patch_are_reached() {
+    let mut patch = include_bytes!("../../tests/patches/float.patch").to_vec();
+    let whole = apply_patch(&patch);
+    *patch.last_mut().unwrap() ^= 1;
+    assert!(whole > 0 && apply_patch(&patch) == whole);
+}
+
+#[test]
 fn no_finding_comes_back() {
     let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/findings");
     let list = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -51,6 +59,7 @@ fn no_finding_comes_back() {
             "pte" => |input| _ = run_program(input),
             "ptd" => |input| _ = read_data(input),
             "pt2" => |input| _ = import_and_export(input),
+            "patch" => |input| _ = apply_patch(input),
             "lowering" => compare_lowerings,
             other => panic!("there is no target {other}"),
         };

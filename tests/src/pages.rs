@@ -15,6 +15,7 @@ pages! {
     library: "docs/library.md",
     limits: "docs/limits.md",
     llm: "docs/llm.md",
+    patches: "docs/weights/patches.md",
     security: "docs/security.md",
     updates: "docs/weights/updates.md",
 }

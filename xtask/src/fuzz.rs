@@ -37,6 +37,8 @@ enum Target {
     Ptd,
     /// Imports and exports PyTorch's archives.
     Pt2,
+    /// Applies patches.
+    Patch,
     /// Compares XNNPACK and portable results on valid graphs.
     Lowering,
 }
@@ -48,6 +50,7 @@ impl Target {
             Self::Pte => ("pte", &["pte"], MAX_INPUT_BYTES),
             Self::Ptd => ("ptd", &["ptd", "safetensors"], 8 << 10),
             Self::Pt2 => ("pt2", &["pt2"], MAX_INPUT_BYTES),
+            Self::Patch => ("patch", &["patch"], 8 << 10),
             Self::Lowering => ("lowering", &[], 96),
         }
     }

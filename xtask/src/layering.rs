@@ -14,6 +14,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("tensor", ""),
     ("threads", ""),
     ("data-map", "schema tensor"),
+    ("patch", "schema data-map"),
     ("program", "schema tensor data-map"),
     ("backend-api", "tensor threads data-map"),
     ("runtime", "tensor threads data-map program backend-api"),
@@ -23,12 +24,12 @@ const LAYERS: &[(&str, &str)] = &[
     ("exporter", "schema tensor threads data-map program backend-api kernels ops"),
     ("backend-xnn", "schema tensor threads data-map backend-api kernels engine exporter?"),
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
-    ("weights", "schema tensor data-map program backend-api runtime"),
+    ("weights", "schema tensor data-map patch program backend-api runtime"),
     ("llm", "schema tensor data-map program backend-api runtime exporter?"),
     (
         "unladen",
         "tensor threads data-map program backend-api runtime ops backend-xnn backend-executor \
-         schema? exporter? weights? llm?",
+         schema? patch? exporter? weights? llm?",
     ),
 ];
 

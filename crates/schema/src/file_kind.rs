@@ -12,6 +12,8 @@ pub enum FileKind {
     Data,
     /// A safetensors file.
     Safetensors,
+    /// The difference of two data files.
+    Patch,
     /// A `.pte` or `.ptd` whose identifier, given here, is of another generation.
     OtherGeneration([u8; 4]),
     /// A `.bpte`: a program wrapped together with test inputs.
@@ -49,11 +51,15 @@ pub enum FileKind {
 }
 
 impl FileKind {
+    /// What a [patch](Self::Patch) starts with.
+    pub const PATCH_MAGIC: &[u8] = b"\x89UNLDIFF";
+
     /// Recognises `file`, reading no more than its first 256 bytes.
     pub fn of(file: &[u8]) -> Self {
         let start = &file[..file.len().min(256)];
         match *start {
             [] => Self::Empty,
+            _ if start.starts_with(Self::PATCH_MAGIC) => Self::Patch,
             [_, _, _, _, b'E', b'T', b'1', b'2', ..] => Self::Program,
             [_, _, _, _, b'F', b'T', b'0', b'1', ..] => Self::Data,
             [_, _, _, _, a @ (b'E' | b'F'), b'T', b @ b'0'..=b'9', c @ b'0'..=b'9', ..] => {
@@ -128,6 +134,7 @@ impl FileKind {
         match self {
             Self::Program => "; give it as the program, and its weights as data",
             Self::Data | Self::Safetensors => "; give it as data, beside the program that uses it",
+            Self::Patch => "; `unladen apply` turns it and its base into a data file",
             Self::OtherGeneration(_) => "; only ET12 and FT01 can be read",
             Self::BundledProgram => "; use the .pte that was bundled",
             Self::Zip => "; `unladen export` turns a .pt2 into a program and its weights",
@@ -166,6 +173,7 @@ impl fmt::Display for FileKind {
             Self::Program => "a program (.pte)",
             Self::Data => "a data file (.ptd)",
             Self::Safetensors => "a safetensors file",
+            Self::Patch => "a patch",
             Self::OtherGeneration(identifier) => {
                 return write!(f, "an ExecuTorch file of format {}", identifier.escape_ascii());
             }
@@ -203,6 +211,7 @@ mod tests {
             (b"\x1c\0\0\0ET12", FileKind::Program),
             (b"\x44\0\0\0FT01FH01", FileKind::Data),
             (b"\x1c\0\0\0ET13", FileKind::OtherGeneration(*b"ET13")),
+            (b"\x89UNLDIFF\x01\0\0\0", FileKind::Patch),
             (b"\x1c\0\0\0BP08", FileKind::BundledProgram),
             (b"\x1c\0\0\0TFL3", FileKind::TfLite),
             (b"\x02\0\0\0\0\0\0\0{}", FileKind::Safetensors),

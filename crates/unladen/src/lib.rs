@@ -20,6 +20,7 @@
 //! |---|---|
 //! | `export` | The module `export` |
 //! | `weights` | The module `weights`, and `ModuleBuilder::open_checked` |
+//! | `patch` | The module `patch` |
 //! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
 //! | `download` | Fetching those checkpoints from Hugging Face |
 //! | `ndarray` | `TryFrom` between tensors and the arrays of `ndarray` 0.17 |
@@ -43,6 +44,9 @@ pub use unladen_data_map as data;
 /// Language models and their adapters.
 #[cfg(feature = "llm")]
 pub use unladen_llm as llm;
+/// Applies the patches that `unladen diff --patch` writes.
+#[cfg(feature = "patch")]
+pub use unladen_patch as patch;
 pub use unladen_program::{Fault, Program, ProgramError};
 pub use unladen_runtime::{
     CallOptions, MemoryUse, Method, Model, OutputBuffer, Outputs, Port, PortKind, Session,

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use unladen_backend_api::{Error, Result};
-use unladen_data_map::internal::{Key, Origin};
+use unladen_data_map::internal::{Checks, Key, Origin};
 use unladen_data_map::{Manifest, NamedDataMap, PtdMap, SafetensorsMap};
 use unladen_schema::FileKind;
-use unladen_tensor::Source;
+use unladen_tensor::{Bytes, Source};
+
+use crate::options::on_all_cores;
 
 /// A `.ptd`, a safetensors file or any other map, with its checksums and parameter names.
 #[derive(Clone, Debug)]
@@ -16,6 +18,8 @@ pub struct DataFile {
     pub(crate) name: String,
     pub(crate) path: Option<PathBuf>,
     pub(crate) len: u64,
+    /// All of it, if it is one file.
+    pub(crate) bytes: Option<Bytes>,
     pub(crate) map: Arc<dyn NamedDataMap>,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) manifest: Option<Manifest>,
@@ -34,11 +38,12 @@ impl DataFile {
         let file = source.lenient(true).open()?;
         let name = file.name.clone();
         let len = file.bytes.len() as u64;
+        let bytes = Some(file.bytes.clone());
         if FileKind::of(&file.bytes) == FileKind::Safetensors {
             let map = SafetensorsMap::open(file)?;
             let metadata = map.metadata().clone();
             let map = Arc::new(map);
-            return Ok(Self { name, path, len, map, metadata, manifest: None, fault: None });
+            return Ok(Self { name, path, len, bytes, map, metadata, manifest: None, fault: None });
         }
         let map = PtdMap::open(file)?;
         let (manifest, fault) = match map.manifest() {
@@ -46,7 +51,7 @@ impl DataFile {
             Err(fault) => (None, Some(fault.to_string())),
         };
         let metadata = manifest.as_ref().map(|it| it.metadata.clone()).unwrap_or_default();
-        Ok(Self { name, path, len, map: Arc::new(map), metadata, manifest, fault })
+        Ok(Self { name, path, len, bytes, map: Arc::new(map), metadata, manifest, fault })
     }
 
     /// Its entries.
@@ -61,6 +66,15 @@ impl DataFile {
             Some(fault) => Err(Error::malformed(fault)),
             None => Ok(self),
         }
+    }
+
+    /// Fails if an entry of any of `files` contradicts its checksum.
+    pub(crate) fn verify_all(files: [&Self; 2]) -> Result<()> {
+        let mut checks = Checks::default();
+        for (key, entry) in files.into_iter().flat_map(|file| file.map.entries()) {
+            checks.add(Some(key), &entry);
+        }
+        Ok(checks.verify(&on_all_cores)?)
     }
 
     /// What it says that it belongs to.
@@ -85,6 +99,15 @@ impl From<Arc<dyn NamedDataMap>> for DataFile {
     fn from(map: Arc<dyn NamedDataMap>) -> Self {
         let name = map.sources().join(", ");
         let len = map.entries().iter().map(|(_, entry)| entry.bytes().len() as u64).sum();
-        Self { name, path: None, len, map, metadata: BTreeMap::new(), manifest: None, fault: None }
+        Self {
+            name,
+            path: None,
+            len,
+            bytes: None,
+            map,
+            metadata: BTreeMap::new(),
+            manifest: None,
+            fault: None,
+        }
     }
 }

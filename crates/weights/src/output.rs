@@ -97,10 +97,20 @@ impl<'a> Output<'a> {
         expected_len: u64,
         write: impl FnOnce(Sink<'_>) -> Result<(), WriteError>,
     ) -> Result<()> {
+        let stage = self.options.stage(format!("writing {}", path.display()), expected_len);
+        self.fill(path, supersedes, |file| write(Sink { file, stage }))
+    }
+
+    /// As [`file`](Self::file), for a job that reports its own progress.
+    pub(crate) fn fill(
+        &mut self,
+        path: &Path,
+        supersedes: &[&Path],
+        write: impl FnOnce(&File) -> Result<(), WriteError>,
+    ) -> Result<()> {
         let _span = tracing::debug_span!("write", file = %path.display()).entered();
         let file = self.outputs.create_replacing(path, supersedes).map_err(write_error)?;
-        let stage = self.options.stage(format!("writing {}", path.display()), expected_len);
-        let written = write(Sink { file: &file, stage }).and_then(|()| Ok(file.metadata()?.len()));
+        let written = write(&file).and_then(|()| Ok(file.metadata()?.len()));
         let bytes = written.map_err(|error| match error {
             WriteError::Io(cause) => write_error(WriteError::output(path, cause)),
             other => write_error(other).within(path.display()),

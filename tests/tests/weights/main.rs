@@ -7,6 +7,7 @@ mod convert;
 mod damage;
 mod diff;
 mod inspect;
+mod patch;
 mod refit;
 mod share;
 mod split;

@@ -64,6 +64,7 @@ enum Command {
     Share(weights::Share),
     Convert(weights::Convert),
     Diff(weights::Diff),
+    Apply(weights::Apply),
     Generate(Box<generate::Generate>),
     Completions(completions::Completions),
 }
@@ -91,6 +92,7 @@ fn main() -> ExitCode {
         Command::Share(share) => share.execute(out),
         Command::Convert(convert) => convert.execute(out),
         Command::Diff(diff) => diff.execute(out),
+        Command::Apply(apply) => apply.execute(out),
         Command::Generate(generate) if io::stdout().is_terminal() => generate.execute(out),
         // A program that reads the reply gets it exactly.
         Command::Generate(generate) => generate.execute(&mut out.0),

@@ -28,6 +28,9 @@ pub(crate) struct Run {
     model: ModelArgs,
     #[command(flatten)]
     calls: Calls,
+    /// Key each output file by the outputs' names, such as logits, and not by 0, 1, ...
+    #[arg(long, requires = "output")]
+    named_outputs: bool,
 }
 
 impl Run {
@@ -51,7 +54,8 @@ impl Run {
             let outputs = session.run(&call.method, &inputs::read(input, signature)?);
             let outputs = inputs::blame(input, outputs)?;
             if let Some(path) = &call.output {
-                save(&outputs, BufWriter::new(files.create(path)?))
+                let keys = output_keys(signature, self.named_outputs);
+                save(&keys, &outputs, BufWriter::new(files.create(path)?))
                     .with_context(|| format!("cannot write {}", path.display()))?;
                 continue;
             }
@@ -73,8 +77,18 @@ fn heading(call: &Call, all: &[Call]) -> String {
     }
 }
 
-fn save(outputs: &Outputs<'_>, mut file: impl Write) -> Result<()> {
-    let keys: Vec<String> = (0..outputs.len()).map(|position| position.to_string()).collect();
+/// An output that has no name, or the name of another, goes by its position.
+fn output_keys(signature: &Signature, by_name: bool) -> Vec<String> {
+    let mut keys = Vec::from_iter((0..signature.outputs().len()).map(|at| at.to_string()));
+    for (position, port) in signature.outputs().iter().enumerate() {
+        if let Some(name) = port.name.as_ref().filter(|name| by_name && !keys.contains(name)) {
+            keys[position].clone_from(name);
+        }
+    }
+    keys
+}
+
+fn save(keys: &[String], outputs: &Outputs<'_>, mut file: impl Write) -> Result<()> {
     write_safetensors(
         &mut file,
         keys.iter().map(String::as_str).zip(outputs.iter()),

@@ -164,3 +164,18 @@ fn each_shell_gets_its_completions() {
         assert!(folder.run(&format!("completions {shell}"), 0).0.contains("lora-rank"), "{shell}");
     }
 }
+
+#[test]
+fn outputs_go_by_their_names_on_request_and_where_they_have_any() {
+    let folder = Folder::swappable_digits();
+    for (model, flag, keys) in [
+        ("a.pte --data a.ptd", "", ["0", "1"]),
+        ("a.pte --data a.ptd", "--named-outputs", ["output_0", "output_1"]),
+        ("digits.pte --data digits.ptd", "--named-outputs", ["0", "1"]),
+    ] {
+        folder.run(&format!("run {model} --input seven.safetensors -o y.safetensors {flag}"), 0);
+        let written = unladen::data::open(folder.path("y.safetensors")).unwrap();
+        assert_eq!(written.keys().len(), keys.len());
+        assert!(keys.iter().all(|key| written.get(key).is_some()), "{:?}", written.keys());
+    }
+}

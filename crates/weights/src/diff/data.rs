@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 use unladen_backend_api::{Entry, Error, ErrorKind, Result};
-use unladen_data_map::internal::{Checks, Hashed, Key, Origin};
+use unladen_data_map::internal::{Hashed, Key, Origin};
 use unladen_tensor::{Bytes, Layout};
 
 use super::numbers::distance;
@@ -176,11 +176,7 @@ impl DataDiff<'_> {
         let changed = self.entries.iter().filter(|it| matches!(it.change, Change::Changed { .. }));
         if !options.unchecked {
             // Damage in either file could make an entry look unchanged.
-            let mut checks = Checks::default();
-            for file in self.files {
-                file.map.entries().iter().for_each(|(key, entry)| checks.add(Some(key), entry));
-            }
-            checks.verify(&on_all_cores)?;
+            DataFile::verify_all(self.files)?;
         }
         let mut items = Vec::new();
         for EntryDiff { key, names, .. } in changed {

@@ -2,6 +2,7 @@
 
 mod data;
 mod numbers;
+mod patch;
 mod program;
 
 pub use data::{Change, DataDiff, EntryDiff};

@@ -16,11 +16,12 @@ use crate::key::Key;
 use crate::write::WriteError;
 
 /// The kinds of file that are written, each with the extension that goes with it.
-const WRITTEN: [(FileKind, &str); 4] = [
+const WRITTEN: [(FileKind, &str); 5] = [
     (FileKind::Program, "pte"),
     (FileKind::Data, "ptd"),
     (FileKind::Safetensors, "safetensors"),
     (FileKind::Json, "json"),
+    (FileKind::Patch, "patch"),
 ];
 
 /// Refuses, before any work is done, a file that no output could replace.
@@ -107,6 +108,10 @@ fn kind_at(path: &Path) -> Option<FileKind> {
         FileKind::Empty => None,
         FileKind::OtherGeneration([b'E', ..]) => Some(FileKind::Program),
         FileKind::OtherGeneration(_) => Some(FileKind::Data),
+        FileKind::Text if path.extension().is_some_and(|end| end == "patch") => {
+            // Git's patches are text, and have this extension too.
+            Some(FileKind::Text)
+        }
         // Under a model's name, these are what damage or a failed download has left of one.
         FileKind::Unknown | FileKind::Text | FileKind::Html | FileKind::GitLfsPointer
             if has_written_extension(path) =>

@@ -19,6 +19,7 @@ const SHOWN: usize = 40;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     unladen diff old.ptd new.ptd --output overlay.ptd\n  \
+    unladen diff old.ptd new.ptd --patch new.patch\n  \
     unladen diff old.pte new.pte")]
 pub(crate) struct Diff {
     /// The older data file or program
@@ -31,6 +32,9 @@ pub(crate) struct Diff {
     /// Write the entries that changed as an overlay (.ptd) for A
     #[arg(long, short, value_name = "OVERLAY")]
     output: Option<PathBuf>,
+    /// Write a compressed difference, from which `unladen apply` restores B byte for byte
+    #[arg(long, value_name = "PATCH", conflicts_with = "output")]
+    patch: Option<PathBuf>,
     /// The program (.pte) that says what numbers are in entries without a layout
     #[arg(long)]
     program: Option<PathBuf>,
@@ -56,6 +60,9 @@ impl Diff {
                     "an overlay is made from two files of weights; for programs, see `unladen refit`"
                 )
             }
+            (true, true) if self.patch.is_some() => {
+                bail!("a patch is made from two files of weights; `unladen split` moves those out")
+            }
             (true, true) => {
                 let differences = open_package(&self.a, &[])?.diff(&open_package(&self.b, &[])?);
                 (differences.is_empty(), self.print_programs(&differences, out))
@@ -68,6 +75,10 @@ impl Diff {
                 let printed = self.print_data(&diff, out);
                 if let Some(path) = &self.output {
                     let report = self.checking.run(|options| diff.write_overlay(path, options))?;
+                    print_report(&report, &mut io::stderr())?;
+                }
+                if let Some(path) = &self.patch {
+                    let report = self.checking.run(|options| a.write_patch(&b, path, options))?;
                     print_report(&report, &mut io::stderr())?;
                 }
                 (diff.entries().is_empty(), printed)

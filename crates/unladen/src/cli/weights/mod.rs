@@ -1,5 +1,6 @@
 //! The commands that work on finished files, and what they share.
 
+mod apply;
 mod check;
 mod convert;
 mod diff;
@@ -9,6 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+pub(crate) use apply::Apply;
 pub(crate) use check::Check;
 pub(crate) use convert::Convert;
 pub(crate) use diff::{Diff, Different};
@@ -61,11 +63,12 @@ fn open_files(files: &FileArgs, unchecked: bool) -> Result<Package> {
 
 pub(crate) fn print_report(report: &Report, out: &mut dyn Write) -> Result<()> {
     report.notes.iter().for_each(|note| remark("note", note));
-    for file in &report.files {
-        let (size, path) = (HumanBytes(file.bytes).to_string(), file.path.to_string_lossy());
-        writeln!(out, "{size:>11}  {}", printable(&path))?;
-    }
-    Ok(())
+    report.files.iter().try_for_each(|file| print_file(&file.path, file.bytes, out))
+}
+
+fn print_file(path: &Path, bytes: u64, out: &mut dyn Write) -> Result<()> {
+    let size = HumanBytes(bytes).to_string();
+    Ok(writeln!(out, "{size:>11}  {}", printable(&path.to_string_lossy()))?)
 }
 
 pub(crate) fn remark(kind: &str, text: &str) {
