@@ -192,11 +192,11 @@ fn one_error_lists_every_unsupported_operator() {
 }
 
 #[test]
-fn a_quantized_graph_is_sent_to_executorch() {
-    let targets = ["mine.fused.default", "quantized_decomposed.quantize_per_tensor.default"];
+fn an_unknown_kind_of_quantization_is_told_the_known_ones() {
+    let targets = ["mine.fused.default", "aten._weight_int4pack_mm_for_cpu.default"];
     let problem = Archive::named("weights").with_operators(&targets).refusal();
     assert!(matches!(problem, Problem::Quantized(_)));
-    assert!(problem.to_string().contains("Export it with ExecuTorch"));
+    assert!(problem.to_string().contains("IntxWeightOnlyConfig"));
 }
 
 #[test]
@@ -214,6 +214,20 @@ fn other_files_are_named_and_get_the_python_that_makes_an_archive() {
             assert!(message.contains(words), "{message}");
         }
     }
+}
+
+#[test]
+fn damage_to_the_description_of_a_subclass_is_refused_or_harmless() {
+    let intact = Archive::named("quantized_weights_int8");
+    let file = intact.clone().entry("weight_0").clone();
+    let find = |text: &[u8]| file.windows(text.len()).position(|it| it == text).unwrap();
+    let mut refusals = 0;
+    for position in find(b"\x80\x02c")..find(b"_is_param") {
+        let mut archive = intact.clone();
+        archive.entry("weight_0")[position] ^= 0x21;
+        refusals += usize::from(archive.import().is_err());
+    }
+    assert!(refusals > 100, "{refusals}");
 }
 
 #[test]

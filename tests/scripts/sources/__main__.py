@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from . import contracts, core, graphs, operators
+from . import contracts, core, graphs, operators, quantized
 from .writer import quiet, write
 
 quiet()
-for module in (contracts, core, graphs, operators):
+for module in (contracts, core, graphs, operators, quantized):
     for builder in module.CASES:
         name = builder.__name__
         if name in sys.argv[2:] or not sys.argv[2:]:

@@ -9,6 +9,7 @@ mod control_flow;
 mod damage;
 mod files;
 mod partitions;
+mod quantized;
 mod random;
 mod refit;
 mod separation;

@@ -5,13 +5,12 @@ use std::cmp::Reverse;
 use unladen_exporter::graph::{Node, Size, Value};
 use unladen_exporter::{Constant, Result, sizes};
 use unladen_kernels::elementwise::Binary;
-use unladen_tensor::ScalarType;
 
 use super::layout::{CHANNELS_LAST, Layout, can_reshape_to, pick, positions, row_major};
-use super::step::{QuantizedLayer, Step};
+use super::step::Step;
 use super::translate::{Operand, Placed, Translator, datatype, dims, fixed_dims};
 use super::{failure, windows};
-use crate::graph::{Datatype, Op, Quantization, Role, Scales, ValueId};
+use crate::graph::{Op, ValueId};
 
 /// The most inputs that one concatenation has.
 const MAX_PARTS: usize = 5;
@@ -61,13 +60,19 @@ impl Translator<'_> {
                 let inputs = [vec![input], weights].concat();
                 self.place(Op::FullyConnected { transposed }, inputs, sizes, order)
             }
-            Step::QuantizedLinear(layer) => {
-                let (input, order) = self.innermost(first, sizes.len() - 1)?;
-                let inputs = self.quantized_operands(input, &layer);
-                let placed =
-                    self.place(Op::FullyConnected { transposed: false }, inputs, sizes, order);
-                self.graph.values[placed.id.0].datatype = Datatype::F32;
-                placed
+            Step::Round(encoding) => {
+                let Placed { id, layout } = self.placed(first)?;
+                Placed { id: self.round(id, encoding), layout }
+            }
+            Step::Quantized(layer) => {
+                let (input, order) = match layer.op {
+                    Op::Convolution(_) => {
+                        (self.in_order(first, &CHANNELS_LAST)?, CHANNELS_LAST.into())
+                    }
+                    _ => self.innermost(first, sizes.len() - 1)?,
+                };
+                let layout = Layout { sizes: sizes.to_vec(), order };
+                Placed { id: self.quantized_layer(input, &layer, layout.stored_sizes())?, layout }
             }
             Step::MatMul([left, right]) => {
                 let left = self.in_order(left, &row_major(sizes.len()))?;
@@ -77,10 +82,8 @@ impl Translator<'_> {
             }
             Step::Convolution { convolution, filter, bias } => {
                 let mut inputs = vec![self.in_order(first, &CHANNELS_LAST)?];
-                for weight in [windows::stored_filter(&convolution, &filter)?].iter().chain(&bias) {
-                    // Even over half-precision images, the format wants these in single precision.
-                    inputs.push(self.weight(&weight.cast(ScalarType::F32)?));
-                }
+                inputs.push(self.weight(&windows::stored_filter(&convolution, &filter)?));
+                inputs.extend(bias.map(|bias| self.weight(&bias)));
                 self.place(Op::Convolution(convolution), inputs, sizes, CHANNELS_LAST.into())
             }
             Step::Image { op, border } => {
@@ -186,34 +189,6 @@ impl Translator<'_> {
             weights[0] = weights[0].permute(&[1, 0])?;
         }
         Ok((weights.iter().map(|weight| self.weight(weight)).collect(), transposed != swaps))
-    }
-
-    fn quantized_operands(&mut self, input: ValueId, layer: &QuantizedLayer) -> Vec<ValueId> {
-        let quantized = self.add_shared(Op::Convert, input, self.sizes[input.0].clone());
-        let value = &mut self.graph.values[quantized.0];
-        value.datatype = Datatype::Qdint8;
-        value.quantization = Some(Quantization::PerToken { token_dims: 1 });
-
-        let (role, shape) = (Role::Constant(self.store(&layer.filter)), layer.filter.shape());
-        let count = layer.scales.shape().iter().product();
-        let scales = Scales::Stored { constant: self.store(&layer.scales), count };
-        let (datatype, inputs, quantization) = match *layer.scales.shape() {
-            [_, groups] => {
-                let group_size = 2 * shape[1] / groups;
-                (
-                    Datatype::Qbint4,
-                    2 * shape[1],
-                    Quantization::PerGroup { axis: 0, group_size, scales },
-                )
-            }
-            _ => (Datatype::Qcint8, shape[1], Quantization::PerChannel { axis: 0, scales }),
-        };
-        let filter = self.add_value(datatype, sizes![shape[0], inputs], role);
-        self.graph.values[filter.0].quantization = Some(quantization);
-        [quantized, filter]
-            .into_iter()
-            .chain(layer.bias.as_ref().map(|bias| self.weight(bias)))
-            .collect()
     }
 
     /// The mean of each channel of NHWC images that have `sizes`.

@@ -6,7 +6,9 @@
 
 mod emit;
 mod layout;
+mod narrow;
 mod prepare;
+mod quantized;
 mod step;
 mod translate;
 mod windows;
@@ -22,7 +24,7 @@ use self::translate::Translator;
 use crate::XnnBackend;
 use crate::graph::MAX_ARGUMENTS;
 
-/// Gives XNNPACK every floating-point node that it computes exactly.
+/// Gives XNNPACK every floating-point or quantized node that it computes exactly.
 ///
 /// The blobs run on [`XnnBackend`] and on ExecuTorch's own XNNPACK delegate.
 #[derive(Clone, Copy, Debug, Default)]

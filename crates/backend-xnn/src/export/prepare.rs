@@ -21,7 +21,9 @@ pub(super) fn rewrite(b: &Builder, node: &Node) -> Result<Option<Vec<Value>>, Gr
         Op::Add | Op::Sub => scaled_sum(b, node, x)?,
         Op::Addmm => scaled_product(b, node, x)?,
         Op::BatchNorm => batch_norm(b, node, x)?,
-        Op::Convolution if b.rank(x)? == 3 => convolution_1d(b, node, x)?,
+        Op::Convolution | Op::QuantizedConvolution if b.rank(x)? == 3 => {
+            convolution_1d(b, node, x)?
+        }
         Op::AdaptiveAvgPool2d => adaptive_average(b, x, &b.sizes(result)?)?,
         Op::UpsampleNearest2d => repeat_pixels(b, x, b.sizes(result)?)?,
         Op::PowScalar => power(b, x, node.args[1].as_float())?,
@@ -84,7 +86,7 @@ fn convolution_1d(b: &Builder, node: &Node, x: Value) -> Rewritten {
             list.insert(0, neutral.into());
         }
     }
-    b.squeeze(b.call(Op::Convolution, args)?, 2).map(Some)
+    b.squeeze(b.call(node.op.clone(), args)?, 2).map(Some)
 }
 
 /// How many times the height and the width of `large` are those of `small`, if that is whole.

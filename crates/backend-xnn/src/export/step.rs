@@ -7,8 +7,9 @@ use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_tensor::ScalarType;
 
 use super::layout::can_reshape_to;
+use super::quantized::{Encoding, QuantizedLayer};
 use super::windows;
-use crate::graph::{self as xnn, Convolution, MAX_RANK};
+use crate::graph::{self as xnn, Convolution, ConvolutionKind, MAX_RANK};
 
 /// The most copies of each element that an expansion makes, by multiplying with that many ones.
 const MAX_COPIES: usize = 256;
@@ -36,7 +37,9 @@ pub(super) enum Step {
         bias: Option<Value>,
         transposed: bool,
     },
-    QuantizedLinear(QuantizedLayer),
+    Quantized(Box<QuantizedLayer>),
+    /// To the nearest numbers that int8 holds.
+    Round(Encoding),
     MatMul([Value; 2]),
     Convolution {
         convolution: Convolution,
@@ -71,13 +74,6 @@ pub(super) enum Step {
     },
 }
 
-/// The weights of a linear layer whose input is quantized in each call.
-pub(super) struct QuantizedLayer {
-    pub(super) filter: Constant,
-    pub(super) scales: Constant,
-    pub(super) bias: Option<Constant>,
-}
-
 pub(super) fn require(condition: bool, reason: &'static str) -> Result<(), Declined> {
     if condition { Ok(()) } else { Err(reason.into()) }
 }
@@ -108,7 +104,11 @@ impl Step {
             |filter| graph.constant(filter).is_some_and(|it| it.dtype() == ScalarType::BF16);
         match *self {
             Self::Linear { filter, .. } if is_narrow(filter) => vec![filter],
-            Self::QuantizedLinear(_) => node.args[1..3].iter().flat_map(Arg::values).collect(),
+            Self::Convolution { .. } => node.args[1].values(),
+            Self::Quantized(_) => {
+                let weights = ["weight", "scales"].into_iter().filter_map(|name| node.arg(name));
+                weights.flat_map(Arg::values).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -158,6 +158,12 @@ impl Reader<'_> {
             Op::Softmax => Step::Softmax { dim: self.index("dim")? },
             Op::Linear => self.linear([0, 1], node.args[2].as_value(), false)?,
             Op::QuantizedLinear => self.quantized_linear()?,
+            Op::QuantizedConvolution => self.quantized_convolution()?,
+            Op::WeightOnlyLinear => return Err("XNNPACK would round its input".into()),
+            Op::FakeQuantize => Step::Round(Encoding {
+                scale: self.number("scale")?,
+                zero_point: self.number("zero_point")? as i32,
+            }),
             Op::Mm | Op::MatMul if output.len() == 2 => self.linear([0, 1], None, true)?,
             Op::Bmm | Op::MatMul => Step::MatMul([self.value(0)?, self.value(1)?]),
             Op::Addmm => {
@@ -290,7 +296,26 @@ impl Reader<'_> {
         if let (&[_, bytes], &[_, groups @ (1..)]) = (filter.shape(), scales.shape()) {
             require((2 * bytes / groups).is_multiple_of(32), "its groups are not multiples of 32")?;
         }
-        Ok(Step::QuantizedLinear(QuantizedLayer { filter, scales, bias }))
+        let op = xnn::Op::FullyConnected { transposed: false };
+        let encodings = Encoding::pair(self.node.arg("encodings"));
+        Ok(Step::Quantized(QuantizedLayer { op, filter, axis: 0, scales, bias, encodings }.into()))
+    }
+
+    fn quantized_convolution(&self) -> Result<Step, Declined> {
+        let filter = self.weight(1)?;
+        let convolution = windows::convolution(self.node, &filter)?;
+        let encodings = Encoding::pair(self.node.arg("encodings"));
+        let is_depthwise = convolution.kind == ConvolutionKind::DepthwiseConv2d;
+        require(!is_depthwise || encodings.is_some(), "it is depthwise, with no fixed scales")?;
+        let layer = QuantizedLayer {
+            op: xnn::Op::Convolution(convolution),
+            filter: windows::stored_filter(&convolution, &filter).map_err(|it| it.to_string())?,
+            axis: if is_depthwise { 3 } else { 0 },
+            scales: self.weight(9)?,
+            bias: self.bias(2)?,
+            encodings,
+        };
+        Ok(Step::Quantized(layer.into()))
     }
 
     fn convolution(&self) -> Result<Step, Declined> {

@@ -10,6 +10,7 @@ use unladen_tensor::ScalarType;
 
 use super::failure;
 use super::layout::{Layout, can_reshape_to, pick, positions, row_major};
+use super::narrow::narrow;
 use super::windows::arranged;
 use crate::blob;
 use crate::graph::{self as xnn, Datatype, Dims, Op, Role, ValueId};
@@ -35,8 +36,10 @@ pub(super) struct Translator<'a> {
     /// The sizes of each value of `graph`, whose own are only upper bounds.
     pub(super) sizes: Vec<Vec<Size>>,
     placed: HashMap<Value, Placed>,
-    /// Each transpose, reshape and conversion is made once.
+    /// Each transpose and reshape is made once.
     shared: HashMap<ValueId, Vec<(Op, ValueId)>>,
+    /// What each value has been quantized or dequantized to.
+    pub(super) conversions: HashMap<ValueId, Vec<ValueId>>,
     constants: &'a mut Constants,
     /// One for each constant of `graph`, which has no keys yet.
     stored: Vec<ConstantId>,
@@ -75,6 +78,7 @@ impl<'a> Translator<'a> {
             sizes: Vec::new(),
             placed: HashMap::new(),
             shared: HashMap::new(),
+            conversions: HashMap::new(),
             constants,
             stored: Vec::new(),
             input_count: body.inputs.len(),
@@ -93,6 +97,7 @@ impl<'a> Translator<'a> {
         for (index, &output) in body.outputs.iter().enumerate() {
             this.add_output(output, this.input_count + this.arguments.len() + index)?;
         }
+        narrow(&mut this.graph);
         fuse_clamps(&mut this.graph);
         Ok(this.finish())
     }
@@ -259,9 +264,10 @@ fn fuse_clamps(graph: &mut xnn::Graph) {
     let mut producers: Vec<Option<usize>> = vec![None; graph.values.len()];
     for node in std::mem::take(&mut graph.nodes) {
         let input = node.inputs[0];
+        let keeps_scale = graph[input].quantization == graph[node.output].quantization;
         let producer = producers[input.0].map(|index| &mut graph.nodes[index]);
         match producer.filter(|producer| producer.op.clamps() && producer.clamp == Clamp::NONE) {
-            Some(producer) if node.op == Op::Clamp && uses[input.0] == 1 => {
+            Some(producer) if node.op == Op::Clamp && uses[input.0] == 1 && keeps_scale => {
                 (producer.output, producer.clamp) = (node.output, node.clamp);
             }
             _ => {

@@ -1,8 +1,10 @@
 //! Constants that are another in a new shape, order or type.
 
-use unladen_tensor::{Layout, ScalarType};
+use std::io::{self, Write};
 
-use super::{Constant, Recipe, view};
+use unladen_tensor::{Layout, ScalarType, f16};
+
+use super::{Constant, Recipe, float, view};
 use crate::{Error, Result};
 
 impl Constant {
@@ -56,6 +58,18 @@ impl Constant {
         Self::new(dtype, self.shape(), Recipe::Cast(self.clone()))
     }
 
+    /// Fails if a cast to `f16` would make an infinity of one of its numbers.
+    pub(crate) fn require_range_of_f16(&self) -> Result<()> {
+        let mut finder = OverflowFinder { dtype: self.dtype(), values: Vec::new(), found: None };
+        self.write_to(&mut finder)?;
+        match finder.found {
+            None => Ok(()),
+            Some(value) => Err(Error::Constant(format!(
+                "{self:?} holds {value}, which is too large for f16; store it as bf16"
+            ))),
+        }
+    }
+
     /// Takes `len` positions along `axis`, `step` apart and beginning at `start`.
     pub fn slice(&self, axis: usize, start: usize, len: usize, step: usize) -> Result<Self> {
         let last = len.saturating_sub(1).checked_mul(step).and_then(|span| span.checked_add(start));
@@ -72,5 +86,25 @@ impl Constant {
         shape[axis] = len;
         let step = if len > 1 { step } else { 1 };
         Self::new(self.dtype(), &shape, Recipe::Slice { source: self.clone(), axis, start, step })
+    }
+}
+
+/// Looks at floats, which are written in whole elements.
+struct OverflowFinder {
+    dtype: ScalarType,
+    values: Vec<f32>,
+    found: Option<f32>,
+}
+
+impl Write for OverflowFinder {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        float::decode(self.dtype, bytes, &mut self.values);
+        let overflows = |value: &f32| value.is_finite() && value.abs() > f16::MAX.to_f32();
+        self.found = self.found.or_else(|| self.values.iter().copied().find(overflows));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

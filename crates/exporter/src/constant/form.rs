@@ -35,6 +35,7 @@ impl Constant {
                 scheme: how.scheme,
                 rotated: how.rotated,
             },
+            Recipe::Nibbles(source) => Form::Nibbles { of: of(source)? },
             Recipe::Slice { .. } | Recipe::Computed(_) => return None,
         })
     }
@@ -69,6 +70,7 @@ impl Constant {
             Form::QuantizedScales { of, scheme, rotated } => {
                 make(of)?.quantize(*scheme, *rotated).map(|[_, scales]| scales)
             }
+            Form::Nibbles { of } => make(of)?.nibbles(),
             Form::BatchNormFilter { of, norm, channels } => {
                 BatchNorm::from_form(norm, lookup)?.fold_filter(&make(of)?, channels)
             }

@@ -38,7 +38,7 @@ impl Constant {
                 format!("bias {:e} {} {}", norm.epsilon, bias.is_some(), norm.bias.is_some())
             }
             // The layout tells these apart.
-            Recipe::Reshape(_) | Recipe::Cast(_) => String::new(),
+            Recipe::Reshape(_) | Recipe::Cast(_) | Recipe::Nibbles(_) => String::new(),
             Recipe::QuantizedValues(how) | Recipe::QuantizedScales(how) => how.name(),
         };
         fingerprint(&step, self.layout(), self.inputs())
@@ -54,6 +54,7 @@ impl Constant {
             Recipe::Cast(source) => (source, self.dtype().to_string()),
             Recipe::QuantizedValues(how) => (&how.matrix, how.name()),
             Recipe::QuantizedScales(how) => (&how.matrix, format!("{}.scales", how.name())),
+            Recipe::Nibbles(source) => (source, "packed".to_owned()),
             Recipe::Slice { source, .. } => (source, "slice".to_owned()),
             Recipe::Permute(source, axes) => (source, permutation_name(axes)),
         };

@@ -8,6 +8,7 @@ mod batch_norm;
 mod derive;
 mod float;
 mod form;
+mod integers;
 mod label;
 mod parameter;
 mod quantize;

@@ -34,6 +34,8 @@ pub(super) enum Recipe {
     },
     QuantizedValues(Arc<Quantization>),
     QuantizedScales(Arc<Quantization>),
+    /// Bytes that hold four bits each, packed two to a byte.
+    Nibbles(Constant),
     Computed(Computed),
 }
 
@@ -95,6 +97,7 @@ impl Constant {
             Recipe::Reshape(source)
             | Recipe::Permute(source, _)
             | Recipe::Cast(source)
+            | Recipe::Nibbles(source)
             | Recipe::Slice { source, .. } => vec![source],
             Recipe::NormalizedFilter { filter, norm, .. } => {
                 [filter].into_iter().chain(&norm.weight).chain([&norm.variance]).collect()

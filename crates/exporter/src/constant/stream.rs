@@ -36,6 +36,7 @@ impl Constant {
     pub(super) fn write_chunks(&self, elements: usize, sink: &mut dyn Write) -> Result<()> {
         match &self.unshaped().0.recipe {
             Recipe::QuantizedValues(how) => how.write_values(sink),
+            Recipe::Nibbles(source) => source.write_nibbles(sink),
             _ => self.plan()?.write(elements, sink),
         }
     }
@@ -94,9 +95,9 @@ impl Constant {
             Recipe::NormalizedBias { bias, norm } => {
                 Plan::dense(dtype, shape, &Bytes::from_vec(norm.shifts(bias.as_ref())?))?
             }
-            Recipe::QuantizedValues(how) => {
+            Recipe::QuantizedValues(_) | Recipe::Nibbles(_) => {
                 let mut bytes = reserve(self.byte_len())?;
-                how.write_values(&mut bytes)?;
+                self.write_to(&mut bytes)?;
                 Plan::dense(dtype, shape, &bytes.into())?
             }
             Recipe::QuantizedScales(how) => Plan::dense(dtype, shape, &how.scales()?)?,

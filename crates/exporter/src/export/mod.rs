@@ -147,7 +147,8 @@ impl Export {
         self
     }
 
-    /// Stores the weight of each linear layer and embedding in the format that `choose` gives it.
+    /// Stores the weight of each linear layer, convolution and embedding in the format that `choose`
+    /// gives it.
     pub fn compress_with(
         mut self,
         choose: impl Fn(&Parameter) -> Option<WeightFormat> + Send + Sync + 'static,

@@ -2,6 +2,7 @@
 
 use unladen_tensor::ScalarType;
 
+use super::dequantize::{self, Matrix};
 use super::error::Result;
 use super::{Arg, Builder, Graph, Node, Op, Size, Value};
 use crate::{args, sizes};
@@ -21,12 +22,28 @@ impl Builder {
             (Op::Linear, [Arg::Value(x), Arg::Value(weight), bias]) => {
                 linear(self, *x, self.cast(*weight, self.dtype(*x)?)?, bias.as_value())
             }
+            (Op::Convolution, &[Arg::Value(x), Arg::Value(filter), ..])
+                if self.dtype(x)? != self.dtype(filter)? =>
+            {
+                let mut args = node.args.clone();
+                args[1] = self.cast(filter, self.dtype(x)?)?.into();
+                self.call(Op::Convolution, args)
+            }
             (
-                Op::QuantizedLinear,
-                [Arg::Value(x), Arg::Value(weight), Arg::Value(scales), bias],
+                Op::QuantizedLinear | Op::WeightOnlyLinear,
+                &[Arg::Value(x), Arg::Value(values), Arg::Value(scales), ..],
             ) => {
-                let scales = self.view(*scales, sizes![self.size(*weight, 0)?, -1])?;
-                linear(self, *x, self.dequantize(*weight, scales)?, bias.as_value())
+                let optional = |name| node.arg(name).and_then(Arg::as_value);
+                let matrix = Matrix { values, scales, zero_points: optional("zero_points") };
+                dequantize::product(self, x, matrix, optional("bias"))
+            }
+            (Op::QuantizedConvolution, &[_, Arg::Value(filter), .., Arg::Value(scales), _]) => {
+                dequantize::convolution(self, node, filter, scales)
+            }
+            (Op::FakeQuantize, [x, encoding @ ..]) => {
+                let int8 = args![-128, 127, ScalarType::I8];
+                let call = |op, x: Arg| self.call(op, [&[x], encoding, &int8].concat());
+                call(Op::Dequantize, call(Op::Quantize, x.clone())?.into())
             }
             (Op::MatMul, [Arg::Value(x), Arg::Value(y)]) => matmul(self, *x, *y),
             (Op::HardSwish, [Arg::Value(x)]) => {
@@ -44,27 +61,11 @@ impl Builder {
         };
         value.map(Some)
     }
-
-    /// Rows of a [quantized weight](Op::QuantizedLinear) as `f32`. The last dimension of `scales`
-    /// has an entry for each group.
-    pub(crate) fn dequantize(&self, rows: Value, scales: Value) -> Result<Value> {
-        let (mut levels, scales) =
-            (self.cast(rows, ScalarType::F32)?, self.cast(scales, ScalarType::F32)?);
-        if self.dtype(rows)? != ScalarType::U8 {
-            return self.mul(levels, scales);
-        }
-        let high = self.unary(Op::Floor, self.mul(levels, 1.0 / 16.0)?)?;
-        let low = self.sub(levels, self.mul(high, 16.0)?)?;
-        levels = self.flatten(self.sub(self.stack(&[low, high], -1)?, 8.0)?, -2, -1)?;
-        let (len, groups) = (self.size(levels, -1)?, self.size(scales, -1)?);
-        let grouped = self.unflatten(levels, -1, sizes![&groups, len.floor_div(&groups)])?;
-        self.flatten(self.mul(grouped, self.unsqueeze(scales, -1)?)?, -2, -1)
-    }
 }
 
 /// Computes the transpose of the result, `weight · xᵀ`. That moves activations instead of the
 /// weight, which is usually far larger and may be shared with an embedding.
-fn linear(b: &Builder, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
+pub(super) fn linear(b: &Builder, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
     let (mut sizes, outputs) = (b.sizes(x)?, b.size(weight, 0)?);
     let inputs = sizes.pop().unwrap_or_else(|| 1.into());
     let columns = b.transpose(b.view(x, sizes![Size::product(&sizes), inputs])?, 0, 1)?;

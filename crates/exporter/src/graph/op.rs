@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Arg;
-use super::infer::{Rule, elementwise, indexing, layers, reduction, scalar, shape};
+use super::infer::{Rule, elementwise, indexing, layers, quantized, reduction, scalar, shape};
 
 /// An operator that the table lacks, for which the program's runtime must have a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -254,19 +254,51 @@ operators! {
     layers::addmm { Addmm "aten::addmm" "out" (self, mat1, mat2, beta = 1, alpha = 1); }
     layers::linear {
         /// is a composite. The weight is `[outputs, inputs]`, and the bias `[outputs]` or none.
-        /// An `f32` input may have a `bf16` weight.
+        /// An `f32` input may have a 16-bit weight.
         Linear "linear" "composite" (input, weight, bias = Arg::None);
     }
-    layers::quantized_linear {
+    layers::convolution {
+        /// has one or two spatial dimensions, and an entry for each in every list. An `f32` input
+        /// may have a 16-bit weight.
+        Convolution "aten::convolution" "out"
+            (input, weight, bias, stride, padding, dilation, transposed, output_padding, groups);
+        /// is a composite on `f32`, with an `i8` weight and the scales `f32[outputs]`. It may be
+        /// rounded as a [`QuantizedLinear`](Self::QuantizedLinear) may.
+        QuantizedConvolution "quantized_convolution" "composite" (
+            input, weight, bias, stride, padding, dilation, transposed, output_padding, groups,
+            scales, encodings = Arg::None
+        );
+    }
+    quantized::linear {
         /// is a composite on `f32`. The weight is `i8[outputs, inputs]` with the scales
         /// `f32[outputs]`, or else `u8[outputs, inputs / 2]`, each half plus 8 and the low one first,
         /// with the scales `bf16[outputs, groups]`. A backend may quantize the input to eight bits.
-        QuantizedLinear "quantized_linear" "composite" (input, weight, scales, bias = Arg::None);
+        /// `encodings` are the scale and the zero point for that, and those to which it may round
+        /// the result.
+        QuantizedLinear "quantized_linear" "composite"
+            (input, weight, scales, bias = Arg::None, encodings = Arg::None);
+        /// is a composite on `f32` that rounds nothing. The weight is that of a
+        /// [`QuantizedLinear`](Self::QuantizedLinear), and its scales and zero points are
+        /// `[outputs, groups]`.
+        WeightOnlyLinear "weight_only_linear" "composite"
+            (input, weight, scales, zero_points = Arg::None, bias = Arg::None);
+        MixedLinear "quantized_decomposed::mixed_linear" "out"
+            (input, weight, scales, zero_points = Arg::None, dtype = Arg::None);
     }
-    layers::convolution {
-        /// has one or two spatial dimensions, and an entry for each in every list.
-        Convolution "aten::convolution" "out"
-            (input, weight, bias, stride, padding, dilation, transposed, output_padding, groups);
+    quantized::rows {
+        ByteRows "quantized_decomposed::embedding_byte" "out"
+            (weight, scales, zero_points, quant_min, quant_max, indices);
+        /// takes the high half of each byte first.
+        NibbleRows "quantized_decomposed::embedding_4bit" "out"
+            (weight, scales, zero_points, quant_min, quant_max, indices);
+    }
+    quantized::conversion {
+        Dequantize "quantized_decomposed::dequantize_per_tensor" "out"
+            (input, scale, zero_point, quant_min, quant_max, dtype, out_dtype = Arg::None);
+        /// is a composite, which rounds `f32` to the numbers that `i8` stands for.
+        FakeQuantize "fake_quantize" "composite" (input, scale, zero_point);
+        Quantize "quantized_decomposed::quantize_per_tensor" "out"
+            (input, scale, zero_point, quant_min, quant_max, dtype);
     }
     layers::per_channel {
         /// is a composite.

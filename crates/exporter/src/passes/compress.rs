@@ -1,4 +1,4 @@
-//! Stores the weights of linear layers and embeddings in fewer bits.
+//! Stores the weights of linear layers, convolutions and embeddings in fewer bits.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,7 +9,8 @@ use crate::constant::Scheme;
 use crate::graph::{Arg, Builder, Graph, Node, Op, Value};
 use crate::{Constant, Parameter, Result, args, sizes};
 
-/// A smaller form for the weight of a linear layer or an embedding. The layer computes in `f32`.
+/// A smaller form for the weight of a linear layer, a convolution or an embedding. The layer
+/// computes in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WeightFormat {
@@ -19,8 +20,21 @@ pub enum WeightFormat {
     /// bits in each call, so this is known as `8da8w`.
     Int8,
     /// Four bits, with a scale for each 32 inputs of each output, known as `8da4w`. A layer whose
-    /// inputs are not a multiple of 32 gets eight bits.
+    /// inputs are not a multiple of 32 gets eight bits, and so does a convolution.
     Int4,
+    /// `f16`, which keeps three to four digits of numbers up to 65504.
+    Float16,
+}
+
+impl WeightFormat {
+    /// The type of the stored numbers, unless they are integers.
+    fn float_type(self) -> Option<ScalarType> {
+        match self {
+            Self::BFloat16 => Some(ScalarType::BF16),
+            Self::Float16 => Some(ScalarType::F16),
+            Self::Int8 | Self::Int4 => None,
+        }
+    }
 }
 
 /// The format's usual name, such as `8da4w`.
@@ -28,6 +42,7 @@ impl fmt::Display for WeightFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::BFloat16 => "bf16",
+            Self::Float16 => "f16",
             Self::Int8 => "8da8w",
             Self::Int4 => "8da4w",
         })
@@ -71,6 +86,11 @@ impl<'a> Compressor<'a> {
                     .map(|table| look_up(b, table, *indices))
                     .transpose();
             }
+            (Op::Convolution, &[Arg::Value(x), Arg::Value(filter), ..]) => {
+                let Some(filter) = b.as_constant(filter) else { return Ok(None) };
+                return self.convolution(b, node, x, &filter);
+            }
+            (Op::WeightOnlyLinear, _) => return self.round_input(b, node),
             (Op::Linear, [Arg::Value(x), Arg::Value(weight), bias]) => {
                 (*x, b.as_constant(*weight), bias.as_value())
             }
@@ -98,13 +118,61 @@ impl<'a> Compressor<'a> {
         }))
     }
 
+    fn format(&self, weight: &Constant) -> Option<WeightFormat> {
+        let &parameter = weight.parameters().first().filter(|_| weight.byte_len() > 0)?;
+        (self.choose)(parameter)
+    }
+
+    fn convolution(
+        &self,
+        b: &Builder,
+        node: &Node,
+        x: Value,
+        filter: &Constant,
+    ) -> Result<Option<Value>> {
+        let Some(format) = self.format(filter).filter(|_| filter.dtype().is_float()) else {
+            return Ok(None);
+        };
+        let mut args = node.args.clone();
+        let op = if let Some(dtype) = format.float_type() {
+            let Some(filter) = narrowed(filter, dtype)? else { return Ok(None) };
+            args[1] = b.constant(filter).into();
+            Op::Convolution
+        } else {
+            let Some([values, scales]) = quantize_filter(node, filter)? else { return Ok(None) };
+            args[1] = b.constant(values).into();
+            args.push(b.constant(scales).into());
+            Op::QuantizedConvolution
+        };
+        args[0] = b.cast(x, ScalarType::F32)?.into();
+        if let Some(bias) = args[2].as_value() {
+            args[2] = b.cast(bias, ScalarType::F32)?.into();
+        }
+        Ok(Some(b.call(op, args)?))
+    }
+
+    /// A layer that came with integer weights keeps them, and may now have its input quantized.
+    fn round_input(&self, b: &Builder, node: &Node) -> Result<Option<Value>> {
+        let [x, Arg::Value(values), Arg::Value(scales), Arg::None, bias] = &node.args[..] else {
+            return Ok(None);
+        };
+        let scales = || {
+            let matrix = b.as_constant(*values)?;
+            self.format(&matrix).filter(|format| format.float_type().is_none())?;
+            matrix.scales_for_integer_product(&b.as_constant(*scales)?)
+        };
+        let Some(scales) = scales() else { return Ok(None) };
+        let args = args![x.clone(), *values, b.constant(scales), bias.clone()];
+        Ok(Some(b.call(Op::QuantizedLinear, args)?))
+    }
+
     fn weight(&mut self, b: &Builder, matrix: &Constant) -> Result<Option<Compressed>> {
-        let is_eligible = matrix.dtype().is_float() && matrix.byte_len() > 0;
-        let format = matrix.parameters().first().and_then(|&parameter| (self.choose)(parameter));
-        let scheme = match (format.filter(|_| is_eligible), matrix.shape()) {
-            (Some(WeightFormat::BFloat16), [_, _]) if matrix.dtype().size() > 2 => {
-                return Ok(Some(Compressed::Cast(b.constant(matrix.cast(ScalarType::BF16)?))));
-            }
+        let is_eligible = matrix.dtype().is_float() && matrix.shape().len() == 2;
+        let format = self.format(matrix).filter(|_| is_eligible);
+        if let Some(dtype) = format.and_then(WeightFormat::float_type) {
+            return Ok(narrowed(matrix, dtype)?.map(|it| Compressed::Cast(b.constant(it))));
+        }
+        let scheme = match (format, matrix.shape()) {
             (Some(WeightFormat::Int4), [_, len]) if len % Scheme::GROUP == 0 => Scheme::Int4,
             (Some(WeightFormat::Int4 | WeightFormat::Int8), [_, _]) => Scheme::Int8,
             _ => return Ok(None),
@@ -115,6 +183,34 @@ impl<'a> Compressor<'a> {
         let [values, scales] = parts.map(|part| b.constant(part));
         Ok(Some(Compressed::Quantized { values, scales, rotated }))
     }
+}
+
+/// `weight` in the 16-bit `dtype`, unless it is no wider than that already.
+fn narrowed(weight: &Constant, dtype: ScalarType) -> Result<Option<Constant>> {
+    if weight.dtype().size() <= dtype.size() {
+        return Ok(None);
+    }
+    if dtype == ScalarType::F16 {
+        weight.require_range_of_f16()?;
+    }
+    weight.cast(dtype).map(Some)
+}
+
+/// The values and the scales of a filter. XNNPACK has no depthwise convolution with a quantized
+/// filter and a float input, and such filters are small.
+fn quantize_filter(node: &Node, filter: &Constant) -> Result<Option<[Constant; 2]>> {
+    let is_grouped = node.arg("groups").and_then(Arg::as_int) != Some(1);
+    let transposed = node.arg("transposed") == Some(&Arg::Bool(true));
+    if is_grouped && (transposed || filter.shape()[1] == 1) {
+        return Ok(None);
+    }
+    let mut outputs_first = Vec::from_iter(0..filter.shape().len());
+    outputs_first.swap(0, usize::from(transposed));
+    let filter = filter.permute(&outputs_first)?;
+    let shape = filter.shape();
+    let matrix = filter.reshape(&[shape[0], shape[1..].iter().product()])?;
+    let [values, scales] = matrix.quantize(Scheme::Int8, false)?;
+    Ok(Some([values.reshape(shape)?.permute(&outputs_first)?, scales]))
 }
 
 fn transposed(b: &Builder, weight: Value) -> Option<Constant> {
@@ -133,7 +229,7 @@ fn look_up(b: &Builder, table: Compressed, indices: Value) -> Result<Value> {
         Compressed::Quantized { values, scales, rotated } => {
             let scales = if b.rank(scales)? == 1 { b.unsqueeze(scales, 1)? } else { scales };
             let rows =
-                b.dequantize(b.embedding(values, indices)?, b.embedding(scales, indices)?)?;
+                b.dequantize(b.embedding(values, indices)?, b.embedding(scales, indices)?, None)?;
             if rotated { rotate(b, rows)? } else { rows }
         }
     })

@@ -10,9 +10,73 @@ use crate::graph::{Arg, Graph, Node, Op, Value};
 use crate::{Constant, Error, Result};
 
 enum Operand {
-    Literal(Input),
+    Literal(Literal),
     Tensor(Constant),
     Tensors(Vec<Option<Constant>>),
+}
+
+enum Literal {
+    None,
+    Int(i64),
+    Double(f64),
+    Bool(bool),
+    Text(String),
+    Ints(Vec<i64>),
+    Doubles(Vec<f64>),
+}
+
+impl Operand {
+    /// Keys in data files are hashed from this text, so it must stay as it is, to the letter.
+    fn spelling(&self) -> String {
+        match self {
+            Self::Literal(literal) => literal.spelling(),
+            Self::Tensor(_) => "tensor".into(),
+            Self::Tensors(list) => spell_list(list.iter().map(Option::is_some)),
+        }
+    }
+}
+
+impl Literal {
+    fn spelling(&self) -> String {
+        match self {
+            Self::None => "None".into(),
+            Self::Int(number) => format!("Scalar(Int({number}))"),
+            Self::Double(number) => format!("Scalar(Double({}))", spell_float(*number)),
+            Self::Bool(flag) => format!("Scalar(Bool({flag}))"),
+            Self::Text(text) => format!("Text(\"{}\")", text.escape_default()),
+            Self::Ints(numbers) => format!("Ints({})", spell_list(numbers)),
+            Self::Doubles(numbers) => {
+                format!("Doubles({})", spell_list(numbers.iter().copied().map(spell_float)))
+            }
+        }
+    }
+
+    fn to_input(&self) -> Input {
+        match self {
+            Self::None => Input::None,
+            Self::Int(number) => Input::Scalar(Scalar::Int(*number)),
+            Self::Double(number) => Input::Scalar(Scalar::Double(*number)),
+            Self::Bool(flag) => Input::Scalar(Scalar::Bool(*flag)),
+            Self::Text(text) => Input::Text(text.clone()),
+            Self::Ints(numbers) => Input::Ints(numbers.clone()),
+            Self::Doubles(numbers) => Input::Doubles(numbers.clone()),
+        }
+    }
+}
+
+fn spell_list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("[{}]", Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", "))
+}
+
+/// The fewest digits that give `number` back, with a point or an exponent.
+fn spell_float(number: f64) -> String {
+    if number != 0.0 && !(1e-4..1e16).contains(&number.abs()) {
+        format!("{number:e}")
+    } else if number.fract() == 0.0 {
+        format!("{number:.1}")
+    } else {
+        number.to_string()
+    }
 }
 
 /// A call whose arguments are all known.
@@ -105,14 +169,7 @@ impl Evaluation {
 
     /// All but its tensors that decides the result at `index`.
     fn describe(&self, index: usize) -> String {
-        let operand = |operand: &Operand| match operand {
-            Operand::Literal(input) => format!("{input:?}"),
-            Operand::Tensor(_) => "tensor".into(),
-            Operand::Tensors(list) => {
-                format!("{:?}", Vec::from_iter(list.iter().map(Option::is_some)))
-            }
-        };
-        let operands: Vec<String> = self.operands.iter().map(operand).collect();
+        let operands = Vec::from_iter(self.operands.iter().map(Operand::spelling));
         format!("{}({})[{index}]", self.kernel, operands.join(", "))
     }
 
@@ -127,7 +184,7 @@ impl Evaluation {
 
     fn run(&self) -> Result<Vec<Tensor>> {
         let input = |operand: &Operand| match operand {
-            Operand::Literal(input) => Ok(input.clone()),
+            Operand::Literal(literal) => Ok(literal.to_input()),
             Operand::Tensor(constant) => constant.to_tensor().map(Input::Tensor),
             Operand::Tensors(list) => {
                 let tensors =
@@ -160,13 +217,31 @@ fn operand(arg: &Arg, lookup: &dyn Fn(Value) -> Option<Constant>) -> Option<Oper
         Arg::Value(value) => return lookup(*value).map(Operand::Tensor),
         Arg::Tensors(values) => return list(&mut values.iter().copied().map(Some)),
         Arg::OptionalTensors(values) => return list(&mut values.iter().copied()),
-        Arg::None => Input::None,
-        Arg::Int(size) => Input::Scalar(Scalar::Int(size.fixed()?)),
-        Arg::Float(number) => Input::Scalar(Scalar::Double(*number)),
-        Arg::Bool(flag) => Input::Scalar(Scalar::Bool(*flag)),
-        Arg::Str(text) => Input::Text(text.clone()),
-        Arg::DType(dtype) => Input::Scalar(Scalar::Int(dtype.code().into())),
-        Arg::Ints(_) => Input::Ints(arg.as_ints()?),
-        Arg::Floats(numbers) => Input::Doubles(numbers.clone()),
+        Arg::None => Literal::None,
+        Arg::Int(size) => Literal::Int(size.fixed()?),
+        Arg::Float(number) => Literal::Double(*number),
+        Arg::Bool(flag) => Literal::Bool(*flag),
+        Arg::Str(text) => Literal::Text(text.clone()),
+        Arg::DType(dtype) => Literal::Int(dtype.code().into()),
+        Arg::Ints(_) => Literal::Ints(arg.as_ints()?),
+        Arg::Floats(numbers) => Literal::Doubles(numbers.clone()),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn literals_are_spelled_as_in_the_keys_of_released_files() {
+        let floats = vec![-0.0, 1.0, 0.25, 1e-5, 1e16, f64::NEG_INFINITY, f64::NAN];
+        for (literal, text) in [
+            (Literal::Doubles(floats), "Doubles([-0.0, 1.0, 0.25, 1e-5, 1e16, -inf, NaN])"),
+            (Literal::Int(-3), "Scalar(Int(-3))"),
+            (Literal::Ints(vec![1, 2]), "Ints([1, 2])"),
+            (Literal::Text("floor".into()), "Text(\"floor\")"),
+        ] {
+            assert_eq!(literal.spelling(), text);
+        }
+    }
 }

@@ -107,6 +107,9 @@ impl Folder<'_> {
         let inputs: Option<HashMap<_, _>> =
             operands.map(|it| Some((it, self.recipe(it)?))).collect();
         let Some(inputs) = inputs else { return Ok(()) };
+        if self.widens_quantized_weight(node, &inputs) {
+            return Ok(());
+        }
         let total =
             |of: fn(&Recipe) -> usize| inputs.values().map(of).fold(0, usize::saturating_add);
         let (source_bytes, mut calls) = (total(|it| it.source_bytes), total(|it| it.calls) + 1);
@@ -124,6 +127,14 @@ impl Folder<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether `node` makes wider numbers of a weight in bytes, which is stored as it came.
+    fn widens_quantized_weight(&self, node: &Node, inputs: &HashMap<Value, Recipe>) -> bool {
+        let is_byte = |dtype| matches!(dtype, ScalarType::I8 | ScalarType::U8);
+        let is_quantized = |it: &Recipe| is_byte(it.constant.dtype()) && !it.constant.is_literal();
+        let mut results = node.results.iter().filter_map(|&result| self.graph.tensor(result));
+        inputs.values().any(is_quantized) && results.any(|ty| ty.dtype.size() > 1)
     }
 
     /// The elements of each result. `calls` becomes 0 if they are evaluated at once.

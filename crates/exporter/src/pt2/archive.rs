@@ -66,8 +66,9 @@ impl Archive {
             let text = format!("its graph has schema version {major}, not {SCHEMA_MAJOR}");
             return Err(Problem::Version(text));
         }
-        let program = program?;
+        let mut program = program?;
         self.check_counts(&program.graph_module.graph)?;
+        super::subclass::flatten(&mut program.graph_module);
         Ok(program)
     }
 

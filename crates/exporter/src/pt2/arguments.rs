@@ -231,6 +231,10 @@ impl<'a> Arguments<'a> {
         self.resolve(self.result()?.sizes.get(dim))
     }
 
+    pub(super) fn result_sizes(&self) -> Result<Vec<Size>> {
+        self.result()?.sizes.iter().map(|size| self.resolve(Some(size))).collect()
+    }
+
     /// The bounds of a dimension of the first result that depends on data.
     pub(super) fn result_range(&self, dim: usize) -> Result<RangeInclusive<i64>> {
         let size = self.result()?.sizes.get(dim);

@@ -40,15 +40,14 @@ pub enum Problem {
     Limit(#[from] LimitError),
     /// The weight or constant of this name is a Python object.
     #[error(
-        "{0:?} is stored as a pickle, which is never loaded. Turn tensor subclasses into plain \
-         tensors before exporting; if it is quantized, export the model with ExecuTorch and run \
-         that .pte with `unladen run`"
+        "{0:?} is stored as a pickle of something other than plain tensors, and no pickle is ever \
+         run. Turn it into plain tensors before exporting"
     )]
     Pickled(String),
-    /// The graph calls this operator of a quantized model.
+    /// The graph calls this operator, of a kind of quantization that is not imported.
     #[error(
-        "the graph is already quantized (it calls {0}). Export it with ExecuTorch, and run that \
-         .pte with `unladen run`"
+        "the graph is quantized in a way that is not supported (it calls {0}). Use torchao's PT2E \
+         flow, IntxWeightOnlyConfig or Int8DynamicActivationIntxWeightConfig, or export it unquantized"
     )]
     Quantized(String),
     /// Every operator that cannot be imported, each with the reason if there is a particular one.

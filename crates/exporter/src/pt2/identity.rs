@@ -10,6 +10,7 @@ use unladen_data_map::internal::sha256;
 use unladen_program::description::GraphRecord;
 
 use super::schema::{Argument, Graph, GraphModule, InputSpec, Node, OutputSpec};
+use super::weights::full_name;
 
 /// An archive's graph as a line for each step.
 #[derive(Debug)]
@@ -22,7 +23,9 @@ impl Spelling {
         let mut user_inputs = 0;
         for input in &module.graph.inputs {
             let spelled = match specs.next() {
-                Some(InputSpec::Stored { name }) => format!("`{name}`"),
+                Some(InputSpec::Stored { name, attributes }) => {
+                    format!("`{}`", full_name(name, attributes))
+                }
                 _ => {
                     user_inputs += 1;
                     format!("input{user_inputs}")

@@ -1,6 +1,6 @@
 //! Import of the archives that `torch.export.save` writes.
 //!
-//! Weights stay in the mapped file, and nothing is unpickled. In-place operators and writes through
+//! Weights stay in the mapped file, and no pickle is run. In-place operators and writes through
 //! views become ordinary values, and a buffer that the graph writes becomes state.
 //!
 //! ```no_run
@@ -24,8 +24,11 @@ mod higher_order;
 mod identity;
 mod interpreter;
 mod names;
+mod pickle;
+mod quantized;
 mod schema;
 mod signature;
+mod subclass;
 mod support;
 mod symbols;
 mod weights;
@@ -80,6 +83,7 @@ pub fn import(
             archive.crcs.verify()?;
         }
         let mut method = signature::convert(&program, &weights, name, options)?;
+        quantized::find_layers(&mut method).map_err(Problem::damaged)?;
         method.literals.extend(weights.literals());
         method.source.graph = Some(Spelling::of(&program.graph_module).record());
         Ok(method)

@@ -278,6 +278,9 @@ pub(super) enum InputSpec {
     Stored {
         #[serde(rename = "parameter_name", alias = "buffer_name", alias = "tensor_constant_name")]
         name: String,
+        /// What leads to the tensor, if that of this name is a [subclass](super::subclass).
+        #[serde(skip)]
+        attributes: Vec<String>,
     },
     #[serde(rename = "custom_obj", alias = "token")]
     Opaque(IgnoredAny),

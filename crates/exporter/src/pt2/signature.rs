@@ -8,7 +8,7 @@ use super::alias::TensorId;
 use super::interpreter::{Binding, Interpreter};
 use super::schema::{Argument, Graph, InputSpec, OutputSpec, Program};
 use super::symbols::Symbols;
-use super::weights::{Weight, Weights};
+use super::weights::{Weight, Weights, full_name};
 use super::{Options, Problem, complex, guards, names};
 use crate::args;
 use crate::graph::{Arg, Builder, Method, Op, SourceFacts, Type, Value};
@@ -128,8 +128,8 @@ impl<'a> Import<'a> {
 
     fn input(&mut self, graph: &Graph, spec: &'a InputSpec) -> Result<Binding, Problem> {
         match spec {
-            InputSpec::Stored { name } => {
-                let position = self.weights.position(name)?;
+            InputSpec::Stored { name, attributes } => {
+                let position = self.weights.position(&full_name(name, attributes))?;
                 let id = self.weight(position)?;
                 if self.weights.all[position].is_complex {
                     return Ok(complex::split(&mut self.interpreter, id)?);

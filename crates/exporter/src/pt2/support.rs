@@ -53,10 +53,10 @@ pub(super) fn check(graph: &Graph) -> Result<(), Problem> {
     }
     let mut operators = BTreeSet::new();
     collect(graph, &mut operators);
+    operators.retain(|operator| !is_known(operator));
     if let Some(operator) = operators.iter().find(|operator| is_quantized(operator)) {
         return Err(Problem::Quantized((*operator).into()));
     }
-    operators.retain(|operator| !is_known(operator));
     let describe = |operator| match reason(operator) {
         Some(reason) => format!("{operator} ({reason})"),
         None => operator.to_owned(),

@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use unladen_tensor::Limit;
 
-use super::Problem;
 use super::archive::Archive;
 use super::schema::{InputSpec, Payload, Signature, SymInt};
+use super::{Problem, subclass};
 use crate::Constant;
 
 /// One stored tensor, which may have several names.
@@ -30,7 +30,13 @@ pub(super) struct Weights {
 struct Tied<'a> {
     folder: &'static str,
     payload: &'a Payload,
+    attributes: &'a [String],
     names: Vec<String>,
+}
+
+/// The name of a tensor, which `attributes` may lead to within a subclass.
+pub(super) fn full_name(name: &str, attributes: &[String]) -> String {
+    attributes.iter().fold(name.to_owned(), |name, attribute| format!("{name}.{attribute}"))
 }
 
 impl Weights {
@@ -42,17 +48,18 @@ impl Weights {
         let mut groups: Vec<Tied<'_>> = Vec::new();
         let (mut known, mut positions) = (IndexMap::new(), IndexMap::new());
         for spec in &signature.input_specs {
-            let InputSpec::Stored { name } = spec else { continue };
+            let InputSpec::Stored { name, attributes } = spec else { continue };
             let (folder, payload) = tables
                 .iter()
                 .find_map(|(folder, table)| Some((*folder, table.get(name)?)))
                 .ok_or_else(|| Problem::damaged(format!("it lacks the tensor {name:?}")))?;
-            let position = *known.entry((folder, payload)).or_insert_with(|| {
-                groups.push(Tied { folder, payload, names: Vec::new() });
+            let position = *known.entry((folder, payload, attributes)).or_insert_with(|| {
+                groups.push(Tied { folder, payload, attributes, names: Vec::new() });
                 groups.len() - 1
             });
+            let name = full_name(name, attributes);
             if positions.insert(name.clone(), position).is_none() {
-                groups[position].names.push(name.clone());
+                groups[position].names.push(name);
             }
         }
         let all: Vec<Weight> =
@@ -94,7 +101,13 @@ impl Weights {
 
 impl Tied<'_> {
     fn load(&self, archive: &mut Archive) -> Result<Weight, Problem> {
-        let (name, tied) = (&self.names[0], &self.names[1..]);
+        let name = &self.names[0];
+        let path = format!("data/{}/{}", self.folder, self.payload.path_name);
+        if !self.attributes.is_empty() {
+            let file = archive.mapped(&path)?;
+            let inner = subclass::inner_tensor(&file, self.attributes, &archive.limits);
+            return self.weight(inner.ok_or_else(|| Problem::Pickled(name.clone()))?, false, path);
+        }
         let damaged =
             |cause: &dyn std::fmt::Display| Problem::damaged(format!("{name:?}: {cause}"));
         let meta = self.payload.tensor_meta.as_ref().filter(|_| !self.payload.use_pickle);
@@ -115,7 +128,6 @@ impl Tied<'_> {
             strides.push(1);
         }
 
-        let path = format!("data/{}/{}", self.folder, self.payload.path_name);
         let bytes = archive.mapped(&path)?;
         if bytes.is_empty() && !shape.contains(&0) {
             return Err(Problem::Signature(format!(
@@ -124,12 +136,21 @@ impl Tied<'_> {
         }
         let start = offset.saturating_mul(dtype.size()).min(bytes.len());
         let bytes = bytes.slice(start, bytes.len() - start).unwrap_or_default();
-        let mut constant = Constant::strided(dtype, &shape, &strides, bytes);
+        let constant = Constant::strided(dtype, &shape, &strides, bytes);
+        self.weight(constant.map_err(|error| damaged(&error))?, is_complex, path)
+    }
+
+    fn weight(
+        &self,
+        mut constant: Constant,
+        is_complex: bool,
+        path: String,
+    ) -> Result<Weight, Problem> {
+        let name = &self.names[0];
         // Only what a `state_dict` holds is saved among the weights.
         if self.folder == "weights" {
-            constant = constant.and_then(|constant| constant.tied(name, tied));
+            constant = constant.tied(name, &self.names[1..]).map_err(Problem::damaged)?;
         }
-        let constant = constant.map_err(|error| damaged(&error))?;
         Ok(Weight { name: name.clone(), constant, is_complex, path })
     }
 }

@@ -25,6 +25,8 @@ pub enum Form {
     QuantizedValues { of: Box<Form>, scheme: Scheme, rotated: bool },
     /// The scales that go with those.
     QuantizedScales { of: Box<Form>, scheme: Scheme, rotated: bool },
+    /// An `i8` matrix of values from -8 to 7, packed as [`Scheme::Int4`] has them.
+    Nibbles { of: Box<Form> },
 }
 
 /// The operands of a batch norm.
@@ -67,6 +69,7 @@ impl Form {
             Self::Reshape { of, .. }
             | Self::Permute { of, .. }
             | Self::Cast { of, .. }
+            | Self::Nibbles { of }
             | Self::QuantizedValues { of, .. }
             | Self::QuantizedScales { of, .. } => operands.push(of),
             Self::BatchNormFilter { of, norm, .. } => {

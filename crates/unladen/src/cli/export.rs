@@ -50,12 +50,13 @@ pub(crate) struct Export {
     /// The largest size of a dynamic dimension that has no bound of its own
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     max_dim: Option<u32>,
-    /// Quantize the weights of linear layers and embeddings, or those that match GLOB;
-    /// repeat for several. FORMAT is 8da4w (four bits), 8da8w (eight) or none. A language model's
-    /// head keeps eight bits unless a GLOB names it
+    /// Quantize the weights of linear layers, convolutions and embeddings, or those that match
+    /// GLOB; repeat for several. FORMAT is 8da4w (four bits), 8da8w (eight) or none. A language
+    /// model's head keeps eight bits unless a GLOB names it
     #[arg(long, value_name = "[GLOB=]FORMAT", value_parser = formats::parse)]
     quantize: Vec<Quantize>,
-    /// How to store the weights of linear layers and embeddings, if they are not quantized
+    /// How to store the weights of linear layers, convolutions and embeddings, if they are not
+    /// quantized
     #[arg(long, value_enum)]
     dtype: Option<Dtype>,
     /// Sample inputs for the first method, on which to report how far --quantize or --dtype moves
@@ -89,7 +90,9 @@ enum Backend {
 enum Dtype {
     /// No narrower than the graph has them (the default)
     F32,
-    /// Half the size; layers still compute in f32
+    /// Half the size, with three to four digits; layers still compute in f32
+    F16,
+    /// Half the size, with the range of f32 and two to three digits
     Bf16,
 }
 
@@ -155,6 +158,7 @@ impl Export {
     fn unquantized_format(&self) -> Option<WeightFormat> {
         match self.dtype? {
             Dtype::F32 => None,
+            Dtype::F16 => Some(WeightFormat::Float16),
             Dtype::Bf16 => Some(WeightFormat::BFloat16),
         }
     }

@@ -177,5 +177,7 @@ fn outputs_go_by_their_names_on_request_and_where_they_have_any() {
         let written = unladen::data::open(folder.path("y.safetensors")).unwrap();
         assert_eq!(written.keys().len(), keys.len());
         assert!(keys.iter().all(|key| written.get(key).is_some()), "{:?}", written.keys());
+        drop(written);
+        std::fs::remove_file(folder.path("y.safetensors")).unwrap();
     }
 }

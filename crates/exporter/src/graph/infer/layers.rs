@@ -30,7 +30,11 @@ pub(in crate::graph) fn addmm(call: &Call<'_>) -> Types {
 }
 
 /// Checks that each optional tensor at `positions` has the input's element type and `sizes`.
-fn parameters(call: &Call<'_>, positions: std::ops::Range<usize>, sizes: &[Size]) -> Checked<()> {
+pub(super) fn parameters(
+    call: &Call<'_>,
+    positions: std::ops::Range<usize>,
+    sizes: &[Size],
+) -> Checked<()> {
     let expected = TensorType::new(call.tensor(0)?.dtype, sizes);
     for position in positions {
         if call.optional_tensor(position)?.is_some_and(|ty| !ty.may_equal(&expected)) {
@@ -42,8 +46,7 @@ fn parameters(call: &Call<'_>, positions: std::ops::Range<usize>, sizes: &[Size]
 
 pub(in crate::graph) fn linear(call: &Call<'_>) -> Types {
     let (input, weight) = (call.tensor(0)?, call.tensor(1)?);
-    let is_widened = (input.dtype, weight.dtype) == (ScalarType::F32, ScalarType::BF16);
-    require(input.dtype == weight.dtype || is_widened, "the element types differ")?;
+    require(takes(input.dtype, weight.dtype), "the element types differ")?;
     let ([batch @ .., inner], [outputs, inputs]) = (&input.sizes[..], &weight.sizes[..]) else {
         return Err("the input needs a dimension, and the weight must be a matrix".into());
     };
@@ -52,21 +55,9 @@ pub(in crate::graph) fn linear(call: &Call<'_>) -> Types {
     tensor(input.dtype, batch.iter().chain([outputs]).cloned().collect())
 }
 
-pub(in crate::graph) fn quantized_linear(call: &Call<'_>) -> Types {
-    let (input, weight, scales) = (call.tensor(0)?, call.tensor(1)?, call.tensor(2)?);
-    let ([batch @ .., inner], [outputs, bytes]) = (&input.sizes[..], &weight.sizes[..]) else {
-        return Err("the input needs a dimension, and the weight must be a matrix".into());
-    };
-    let fits = match (weight.dtype, scales.dtype, &scales.sizes[..]) {
-        (ScalarType::I8, ScalarType::F32, [rows]) => rows == outputs && inner == bytes,
-        (ScalarType::U8, ScalarType::BF16, [rows, groups]) => {
-            rows == outputs && *inner == bytes * 2 && bytes.modulo(groups) == 0
-        }
-        _ => false,
-    };
-    require(fits && input.dtype == ScalarType::F32, "the input, weight and scales do not fit")?;
-    parameters(call, 3..4, &weight.sizes[..1])?;
-    tensor(input.dtype, batch.iter().chain([outputs]).cloned().collect())
+/// Whether a layer on `input` computes with such a `weight`.
+fn takes(input: ScalarType, weight: ScalarType) -> bool {
+    input == weight || input == ScalarType::F32 && weight.is_float() && weight.size() == 2
 }
 
 /// A fixed number of at least `least` for each of `count` spatial dimensions.
@@ -77,7 +68,14 @@ fn spatial(call: &Call<'_>, position: usize, count: usize, least: i64) -> Checke
 }
 
 pub(in crate::graph) fn convolution(call: &Call<'_>) -> Types {
-    let (input, weight) = call.pair(0, 1)?;
+    let input = call.tensor(0)?;
+    let weight = call.tensor(1)?;
+    let is_quantized = *call.op == Op::QuantizedConvolution;
+    let types_fit = match is_quantized {
+        true => (input.dtype, weight.dtype) == (ScalarType::F32, ScalarType::I8),
+        false => takes(input.dtype, weight.dtype),
+    };
+    require(types_fit, "the element types differ")?;
     let ranks_fit = matches!(input.rank(), 3 | 4) && weight.rank() == input.rank();
     require(ranks_fit, "the input and the weight must both have rank 3 or 4")?;
     let count = input.rank() - 2;
@@ -89,6 +87,11 @@ pub(in crate::graph) fn convolution(call: &Call<'_>) -> Types {
     let (inputs, outputs) = if transposed { (whole, grouped) } else { (grouped, whole) };
     require(channels_fit && !inputs.differs_from(&input.sizes[1]), "the channels do not fit")?;
     parameters(call, 2..3, std::slice::from_ref(&outputs))?;
+    if is_quantized {
+        call.tensor(9)?;
+        parameters(call, 9..10, std::slice::from_ref(&outputs))?;
+        super::quantized::require_encodings(call, 10)?;
+    }
     let mut sizes = vec![input.sizes[0].clone(), outputs];
     for axis in 0..count {
         let (size, reach) =

@@ -3,6 +3,7 @@
 pub(super) mod elementwise;
 pub(super) mod indexing;
 pub(super) mod layers;
+pub(super) mod quantized;
 pub(super) mod reduction;
 pub(super) mod scalar;
 pub(super) mod shape;

@@ -20,6 +20,7 @@ mod order;
 mod pad;
 mod pointwise;
 mod pool;
+mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
@@ -81,6 +82,7 @@ const TABLES: &[Table] = &[
     pad::OPERATORS,
     pointwise::OPERATORS,
     pool::OPERATORS,
+    quantize::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,

@@ -209,20 +209,32 @@ fn bin_count(b: &Builder, a: &Arguments) -> Result<Value> {
     count_into(b, length, bins, b.operand(a.arg_or("weights", 1), a.dtype()?)?)
 }
 
-fn histogram(b: &Builder, a: &Arguments) -> Result<Value> {
-    let (x, count) = (b.floating(b.flatten(a.x()?, 0, -1)?)?, a.int("bins", 100));
-    let (mut low, mut high) = (a.arg_or("min", 0), a.arg_or("max", 0));
-    if low.as_float() == high.as_float() {
-        // The data's own range, widened if it is one point.
-        let [least, most] = [Op::Amin, Op::Amax].map(|op| b.reduce(op, x, &[0], false));
-        let (least, most) = (least?, most?);
-        let margin = b.cast(b.binary(Op::Eq, least, most)?, b.dtype(x)?)?;
-        (low, high) = (b.sub(least, margin)?.into(), b.add(most, margin)?.into());
+/// The range of the bins. Unless it is given, it is the data's own, widened if that is one point.
+fn histogram_range(b: &Builder, a: &Arguments, x: Value) -> Result<[Value; 2]> {
+    let dtype = b.dtype(x)?;
+    let low = a.arg_or("min", 0);
+    let high = a.arg_or("max", 0);
+    if low.as_float() != high.as_float() {
+        return Ok([b.operand(low, dtype)?, b.operand(high, dtype)?]);
     }
-    let (low, high) = (b.operand(low, b.dtype(x)?)?, b.operand(high, b.dtype(x)?)?);
-    let clamped = b.clamp(x, low, high)?;
-    let inside = b.binary(Op::Eq, x, clamped)?;
-    let place = b.div(b.mul(b.sub(b.choose(inside, x, low)?, low)?, count)?, b.sub(high, low)?)?;
+    let least = b.reduce(Op::Amin, x, &[0], false)?;
+    let most = b.reduce(Op::Amax, x, &[0], false)?;
+    let is_one_point = b.binary(Op::Eq, least, most)?;
+    let margin = b.cast(is_one_point, dtype)?;
+    Ok([b.sub(least, margin)?, b.add(most, margin)?])
+}
+
+fn histogram(b: &Builder, a: &Arguments) -> Result<Value> {
+    let x = b.floating(b.flatten(a.x()?, 0, -1)?)?;
+    let count = a.int("bins", 100);
+    let [low, high] = histogram_range(b, a, x)?;
+
+    // An element outside the range goes to the first bin, with a weight of zero.
+    let inside = b.binary(Op::Eq, x, b.clamp(x, low, high)?)?;
+    let offset = b.sub(b.choose(inside, x, low)?, low)?;
+    let span = b.sub(high, low)?;
+    let place = b.div(b.mul(offset, count)?, span)?;
+    // The top of the range belongs to the last bin.
     let bins = b.binary(Op::Minimum, b.cast(place, ScalarType::I64)?, count - 1)?;
     count_into(b, count.into(), bins, b.cast(inside, a.dtype()?)?)
 }
