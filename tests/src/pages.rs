@@ -17,5 +17,6 @@ pages! {
     llm: "docs/llm.md",
     patches: "docs/weights/patches.md",
     security: "docs/security.md",
+    tasks: "docs/tasks.md",
     updates: "docs/weights/updates.md",
 }

@@ -61,6 +61,9 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// Slots for adapters cannot be added as they were asked for.
+    #[error("cannot add slots for adapters: {0}")]
+    Slots(String),
     /// One name would have to be the key of two weights.
     #[error(
         "the methods have different values for the parameter `{name}`, so it cannot be swappable; \

@@ -22,6 +22,7 @@
 //! | `weights` | The module `weights`, and `ModuleBuilder::open_checked` |
 //! | `patch` | The module `patch` |
 //! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
+//! | `export`, `llm` and `weights` together | The module `refit` |
 //! | `download` | Fetching those checkpoints from Hugging Face |
 //! | `ndarray` | `TryFrom` between tensors and the arrays of `ndarray` 0.17 |
 //! | `cli`, the default | The `unladen` command, and all other features but `ndarray` |
@@ -31,6 +32,8 @@
 #[cfg(feature = "export")]
 pub mod export;
 mod module;
+#[cfg(all(feature = "export", feature = "llm", feature = "weights"))]
+pub mod refit;
 
 pub use module::{Module, ModuleBuilder, stock_registry};
 /// The traits that add an operator or a backend.

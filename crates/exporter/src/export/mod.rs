@@ -10,6 +10,7 @@ mod placement;
 mod progress;
 mod refit;
 mod report;
+mod slots;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -31,6 +32,7 @@ pub use report::{DelegatedNodes, PortableNodes, Report, StoredWeights, WrittenFi
 use self::delegation::Delegation;
 use self::placement::Placement;
 use self::progress::Progress;
+use self::slots::Slots;
 use self::storage::Storage;
 use crate::emit::{Context, Emittable, StateArena};
 use crate::graph::{Method, Model};
@@ -78,6 +80,7 @@ pub struct Export {
     named: Option<PerParameter<bool>>,
     compression: Option<Compression>,
     rotates: Option<bool>,
+    slots: Option<Slots>,
     metadata: BTreeMap<String, String>,
     config: BTreeMap<String, String>,
     attachments: BTreeMap<String, Bytes>,
@@ -98,6 +101,7 @@ impl Export {
             named: None,
             compression: None,
             rotates: None,
+            slots: None,
             metadata: BTreeMap::new(),
             config: BTreeMap::new(),
             attachments: BTreeMap::new(),
@@ -144,6 +148,19 @@ impl Export {
         chosen: impl Fn(&Parameter) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.named = Some(Box::new(chosen));
+        self
+    }
+
+    /// Gives linear layers slots for any LoRA adapter of up to `rank`. `targets` are the endings of
+    /// their names, such as `query`; with none, every linear layer gets a slot.
+    ///
+    /// The program is then [swappable](Self::swappable), since an adapter may bring whole modules.
+    pub fn lora_slots(
+        mut self,
+        rank: usize,
+        targets: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.slots = Some(Slots { rank, targets: targets.into_iter().map(Into::into).collect() });
         self
     }
 
@@ -235,13 +252,23 @@ impl Export {
         let inputs = mapped_files(self.model.methods.iter().flat_map(|it| it.graph.constants()));
         inputs.require_unchanged()?;
         let sharing = self.model.share_state()?;
+        let mut lora_scales = slots::own_scales(&self.model);
+        let slots = self.slots.as_ref().map(|slots| slots.add_to(&mut self.model));
+        let slots = slots.transpose()?.unwrap_or_default();
+        self.swappable |= self.slots.is_some();
         let (placement, rules) = Placement::new(&self, &Routes::new(self.routes.clone())?)?;
+        if let Some(slot) = slots.iter().find(|slot| !rules.files.contains_key(*slot)) {
+            let problem = format!("`{slot}` would stay in the program; send it to a data file");
+            return Err(Error::Slots(problem));
+        }
+        lora_scales.extend(slots.into_iter().map(|slot| (slot, 1.0)));
         let mut outputs = Outputs::new(&self.sources);
         let create = |file| outputs.create(file);
         let files = placement.files.iter().map(create).collect::<Result<Vec<_>, _>>()?;
         let program = outputs.create(path)?;
 
         let mut description = description::of_model(&self.model, &sharing)?;
+        description.lora_scales = lora_scales;
         let config = std::mem::take(&mut self.config);
         description.computation = identity::computation(&self.model, config, &description);
         let mut constants = Constants::new(rules);
@@ -266,6 +293,12 @@ impl Export {
         let storage = Storage::new(&constants, &placement)?;
         let streamed = storage.stream(files, path, &mut self.progress)?;
         description::add_constants(&mut description, &streamed.outcomes);
+        if self.swappable && !description.swappable {
+            tracing::warn!(
+                "the program has weights that no refit can make, such as the biases of statically \
+                 quantized layers, so it is not swappable after all"
+            );
+        }
         identity::add_constants(&mut description, &streamed.outcomes)?;
         if let Some((key, chosen)) = self.holdings.take() {
             self.attachments.insert(key, Holdings::of(&streamed.outcomes, &chosen).to_bytes()?);

@@ -40,6 +40,7 @@ mod size;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod types;
 mod validate;
 
@@ -53,6 +54,7 @@ pub use node::{Arg, Body, Node, Value};
 pub use op::{CustomOp, Op};
 pub use size::Size;
 pub(crate) use table::ValueTable;
+pub(crate) use trace::Trace;
 pub(crate) use types::broadcast;
 pub use types::{TensorType, Type};
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use unladen_data_map::internal::Key;
 use unladen_tensor::ScalarType;
 
 use crate::constant::Scheme;
@@ -120,7 +121,8 @@ impl<'a> Compressor<'a> {
 
     fn format(&self, weight: &Constant) -> Option<WeightFormat> {
         let &parameter = weight.parameters().first().filter(|_| weight.byte_len() > 0)?;
-        (self.choose)(parameter)
+        // An adapter's matrices are small, and each of their bits counts.
+        (self.choose)(parameter).filter(|_| !Key(parameter.name()).is_adapter_slot())
     }
 
     fn convolution(

@@ -15,7 +15,21 @@ use crate::{Error, Result};
 impl Adapter {
     /// An entry for every slot of `model`, and for what else the adapter changes. Only matrices of
     /// a lower rank or another type are copied.
-    pub(crate) fn weights_for(&self, model: &Model) -> Result<MemoryMap> {
+    #[doc(hidden)]
+    pub fn weights_for(&self, model: &Model) -> Result<MemoryMap> {
+        let program = model.program();
+        if let Some(description) = program.description().filter(|_| is_from_archive(model)) {
+            #[cfg(feature = "export")]
+            return self.weights_for_archive(program, description, &model.settings().limits);
+            #[cfg(not(feature = "export"))]
+            return Err(Error::InvalidArgument(format!(
+                "fitting {} to the {} slots of {} needs the feature `export`; or write it as a data \
+                 file with a build that has that",
+                self.name(),
+                description.lora_scales.len(),
+                program.name()
+            )));
+        }
         let slots = Slots::of(model)?;
         if let Some(slots) = &slots {
             self.check(&slots.source, &slots.projections)?;
@@ -125,6 +139,10 @@ impl Adapter {
     }
 }
 
+fn is_from_archive(model: &Model) -> bool {
+    model.program().description().is_some_and(|it| !it.computation.graphs.is_empty())
+}
+
 /// By the layer's name.
 type Fillings<'a> = std::collections::BTreeMap<&'a str, Filling>;
 
@@ -144,7 +162,7 @@ fn laid_into(own: Filling, empty: Filling) -> Result<Filling> {
 }
 
 /// `matrix` as `f32`, in the top left corner of zeros of `shape`.
-fn padded(matrix: Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn padded(matrix: Tensor, shape: &[usize]) -> Result<Tensor> {
     let layout = Layout::new(ScalarType::F32, shape)?;
     if *matrix.layout() == layout {
         return Ok(matrix);

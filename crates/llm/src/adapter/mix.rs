@@ -29,6 +29,7 @@ impl Adapter {
         for (other, _) in others {
             mixed.bases.extend_from_slice(&other.bases);
             *mixed.text = mixed.text.overridden_by(&other.text);
+            mixed.left_out = mixed.left_out.or_else(|| other.left_out.clone());
             mixed.ties_copies |= other.ties_copies;
             join_saved(&mut mixed.copies, &other.copies, other)?;
             join_saved(&mut mixed.overwritten, &other.overwritten, other)?;

@@ -1,5 +1,7 @@
 //! LoRA adapters, as PEFT saves them.
 
+#[cfg(feature = "export")]
+mod archive;
 mod config;
 #[cfg(feature = "export")]
 mod dora;
@@ -65,6 +67,8 @@ pub struct Adapter {
     ties_copies: bool,
     /// What PEFT loads over the model's own parameters: saved tables and trained biases.
     overwritten: BTreeMap<String, Tensor>,
+    /// A tensor of a part that is no decoder of text, such as a tower for images, if it had any.
+    left_out: Option<String>,
     pub(crate) text: Box<TextFiles>,
 }
 
@@ -94,7 +98,7 @@ impl Adapter {
             return Err(Error::unsupported(name, feature));
         }
         let file = SafetensorsMap::open(source(file).limits(limits))?;
-        let Tensors { layers, copies, overwritten } =
+        let Tensors { layers, copies, overwritten, left_out } =
             Tensors::sort(file.entries(), &config, &name)?;
         if layers.is_empty() {
             let problem = "the adapter has no LoRA matrices for the layers that its config targets";
@@ -107,6 +111,7 @@ impl Adapter {
             copies,
             ties_copies: config.keeps_tie,
             overwritten,
+            left_out,
             text: Box::new(TextFiles::in_folder(folder, &limits)?),
         })
     }

@@ -36,6 +36,8 @@ pub(super) struct Tensors {
     pub(super) layers: BTreeMap<String, Layer>,
     pub(super) copies: BTreeMap<String, Tensor>,
     pub(super) overwritten: BTreeMap<String, Tensor>,
+    /// One of those that such a model does not have.
+    pub(super) left_out: Option<String>,
 }
 
 impl Tensors {
@@ -46,6 +48,7 @@ impl Tensors {
         for (key, entry) in entries {
             let name = key.strip_prefix("base_model.model.").unwrap_or(key);
             if names::is_outside_decoder(name) {
+                sorted.left_out = Some(name.to_owned());
                 continue;
             }
             let tensor = floats(file, key, &entry)?;

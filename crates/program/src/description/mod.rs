@@ -44,6 +44,9 @@ pub struct Description {
     /// A hash of the model with all its parameters but an adapter's, if it has those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foundation: Option<String>,
+    /// What the graph of an archive multiplies each LoRA layer by, under the name of its `B`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub lora_scales: BTreeMap<String, f64>,
 }
 
 /// A tensor of the checkpoint, as it was at export.
@@ -127,6 +130,7 @@ impl Default for Description {
             computation: Computation::default(),
             exported: BTreeMap::new(),
             foundation: None,
+            lora_scales: BTreeMap::new(),
         }
     }
 }

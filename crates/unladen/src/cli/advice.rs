@@ -14,7 +14,7 @@ pub(crate) fn for_error(error: &anyhow::Error) -> Option<String> {
         "If it was changed on purpose, --unchecked takes it as it is."
     } else if is_unbounded(error) {
         "--max-dim N bounds every such size."
-    } else if matches!(error.downcast_ref(), Some(export::Error::NotSwappable { .. })) {
+    } else if is_not_swappable(error) {
         "`unladen export --swappable` writes a program that can be refitted."
     } else {
         return None;
@@ -32,6 +32,14 @@ fn is_wrong_checksum(error: &anyhow::Error) -> bool {
         _ => of_runtime.and_then(unladen::Error::downcast_ref),
     };
     matches!(cause, Some(unladen::data::DataError::WrongChecksum { .. }))
+}
+
+fn is_not_swappable(error: &anyhow::Error) -> bool {
+    let of_exporter = match error.downcast_ref() {
+        Some(llm::Error::Export(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    matches!(of_exporter, Some(export::Error::NotSwappable { .. }))
 }
 
 fn is_unbounded(error: &anyhow::Error) -> bool {

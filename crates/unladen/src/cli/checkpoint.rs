@@ -49,14 +49,16 @@ pub(crate) struct CheckpointArgs {
     #[arg(conflicts_with_all = ["lora_rank", "lora_targets"])]
     adapter: Vec<Weighted>,
     /// Reserve slots for any LoRA adapter of up to this rank
-    #[arg(long, value_name = "N", requires = "weights")]
+    #[arg(long, value_name = "N", requires = "weights", help_heading = "Slots for adapters")]
     lora_rank: Option<usize>,
-    /// The layers that get a slot, such as q_proj,v_proj [default: every projection but lm_head]
+    /// The layers that get a slot, such as q_proj,v_proj [default: every linear layer but a
+    /// checkpoint's lm_head]
+    #[arg(help_heading = "Slots for adapters")]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', requires = "lora_rank")]
     lora_targets: Vec<String>,
 }
 
-pub(crate) fn is_adapter(folder: &Path) -> bool {
+fn is_adapter(folder: &Path) -> bool {
     folder.join("adapter_config.json").exists()
 }
 
@@ -67,7 +69,15 @@ impl CheckpointArgs {
     }
 
     pub(crate) fn are_given(&self) -> bool {
-        self.context.is_some() || !self.adapter.is_empty() || self.has_slots()
+        self.context.is_some() || !self.adapter.is_empty()
+    }
+
+    /// Gives the export of a `.pt2` the slots that were asked for.
+    pub(crate) fn add_slots(&self, export: Export) -> Export {
+        match self.lora_rank {
+            Some(rank) => export.lora_slots(rank, &self.lora_targets),
+            None => export,
+        }
     }
 
     pub(crate) fn has_slots(&self) -> bool {

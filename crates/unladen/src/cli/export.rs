@@ -148,11 +148,10 @@ impl Export {
         };
         let model: Model = sources.iter().map(import).collect::<Result<_, _>>()?;
         if self.checkpoint.are_given() {
-            crate::wrong_usage(
-                "--context, --adapter and --lora-rank are for checkpoints, not .pt2",
-            );
+            crate::wrong_usage("--context and --adapter are for checkpoints, not .pt2");
         }
-        Ok(formats.into_iter().fold(export::Export::new(model), export::Export::compress))
+        let export = formats.into_iter().fold(export::Export::new(model), export::Export::compress);
+        Ok(self.checkpoint.add_slots(export))
     }
 
     fn unquantized_format(&self) -> Option<WeightFormat> {

@@ -15,7 +15,8 @@ pub(crate) struct FileArgs {
     /// A data file (.ptd or .safetensors) to read weights from; repeat for several
     #[arg(long, value_name = "FILE")]
     pub(crate) data: Vec<PathBuf>,
-    /// A data file whose weights replace those under the same keys; of several, the last wins
+    /// A data file whose weights replace those under the same keys, or a PEFT adapter's folder; of
+    /// several, the last wins
     #[arg(long, value_name = "FILE")]
     pub(crate) overlay: Vec<PathBuf>,
 }

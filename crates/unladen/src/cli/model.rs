@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use unladen::backend::OptionValue;
+use unladen::llm::Adapter;
 use unladen::{Method, Module, Source};
 
 use crate::files::FileArgs;
@@ -53,11 +54,15 @@ impl ModelArgs {
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.get());
         }
-        let module = builder.open()?;
-        Ok(self
-            .overlay
-            .iter()
-            .try_fold(module, |module, file| module.with_overlay(source(file)))?)
+        let mut module = builder.open()?;
+        let open_adapter = if self.no_mmap { Adapter::read } else { Adapter::open_with_limits };
+        for overlay in &self.overlay {
+            module = match overlay.is_dir() {
+                true => module.with_adapter(&open_adapter(overlay, limits)?)?,
+                false => module.with_overlay(source(overlay))?,
+            };
+        }
+        Ok(module)
     }
 
     pub(crate) fn prepare(&self, module: &Module, method: &str) -> Result<Method> {

@@ -1,20 +1,15 @@
 //! `unladen refit`
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueHint;
-use unladen::data::MergedMap;
-use unladen::data::internal::{Routes, Shards};
-use unladen::export::{self, Provenance, Route, pt2};
-use unladen::llm::{Adapter, Checkpoint};
-use unladen::weights::DataFile;
-use unladen::{Module, Program, Source};
+use unladen::export::{Provenance, Route};
+use unladen::llm::Adapter;
+use unladen::refit::{self, Refitted};
 
 use crate::adapters::{self, Weighted};
-use crate::checkpoint::is_adapter;
 use crate::files::with_advice;
 use crate::limits;
 use crate::paths;
@@ -51,78 +46,47 @@ pub(crate) struct Refit {
 
 impl Refit {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
-        let from = match &self.from[..] {
-            [Weighted { path, weight: None }] if !is_adapter(path) => path.clone(),
-            _ => return self.write_adapter(out),
+        let mut refit = match &self.from[..] {
+            [Weighted { path, weight: None }] => refit::Refit::new(&self.program, path),
+            several => {
+                let mix = adapters::mix(several, Adapter::open_with_limits)?;
+                refit::Refit::from_adapter(&self.program, mix.context("there is no adapter")?)
+            }
         };
-        ensure!(
-            !from.ends_with("adapter_model.safetensors"),
-            "{} needs the config beside it; give --from its folder",
-            from.display()
-        );
-        if !from.is_dir() && weights::is_program(&from)? {
-            let shipped = weights::open_package(&self.program, &[])?;
-            let newer = weights::open_package(&from, &self.data)?;
-            let report = self.checking.run(|options| shipped.refit(&newer, self.weights, options));
-            let report = report.map_err(|error| with_advice(error, &[&from], "--data "))?;
-            return weights::print_report(&report, out);
-        }
-        let program = Program::open(limits::source(&self.program))?;
-        let data = self.data.iter().map(|path| DataFile::open(limits::source(path)));
-        let data = data.collect::<Result<Vec<_>, _>>()?;
-        let refit = open_source(&program, &from)?.unchecked(self.checking.unchecked);
-        let refit = refit.data_map(Arc::new(MergedMap::new(data.iter().map(DataFile::map))?));
-        let refit = self.data.iter().chain([&self.program]).fold(refit, export::Refit::protect);
-        let refit = self.weights.into_iter().fold(refit, export::Refit::weights);
-        let provenance = refit.provenance()?;
-        let progress = Progress::new("Writing weights");
-        let files = refit.on_progress(progress.reporter()).write()?;
+        refit = refit.limits(limits::chosen()).unchecked(self.checking.unchecked);
+        refit = self.data.iter().fold(refit, refit::Refit::data);
+        refit = self.weights.into_iter().fold(refit, refit::Refit::weights);
+        let progress = Progress::new("");
+        let outcome = refit.on_progress(progress.stage_reporter()).write();
         drop(progress);
-        print_notes(provenance);
-        Ok(files.iter().try_for_each(|file| writeln!(out, "{}", printable(&file.to_string())))?)
+        // Advice is found by the type of the cause.
+        let refitted = outcome.map_err(|error| match error {
+            refit::Error::Files(cause) => with_advice(cause, &[&self.from[0].path], "--data "),
+            refit::Error::Checkpoint(cause) => cause.into(),
+            refit::Error::Adapter(cause) => cause.into(),
+            other => other.into(),
+        })?;
+        print(refitted, out)
     }
+}
 
-    /// Writes a PEFT adapter as files that fill the program's slots.
-    fn write_adapter(self, out: &mut impl Write) -> Result<()> {
-        let builder = Module::builder(&self.program).limits(limits::chosen()).threads(1);
-        let builder = builder.unchecked(self.checking.unchecked);
-        let module = self.data.iter().fold(builder, |builder, file| builder.data(file)).open()?;
-        let adapter = adapters::mix(&self.from, Adapter::open_with_limits)?;
-        let adapter = adapter.context("there is no adapter to write")?;
-        adapter.write(&module, self.weights.clone())?;
-        for file in Routes::new(self.weights)?.files() {
-            writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
+fn print(refitted: Refitted, out: &mut impl Write) -> Result<()> {
+    match refitted {
+        Refitted::Checkpoint { files, provenance, .. } => {
+            print_notes(provenance);
+            for file in files {
+                writeln!(out, "{}", printable(&file.to_string()))?;
+            }
         }
-        Ok(())
+        Refitted::Export(report) => weights::print_report(&report, out)?,
+        Refitted::Adapter(files) => {
+            for file in files {
+                writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
+            }
+        }
+        _ => {}
     }
-}
-
-fn open_source(program: &Program, source: &Path) -> Result<export::Refit> {
-    if !source.is_dir() && pt2::is_archive(&Source::map(source).open()?.bytes) {
-        return Ok(export::Refit::from_file(program, limits::source(source))?);
-    }
-    let has_config = program.description().is_some_and(|it| !it.computation.config.is_empty());
-    let config = config_of(source).filter(|config| has_config && config.exists());
-    let Some(config) = config else { return open_tensors(program, source) };
-    let named = Checkpoint::named_weights(&config, &limits::chosen())?.filter(|_| source.is_dir());
-    let refit = open_tensors(program, named.as_deref().unwrap_or(source))?;
-    Ok(refit.config(Checkpoint::computation(&config, &limits::chosen())?))
-}
-
-/// Where the config would be, if `source` is a checkpoint's folder or its weights.
-fn config_of(source: &Path) -> Option<PathBuf> {
-    if source.is_dir() {
-        return Some(source.join("config.json"));
-    }
-    let is_checkpoint =
-        [Shards::SINGLE_FILE, Shards::INDEX_FILE].iter().any(|it| source.ends_with(it));
-    is_checkpoint.then(|| source.with_file_name("config.json"))
-}
-
-fn open_tensors(program: &Program, source: &Path) -> Result<export::Refit> {
-    let (path, files) = DataFile::open_checkpoint(source, limits::chosen())?;
-    let tensors = MergedMap::new(files.iter().map(DataFile::map))?;
-    Ok(export::Refit::from_map(program, &tensors)?.protect(path))
+    Ok(())
 }
 
 /// A misnamed tensor shows in both lists, and nowhere else.

@@ -16,6 +16,7 @@ mod running;
 #[cfg(target_os = "linux")]
 mod signals;
 mod task_pages;
+mod tasks;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,18 @@ use tempfile::TempDir;
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).expect("a folder");
+    for entry in from.read_dir().expect("a committed folder").flatten() {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_files(&entry.path(), &target);
+        } else {
+            std::fs::copy(entry.path(), target).expect("a copy");
+        }
+    }
 }
 
 /// A scratch copy of one of the repository's folders, at a path with a space and another script.
@@ -39,9 +52,7 @@ impl Folder {
 
     fn copy_of(folder: &str) -> Self {
         let copy = TempDir::with_prefix("my 模型 ").expect("a temporary folder");
-        for entry in repository().join(folder).read_dir().expect("a committed folder").flatten() {
-            std::fs::copy(entry.path(), copy.path().join(entry.file_name())).expect("a copy");
-        }
+        copy_files(&repository().join(folder), copy.path());
         Self(copy)
     }
 

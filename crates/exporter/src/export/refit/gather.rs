@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use unladen_data_map::Entry;
 use unladen_data_map::internal::{Routes, sha256};
+use unladen_data_map::{Entry, MemoryMap};
 use unladen_program::description::ConstantRecord;
 use unladen_tensor::Layout;
 
@@ -108,6 +108,24 @@ impl Refit {
         } else {
             Err(Error::Misfit { problems: Vec::from_iter(problems) })
         }
+    }
+
+    /// The entries that the checkpoint goes into, as an overlay in memory that is called `name`.
+    #[doc(hidden)]
+    pub fn into_overlay(self, name: &str) -> Result<MemoryMap> {
+        let mut overlay = MemoryMap::new(name);
+        for (key, record) in &self.description.constants {
+            if !sources(record).iter().any(|name| self.holds(name)) {
+                continue;
+            }
+            if let Some(hash) = &record.in_program {
+                self.check_unchanged(key, record, hash)?;
+                continue;
+            }
+            let constant = self.make(key, record, true)?;
+            overlay.insert(key, constant.to_bytes()?, Some(constant.layout()));
+        }
+        Ok(overlay)
     }
 
     fn make(&self, key: &str, record: &ConstantRecord, is_new: bool) -> Result<Constant> {

@@ -5,7 +5,6 @@
 //! are still stored as integers.
 
 mod rounding;
-mod trace;
 mod weight;
 
 use std::collections::HashMap;
@@ -13,9 +12,8 @@ use std::collections::HashMap;
 use unladen_tensor::ScalarType;
 
 use self::rounding::Rounding;
-use self::trace::Trace;
 use self::weight::{Channels, Weight};
-use crate::graph::{Arg, Builder, Method, Node, Op, Value};
+use crate::graph::{Arg, Builder, Method, Node, Op, Trace, Value};
 use crate::{Result, args};
 
 /// A linear layer, a convolution or a table, with integer weights.

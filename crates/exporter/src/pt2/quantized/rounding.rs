@@ -1,7 +1,6 @@
 //! Recognizes how a layer's input and result are rounded to eight bits.
 
-use super::trace::{MAX_SKIPPED, Trace};
-use crate::graph::{Arg, Node, Op, Value};
+use crate::graph::{Arg, Node, Op, Trace, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
@@ -33,7 +32,7 @@ fn encoding_before(trace: &Trace<'_>, input: Value) -> Option<[f64; 2]> {
 
 /// Rounding before a clamp as well as after it changes nothing.
 fn encoding_after(trace: &Trace<'_>, mut result: Value) -> Option<[f64; 2]> {
-    for _ in 0..MAX_SKIPPED {
+    for _ in 0..Trace::MAX_SKIPPED {
         let (first, others) = trace.readers(result)?.split_first()?;
         // PyTorch dequantizes a value once for each of its readers.
         if others.iter().any(|other| other.op != first.op || other.args != first.args) {

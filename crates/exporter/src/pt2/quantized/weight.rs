@@ -2,8 +2,7 @@
 
 use unladen_tensor::ScalarType;
 
-use super::trace::Trace;
-use crate::graph::{Node, Op, Value};
+use crate::graph::{Node, Op, Trace, Value};
 use crate::{Constant, Result};
 
 /// Where a weight has its output channels.

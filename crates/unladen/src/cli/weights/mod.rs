@@ -8,6 +8,7 @@ mod relocate;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 pub(crate) use apply::Apply;
@@ -16,8 +17,10 @@ pub(crate) use convert::Convert;
 pub(crate) use diff::{Diff, Different};
 use indicatif::HumanBytes;
 pub(crate) use relocate::{Merge, Share, Split};
-use unladen::Source;
+use unladen::data::NamedDataMap;
+use unladen::llm::Adapter;
 use unladen::weights::{DataFile, Options, Package, Report};
+use unladen::{Source, Threads};
 
 use crate::files::FileArgs;
 use crate::limits;
@@ -55,10 +58,18 @@ pub(crate) fn open_package(program: impl Into<Source>, data: &[PathBuf]) -> Resu
 }
 
 fn open_files(files: &FileArgs, unchecked: bool) -> Result<Package> {
-    let package = open_package(Source::map(&files.program).lenient(unchecked), &files.data)?;
-    let overlay =
-        |package: Package, file| package.with_overlay(DataFile::open(limits::source(file))?);
-    Ok(files.overlay.iter().try_fold(package, overlay)?)
+    let mut package = open_package(Source::map(&files.program).lenient(unchecked), &files.data)?;
+    for path in &files.overlay {
+        let overlay = if path.is_dir() {
+            let adapter = Adapter::open_with_limits(path, limits::chosen())?;
+            let weights = adapter.weights_for(&package.to_model(Threads::serial()))?;
+            DataFile::from(Arc::new(weights) as Arc<dyn NamedDataMap>)
+        } else {
+            DataFile::open(limits::source(path))?
+        };
+        package = package.with_overlay(overlay)?;
+    }
+    Ok(package)
 }
 
 pub(crate) fn print_report(report: &Report, out: &mut dyn Write) -> Result<()> {
