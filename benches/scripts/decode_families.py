@@ -41,11 +41,15 @@ def sizes(vocabulary: int, width: int, mlp: int, layers: int, heads: int, key_he
     }
 
 
-# By model type: Gemma 3 270M, Granite 3 2B, LFM2 350M, Mistral 7B, Phi-4-mini, Qwen3.5 0.8B and SmolLM3 3B.
+# By model type: Gemma 3 270M, Granite 3 2B, Granite 4 350M, LFM2 350M, Mistral 7B, Phi-4-mini, Qwen3.5 0.8B and
+# SmolLM3 3B.
 FAMILIES: dict[str, dict[str, Any]] = {
     "gemma3_text": sizes(262144, 640, 2048, 18, 4, 1) | {"sliding_window": 512},
     "granite": sizes(49159, 2048, 8192, 40, 32, 8)
     | {"attention_multiplier": 1 / 64, "embedding_multiplier": 12, "residual_multiplier": 0.22, "logits_scaling": 8},
+    "granitemoehybrid": sizes(100352, 1024, 2048, 28, 16, 4)
+    | {"shared_intermediate_size": 2048, "num_local_experts": 0, "position_embedding_type": "rope"}
+    | {"layer_types": ["attention"] * 28},
     "lfm2": sizes(65536, 1024, 6656, 16, 16, 8) | {"full_attn_idxs": [2, 5, 8, 10, 12, 14]},
     "mistral": sizes(32000, 4096, 14336, 32, 32, 8) | {"tie_word_embeddings": False, "sliding_window": 4096},
     "phi3": sizes(200064, 3072, 8192, 32, 24, 8) | {"partial_rotary_factor": 0.75},

@@ -25,8 +25,8 @@ from safetensors.torch import load_file, save_file
 
 Settings = dict[str, Any]
 MODEL_TYPES = [
-    "gemma3_text", "granite", "lfm2", "llama", "ministral", "mistral", "phi3", "qwen2", "qwen3",
-    "qwen3_5_text", "smollm3",
+    "gemma3_text", "granite", "granitemoehybrid", "lfm2", "llama", "ministral", "mistral", "phi3", "qwen2",
+    "qwen3", "qwen3_5_text", "smollm3",
 ]  # fmt: skip
 VOCABULARY = 70
 CONTEXT = 64
@@ -74,6 +74,8 @@ def own_settings(model_type: str, layers: int) -> Settings:
     window = {"sliding_window": pick([2, 3, 8, 13, 100])}
     biases = {"attention_bias": flag(), "mlp_bias": flag()}
     qwen = window | {"use_sliding_window": flag(), "max_window_layers": pick([0, 1]), "attention_bias": flag()}
+    multipliers = {f"{name}_multiplier": random.uniform(0.2, 2) for name in ("attention", "embedding", "residual")}
+    granite: Settings = biases | multipliers | {"logits_scaling": 3.0}
     all_settings: dict[str, Settings] = {
         "gemma3_text": window
         | either({"sliding_window_pattern": pick([1, 2, 3])}, {"layer_types": kinds("sliding_attention")})
@@ -84,9 +86,15 @@ def own_settings(model_type: str, layers: int) -> Settings:
             "attn_logit_softcapping": pick([None, 2.0]),
             "rope_local_base_freq": 300.0,
         },
-        "granite": biases
-        | {f"{name}_multiplier": random.uniform(0.2, 2) for name in ("attention", "embedding", "residual")}
-        | {"logits_scaling": 3.0},
+        "granite": granite,
+        "granitemoehybrid": granite
+        | {
+            "layer_types": ["attention"] * layers,
+            "mamba_n_heads": 2,
+            "num_local_experts": 0,
+            "position_embedding_type": pick(["rope", "nope"]),
+            "shared_intermediate_size": pick([24, 32]),
+        },
         "lfm2": either({"full_attn_idxs": [layers - 1]}, {"layer_types": kinds("conv")})
         | {
             "conv_bias": flag(),

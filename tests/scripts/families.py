@@ -49,6 +49,19 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
             "tie_word_embeddings": True,
         },
     ),
+    "granite4": (
+        "granitemoehybrid",
+        {
+            "attention_multiplier": 0.2,
+            "residual_multiplier": 0.7,
+            "layer_types": ["attention", "attention"],
+            "mamba_n_heads": 4,
+            "num_local_experts": 0,
+            "position_embedding_type": "rope",
+            "shared_intermediate_size": 96,
+            "tie_word_embeddings": True,
+        },
+    ),
     "lfm2": (
         "lfm2",
         {"num_hidden_layers": 3, "full_attn_idxs": [1], "conv_bias": True, "block_multiple_of": 32},

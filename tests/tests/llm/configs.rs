@@ -39,6 +39,8 @@ fn what_is_not_implemented_or_makes_no_sense_is_refused_by_name() {
         ("gemma3", json!({"layer_types": ["full_attention"]}), "1 items for 3 layers"),
         ("gemma3", json!({"layer_types": null, "sliding_window_pattern": 0}), "_pattern`"),
         ("granite", json!({"logits_scaling": 0}), "logits_scaling"),
+        ("granite4", json!({"layer_types": ["attention", "mamba"]}), "mamba"),
+        ("granite4", json!({"num_local_experts": 4}), "num_local_experts"),
         ("lfm2", json!({"layer_types": ["conv", "conv", "mamba"]}), "mamba"),
         ("phi3", json!({"head_dim": 16}), "3 numbers for 6 pairs"),
         ("qwen3_5", json!({"linear_num_key_heads": 3}), "linear_num_key_heads"),

@@ -9,7 +9,8 @@ use crate::rewinding::reused_tokens;
 use crate::{Expected, Exported, checkpoint, edit_tensors, edited, fixture};
 
 /// Each has an adapter too, under its name and `-lora`.
-const FAMILIES: [&str; 7] = ["gemma3", "granite", "lfm2", "mistral", "phi3", "qwen3_5", "smollm3"];
+const FAMILIES: [&str; 8] =
+    ["gemma3", "granite", "granite4", "lfm2", "mistral", "phi3", "qwen3_5", "smollm3"];
 
 fn own_adapter(family: &str) -> (Adapter, Expected) {
     let name = format!("{family}-lora");
@@ -88,7 +89,7 @@ fn a_refit_of_each_family_gives_what_an_export_of_the_new_weights_gives() {
 #[test]
 fn only_whole_caches_are_rewound() {
     for family in FAMILIES {
-        let has_whole_caches = ["granite", "phi3", "smollm3"].contains(&family);
+        let has_whole_caches = ["granite", "granite4", "phi3", "smollm3"].contains(&family);
         let reused = reused_tokens(&Exported::new(&checkpoint(family)).model());
         assert_eq!(reused, [if has_whole_caches { 5 } else { 0 }, 8], "{family}");
     }

@@ -41,7 +41,8 @@ impl Family {
 
 pub(super) const FAMILIES: &[Family] = &[
     Family::new("Gemma 3", &["gemma3_text"], gemma3::read).also_inside("gemma3"),
-    Family::new("Granite", &["granite"], granite::read),
+    Family::new("Granite 3", &["granite"], granite::read_granite3),
+    Family::new("Granite 4", &["granitemoehybrid"], granite::read_granite4),
     Family::new("LFM2", &["lfm2"], lfm2::read),
     Family::new("Llama", &["llama"], llama::read),
     Family::new("Mistral", &["mistral", "ministral"], mistral::read),
