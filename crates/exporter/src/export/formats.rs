@@ -10,8 +10,8 @@ use crate::{Constant, Error, Parameter, Result, WeightFormat};
 
 /// A usual format for the weights of a model, and others for the layers that globs name.
 ///
-/// The usual format spares what a language model is most sensitive to: its head, with a table that
-/// is tied to it, gets no fewer than eight bits.
+/// The usual format spares what a language model is most sensitive to. Its head, a table that is
+/// tied to that, and its layers called `v_proj` get no fewer than eight bits.
 ///
 /// ```
 /// use unladen_exporter::{Formats, WeightFormat};
@@ -75,8 +75,10 @@ impl Formats {
         if let Some((_, format)) = self.rules.iter().find(|(glob, _)| matches(glob, weight)) {
             return *format;
         }
+        let gives_values = !heads.is_empty() && weight.name().contains(".v_proj.");
+        let is_sensitive = gives_values || heads.contains(weight.name());
         match self.usual {
-            Some(WeightFormat::Int4) if heads.contains(weight.name()) => Some(WeightFormat::Int8),
+            Some(WeightFormat::Int4) if is_sensitive => Some(WeightFormat::Int8),
             usual => usual,
         }
     }

@@ -174,8 +174,8 @@ impl Export {
         self
     }
 
-    /// Stores weights in these formats, with the care that a language model needs: its head gets
-    /// eight bits unless a glob names it, and its layers are [rotated](Self::rotate_quantized).
+    /// Stores weights in these formats, with the care that a language model needs: its sensitive
+    /// layers keep eight bits, and its layers are [rotated](Self::rotate_quantized).
     pub fn compress(mut self, formats: impl Into<Formats>) -> Self {
         self.compression = Some(Compression::ByName(formats.into()));
         self

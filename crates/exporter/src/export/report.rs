@@ -1,7 +1,7 @@
 //! Where the bytes went, and what was not delegated.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -89,8 +89,13 @@ impl WrittenFile {
 
 pub(super) fn formats(outcomes: &[Outcome<'_>]) -> Vec<StoredWeights> {
     let mut lengths: BTreeMap<String, BTreeMap<&str, u64>> = BTreeMap::new();
-    for Outcome { constant, .. } in outcomes {
+    let mut counted = BTreeSet::new();
+    for Outcome { constant, segment, .. } in outcomes {
         let Some(&parameter) = constant.parameters().first() else { continue };
+        // A tied table has a key for each of its uses, and is stored once.
+        if !counted.insert((parameter.name(), segment.sha256())) {
+            continue;
+        }
         let format = match constant.form().as_ref().and_then(quantized_format) {
             Some(format) => format.to_string(),
             None => constant.dtype().to_string(),

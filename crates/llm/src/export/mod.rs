@@ -145,7 +145,7 @@ impl Checkpoint {
     }
 
     /// Stores the projections and the embedding in one [`WeightFormat`](unladen_exporter::WeightFormat)
-    /// or in several [`Formats`], not as `f32`. The head gets at least eight bits unless a glob names it.
+    /// or in several [`Formats`], not as `f32`. The most sensitive layers keep eight bits.
     pub fn format(self, formats: impl Into<Formats>) -> Self {
         Self { formats: Some(formats.into()), ..self }
     }

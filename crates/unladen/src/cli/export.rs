@@ -52,7 +52,7 @@ pub(crate) struct Export {
     max_dim: Option<u32>,
     /// Quantize the weights of linear layers, convolutions and embeddings, or those that match
     /// GLOB; repeat for several. FORMAT is 8da4w (four bits), 8da8w (eight) or none. A language
-    /// model's head keeps eight bits unless a GLOB names it
+    /// model's head and v_proj keep eight bits unless a GLOB names them
     #[arg(long, value_name = "[GLOB=]FORMAT", value_parser = formats::parse)]
     quantize: Vec<Quantize>,
     /// How to store the weights of linear layers, convolutions and embeddings, if they are not

@@ -10,15 +10,26 @@ fn line_of<'a>(table: &'a str, format: &str) -> &'a str {
 }
 
 #[test]
-fn a_head_keeps_eight_bits_unless_a_glob_names_it() {
+fn sensitive_layers_keep_eight_bits_unless_a_glob_names_them() {
     let folder = Folder::copy_of("tests/checkpoints/mistral");
     let (table, _) = folder.run(&format!("{EXPORT} --quantize 8da4w"), 0);
-    assert!(line_of(&table, "8da8w").ends_with("8da8w  lm_head.weight"), "{table}");
+    assert!(
+        line_of(&table, "8da8w").ends_with("3 parameters, the largest lm_head.weight"),
+        "{table}"
+    );
     assert!(line_of(&table, "8da4w").contains("the largest model.embed_tokens.weight"), "{table}");
     assert!(line_of(&table, "f32").contains("norm.weight"), "{table}");
 
-    let (table, _) = folder.run(&format!("{EXPORT} --quantize 8da4w --quantize lm_head=8da4w"), 0);
+    let (table, _) = folder.run(&format!("{EXPORT} --quantize *=8da4w"), 0);
     assert_eq!(line_of(&table, "8da8w"), "", "{table}");
+}
+
+#[test]
+fn a_tied_table_is_counted_once() {
+    let folder = Folder::copy_of("tests/checkpoints/granite");
+    let (table, _) = folder.run(&format!("{EXPORT} --quantize lm_head=8da8w"), 0);
+    // Each of 260 rows has 32 values, and a scale of four bytes.
+    assert_eq!(line_of(&table, "8da8w").trim(), "9.1 KiB  8da8w  model.embed_tokens.weight");
 }
 
 #[test]
