@@ -1,8 +1,8 @@
 //! Weights in fewer bits.
 
-use unladen::Program;
 use unladen::export::graph::{Arg, Builder, Op};
 use unladen::export::{Constant, Export, Refit, WeightFormat, args};
+use unladen::{Program, ScalarType};
 
 use crate::support::*;
 
@@ -162,4 +162,21 @@ fn a_weight_beyond_the_range_of_f16_is_refused() {
     let export = export.compress_with(|_| Some(WeightFormat::Float16));
     let message = export.write(Folder::new().path("model.pte")).unwrap_err().to_string();
     assert!(message.contains("holds 70000") && message.contains("bf16"), "{message}");
+}
+
+#[test]
+fn an_f16_weight_that_the_graph_widens_is_stored_as_it_came() {
+    let half = table(1).cast(ScalarType::F16).unwrap().named("table").unwrap();
+    let floats = half.cast(ScalarType::F32).unwrap().to_tensor().unwrap();
+    let floats: &[f32] = floats.as_slice().unwrap();
+    let scores = plain_linear(&floats[..WIDTH], floats, &[0.0; ROWS]);
+    for backend in Backend::ALL {
+        let model = method("forward", &[1], |b, x| {
+            let table = b.cast(b.constant(half.clone()), ScalarType::F32)?;
+            Ok(vec![b.matmul(b.embedding(table, x)?, b.transpose(table, 0, 1)?)?])
+        });
+        let (module, report) = Folder::new().export(backend.add_to(Export::new(model)));
+        assert_eq!(report.data[0].constant_bytes, 2 * (ROWS * WIDTH) as u64, "{backend:?}");
+        assert_close(&forward(&module, tensor(&[0.0], &[1])), &scores);
+    }
 }

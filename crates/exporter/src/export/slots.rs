@@ -11,6 +11,9 @@ use unladen_tensor::{Bytes, Layout, ScalarType};
 use crate::graph::{Builder, Graph, Model, Node, Op, Trace, Value};
 use crate::{Constant, Error, Result};
 
+/// Far more than adapters have. It keeps a mistyped rank from filling a disk with zeros.
+const MAX_RANK: usize = 4096;
+
 pub(super) struct Slots {
     pub(super) rank: usize,
     /// The endings of the names of the layers that get one. With none, all do.
@@ -27,8 +30,8 @@ struct Layer {
 impl Slots {
     /// Returns the name of each slot's `B`.
     pub(super) fn add_to(&self, model: &mut Model) -> Result<BTreeSet<String>> {
-        if self.rank == 0 {
-            return Err(Error::Slots("their rank must be at least 1".into()));
+        if !(1..=MAX_RANK).contains(&self.rank) {
+            return Err(Error::Slots(format!("their rank must be from 1 to {MAX_RANK}")));
         }
         let mut modules = BTreeSet::new();
         let mut added = BTreeSet::new();

@@ -48,6 +48,8 @@ fn fold(graph: &Graph, layer: &Node, node: &Node) -> Option<[Constant; 2]> {
         epsilon: node.arg("eps")?.as_float()?,
     };
     let (filter, bias) = (constant(layer.arg("weight")?)?, optional(layer.arg("bias")?)?);
+    // A narrower filter would be rounded once more.
+    graph.tensor(layer.results[0]).filter(|ty| ty.dtype == filter.dtype())?;
     let shape = filter.shape();
     let folded = match layer.op {
         Op::Convolution if layer.arg("transposed")?.as_bool()? => {

@@ -4,6 +4,7 @@ mod batch_norm;
 mod compress;
 mod evaluate;
 mod fold;
+mod half;
 mod in_place;
 mod kernel_faults;
 mod linear;
@@ -53,6 +54,7 @@ impl Rules {
 /// Everything that is done to a graph before a backend sees it.
 pub(crate) fn optimize(graph: &mut Graph, rules: &Rules) -> Result<()> {
     let _span = tracing::debug_span!("optimize").entered();
+    half::run(graph)?;
     simplify::run(graph);
     let found_layers = linear::run(graph);
     if fold::run(graph, rules, Weights::MayGrow)? || found_layers {

@@ -75,7 +75,7 @@ fn slots_that_could_never_be_filled_are_refused() {
             "the names end in classifier, k_lin",
         ),
         ("--lora-rank 4 --weights *classifier*=m.ptd", "would stay in the program"),
-        ("--lora-rank 0 --weights m.ptd", "at least 1"),
+        ("--lora-rank 0 --weights m.ptd", "from 1 to"),
     ] {
         folder.refuses(&format!("export encoder.pt2 --output m.pte {flags}"), cause);
     }
