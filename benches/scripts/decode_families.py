@@ -3,7 +3,7 @@
 usage: decode_families.py UNLADEN FOLDER [--rounds N] [FAMILY ...]
 
 Each checkpoint has the sizes of its family's smallest member and random weights, and loses layers
-until it fits 2 GiB. FOLDER keeps them for later runs, and needs room for 15 GB. This needs Linux on
+until it fits 2 GiB. FOLDER keeps the exports for later runs, and needs room for 8 GB. This needs Linux on
 x86-64, a C compiler and the packages in tests/scripts/requirements.txt.
 """
 
@@ -12,7 +12,6 @@ import json
 import re
 import statistics
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from safetensors.torch import save_file
 
 LARGEST_CHECKPOINT = 2 << 30
 POSITION = 64
+LONG_CONTEXT = 32768
 THREADS = (1, 2)
 # Four bits for each weight, and a scale of two bytes for 32 of them.
 BYTES_PER_WEIGHT = 0.5 + 2 / 32
@@ -83,7 +83,7 @@ def step(unladen: Path, program: Path, position: int, threads: int) -> dict[str,
     inputs = program.with_name("step.safetensors")
     save_file({"0": torch.tensor([[5]]), "1": torch.tensor([position])}, inputs)
     flags = [f"--data={program.with_suffix('.ptd')}", f"--input={inputs}", f"--threads={threads}"]
-    return json.loads(output_of(unladen, "bench", program, *flags, "--runs=40", "--json"))
+    return json.loads(output_of(unladen, "bench", program, *flags, "--runs=20", "--json"))
 
 
 def bandwidths(limits: Path, file: Path) -> dict[int, float]:
@@ -92,17 +92,21 @@ def bandwidths(limits: Path, file: Path) -> dict[int, float]:
     return {n: 1e9 * max(map(float, re.findall(r"([\d.]+) GB/s", part))) for n, part in zip(THREADS, parts)}
 
 
-def export_command(unladen: Path, checkpoint: Path, program: Path) -> list[str | Path]:
-    files: list[str | Path] = ["--output", program, "--weights", program.with_suffix(".ptd")]
-    return [unladen, "export", checkpoint, "--quantize=8da4w", *files]
+def export_family(unladen: Path, model_type: str, folder: Path) -> None:
+    """Leave the export in `folder`, with what it cost, and none of the checkpoint's weights."""
+    write_checkpoint(model_type, folder)
+    command: list[str | Path] = [unladen, "export", folder, "--quantize=8da4w"]
+    command += ["--output", folder / "model.pte", "--weights", folder / "model.ptd"]
+    if model_type == "mistral":
+        command.append(f"--context={LONG_CONTEXT}")
+    peak = peak_anonymous_mib(command)
+    (folder / "model.safetensors").unlink()
+    (folder / "peak_mib").write_text(f"{peak:.0f}")
 
 
-def measure_family(args: argparse.Namespace, checkpoint: Path, limits: Path) -> str:
-    config = json.loads((checkpoint / "config.json").read_text())
-    program = checkpoint / "model.pte"
-    started = time.perf_counter()
-    peak = peak_anonymous_mib(export_command(args.unladen, checkpoint, program))
-    seconds = time.perf_counter() - started
+def measure_family(args: argparse.Namespace, folder: Path, limits: Path) -> str:
+    config = json.loads((folder / "config.json").read_text())
+    program = folder / "model.pte"
     read: float = program.with_suffix(".ptd").stat().st_size
     if not config["tie_word_embeddings"]:
         # A step reads one row of an embedding that is not the head too.
@@ -110,22 +114,20 @@ def measure_family(args: argparse.Namespace, checkpoint: Path, limits: Path) -> 
     times: dict[int, list[float]] = {threads: [] for threads in THREADS}
     shares: dict[int, list[float]] = {threads: [] for threads in THREADS}
     for _ in range(args.rounds):
-        for threads, bandwidth in bandwidths(limits, checkpoint / "model.safetensors").items():
+        for threads, bandwidth in bandwidths(limits, program.with_suffix(".ptd")).items():
             times[threads].append(step(args.unladen, program, POSITION, threads)["median_ms"])
             shares[threads].append(100 * read / (times[threads][-1] / 1e3) / bandwidth)
-    cells = [checkpoint.name, config["num_hidden_layers"], f"{read / 2**20:.0f}", f"{seconds:.0f}", f"{peak:.0f}"]
+    cells = [folder.name, config["num_hidden_layers"], (folder / "peak_mib").read_text(), f"{read / 2**20:.0f}"]
     for threads in THREADS:
         low, middle, high = min(shares[threads]), statistics.median(shares[threads]), max(shares[threads])
         cells += [f"{statistics.median(times[threads]):.1f}", f"{middle:.0f} ({low:.0f} to {high:.0f})"]
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def measure_window(args: argparse.Namespace, checkpoint: Path) -> list[str]:
+def measure_window(args: argparse.Namespace, program: Path) -> list[str]:
     """Steps of Mistral, whose layers all slide, before and past its window."""
-    program = checkpoint / "long.pte"
-    output_of(*export_command(args.unladen, checkpoint, program), "--context=32768")
     lines = ["| Mistral's position | Step, ms | Private MiB |", "|--:|--:|--:|"]
-    for position in (POSITION, 4096, 8192, 32767):
+    for position in (POSITION, 4096, 8192, LONG_CONTEXT - 1):
         rounds = [step(args.unladen, program, position, 1) for _ in range(args.rounds)]
         milliseconds, private = (statistics.median(it[name] for it in rounds) for name in ("median_ms", "private_mib"))
         lines.append(f"| {position} | {milliseconds:.1f} | {private:.0f} |")
@@ -140,18 +142,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_intermixed_args()
     for family in args.families:
-        if not (args.folder / family / "config.json").exists():
-            write_checkpoint(family, args.folder / family)
+        if not (args.folder / family / "peak_mib").exists():
+            export_family(args.unladen, family, args.folder / family)
     limits = args.folder.resolve() / "limits"
     output_of("cc", "-O2", "-march=native", "-fopenmp", Path(__file__).with_name("limits.c"), "-o", limits)
 
-    headings = ["Family", "Layers", "MiB read in a step", "Export, s", "Export's private MiB"]
+    headings = ["Family", "Layers", "Export's private MiB", "MiB read in a step"]
     for threads in THREADS:
         headings += [f"Step on {threads}, ms", "% of the bandwidth"]
     lines = ["| " + " | ".join(headings) + " |", "|---|" + "--:|" * (len(headings) - 1)]
     lines += [measure_family(args, args.folder / family, limits) for family in args.families]
     if "mistral" in args.families:
-        lines += ["", *measure_window(args, args.folder / "mistral")]
+        lines += ["", *measure_window(args, args.folder / "mistral" / "model.pte")]
     print("", *lines, sep="\n")
 
 
