@@ -10,20 +10,30 @@ use crate::{Error, ErrorKind, Result};
 /// A token stays cancelled, which makes it safe to cancel a call that has not yet begun. Use a new
 /// one for each request.
 #[derive(Clone, Debug)]
-pub struct CancelToken(Option<Arc<AtomicBool>>);
+pub struct CancelToken {
+    flag: Option<Arc<AtomicBool>>,
+    poll: Option<fn() -> bool>,
+}
 
 /// The token of every call that has none of the caller's.
-pub(crate) static NEVER: CancelToken = CancelToken(None);
+pub(crate) static NEVER: CancelToken = CancelToken { flag: None, poll: None };
 
 impl CancelToken {
     /// A token that is not cancelled.
     pub fn new() -> Self {
-        Self(Some(Arc::default()))
+        Self { flag: Some(Arc::default()), poll: None }
+    }
+
+    /// A token that also counts as cancelled whenever `poll` says so. The calling thread asks before
+    /// each step, which lets an interpreter attend to its signals.
+    #[doc(hidden)]
+    pub fn polling(poll: fn() -> bool) -> Self {
+        Self { poll: Some(poll), ..Self::new() }
     }
 
     /// Makes calls fail with [`ErrorKind::Cancelled`] before their next step. This does not wait.
     pub fn cancel(&self) {
-        if let Some(flag) = &self.0 {
+        if let Some(flag) = &self.flag {
             flag.store(true, Ordering::Relaxed);
         }
     }
@@ -31,7 +41,8 @@ impl CancelToken {
     /// Whether it was cancelled.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        self.0.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+        self.flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+            || self.poll.is_some_and(|poll| poll())
     }
 
     /// Fails if it was cancelled. A delegate that takes long calls this between its steps.

@@ -10,7 +10,7 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -59,6 +59,8 @@ enum Pool {
 pub(crate) struct Crew {
     mailboxes: Box<[Arc<Mailbox>]>,
     pool: Pool,
+    /// The id of the process in which helpers were first roused, or 0.
+    process: AtomicU32,
 }
 
 impl Crew {
@@ -71,7 +73,15 @@ impl Crew {
     }
 
     fn new(helpers: usize, pool: Pool) -> Self {
-        Self { mailboxes: (0..helpers).map(|_| Arc::default()).collect(), pool }
+        let mailboxes = (0..helpers).map(|_| Arc::default()).collect();
+        Self { mailboxes, pool, process: AtomicU32::new(0) }
+    }
+
+    /// Whether the helpers were left behind by a fork, perhaps with a lock held that none here will
+    /// release.
+    fn is_orphaned(&self) -> bool {
+        let here = std::process::id();
+        self.process.compare_exchange(0, here, Relaxed, Relaxed).is_err_and(|first| first != here)
     }
 
     pub(crate) fn helpers(&self) -> usize {
@@ -105,6 +115,9 @@ impl Crew {
     #[cold]
     fn rouse(&self, index: usize) {
         let mailbox = &self.mailboxes[index];
+        if self.is_orphaned() {
+            return mailbox.roused.store(true, SeqCst);
+        }
         let mut presence = lock(&mailbox.presence);
         mailbox.roused.store(true, SeqCst);
         if std::mem::replace(&mut *presence, Presence::Here) == Presence::Here {
@@ -128,6 +141,10 @@ impl Crew {
 
 impl Drop for Crew {
     fn drop(&mut self) {
+        if self.is_orphaned() {
+            // Dropping the pool would take its threads' locks too.
+            return std::mem::forget(std::mem::replace(&mut self.pool, Pool::Own(OnceLock::new())));
+        }
         for mailbox in &self.mailboxes {
             *lock(&mailbox.presence) = Presence::Dismissed;
             mailbox.bell.notify_one();

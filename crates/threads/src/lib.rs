@@ -33,7 +33,7 @@ pub use parts::{Chunks, Parts};
 /// The threads that run a model. Clones share them, and any number of callers may use them at once.
 ///
 /// The default has one thread for each core. Threads start when they are first needed, and sleep
-/// when there is no work.
+/// when there is no work. If they had started before a fork, the child does all the work itself.
 #[derive(Clone)]
 pub struct Threads {
     crew: Option<Arc<Crew>>,
