@@ -27,8 +27,15 @@
 //! | `ndarray` | `TryFrom` between tensors and the arrays of `ndarray` 0.17 |
 //! | `cli`, the default | The `unladen` command, and all other features but `ndarray` |
 
-#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "cli"), forbid(unsafe_code))]
 
+// The command uses this crate as any other program would.
+#[cfg(feature = "cli")]
+extern crate self as unladen;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "export")]
 pub mod export;
 mod module;

@@ -8,7 +8,7 @@ use clap::builder::TypedValueParser;
 use clap_lex::OsStrExt;
 use unladen::llm::{Adapter, Limits, Result};
 
-use crate::{limits, paths};
+use crate::cli::{limits, paths};
 
 /// `PEFT_DIR[:WEIGHT]`
 #[derive(Clone)]

@@ -10,8 +10,8 @@ use serde_json::json;
 use unladen::backend::Profile;
 use unladen::data::internal::Outputs;
 
-use crate::model::ModelArgs;
-use crate::{inputs, profile};
+use crate::cli::model::ModelArgs;
+use crate::cli::{inputs, profile};
 
 /// Time the loading and the calls of a method
 #[derive(clap::Args)]

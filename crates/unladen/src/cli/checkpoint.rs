@@ -9,10 +9,10 @@ use unladen::data::internal::Routes;
 use unladen::export::{Export, Formats, Route};
 use unladen::llm::{Adapter, Checkpoint, Hub, Lora};
 
-use crate::adapters::{self, Weighted};
-use crate::limits;
-use crate::progress::Progress;
-use crate::text::one_line;
+use crate::cli::adapters::{self, Weighted};
+use crate::cli::limits;
+use crate::cli::progress::Progress;
+use crate::cli::text::one_line;
 
 /// A file with one of these endings is missing, not a model to download.
 const FILE_ENDINGS: &[&str] = &[
@@ -122,7 +122,7 @@ impl CheckpointArgs {
     fn name_to_download<'s>(&self, source: &'s Path) -> Result<Option<&'s str>> {
         if self.revision.is_some() {
             let Some(name) = source.to_str().filter(|name| Hub::is_name(name)) else {
-                crate::wrong_usage("--revision is for a Hugging Face name, as in owner/model");
+                crate::cli::wrong_usage("--revision is for a Hugging Face name, as in owner/model");
             };
             return Ok(Some(name));
         }

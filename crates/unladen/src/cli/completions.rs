@@ -21,7 +21,12 @@ impl Completions {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::Cli::command(), "unladen", &mut script);
+        clap_complete::generate(
+            self.shell,
+            &mut crate::cli::Cli::command(),
+            "unladen",
+            &mut script,
+        );
         Ok(out.write_all(&script)?)
     }
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use unladen::export::{Export, Report, Route, XnnPartitioner};
 use unladen::{Module, ScalarType, Tensor, bf16, f16};
 
-use crate::text::one_line;
-use crate::{inputs, limits};
+use crate::cli::text::one_line;
+use crate::cli::{inputs, limits};
 
 /// What a method gives for each sample while its weights are as they came.
 pub(crate) struct Reference<'a> {

@@ -11,12 +11,12 @@ use unladen::export::{
     self, ExecutorPartitioner, Formats, Route, WeightFormat, XnnPartitioner, pt2,
 };
 
-use crate::checkpoint::CheckpointArgs;
-use crate::drift::Reference;
-use crate::formats::{self, Quantize};
-use crate::paths;
-use crate::progress::Progress;
-use crate::text::one_line;
+use crate::cli::checkpoint::CheckpointArgs;
+use crate::cli::drift::Reference;
+use crate::cli::formats::{self, Quantize};
+use crate::cli::paths;
+use crate::cli::progress::Progress;
+use crate::cli::text::one_line;
 
 const WEIGHT_CACHE_NOTE: &str = "note: ExecuTorch's XNNPACK weight cache, which is on by default \
     on phones, takes equal keys for equal bytes; turn it off wherever these weights are swapped";
@@ -100,7 +100,9 @@ impl Export {
     pub(crate) fn execute(self, out: &mut impl Write) -> Result<()> {
         let formats = formats::chosen(&self.quantize, self.unquantized_format())?;
         if formats.is_none() && !self.input.is_empty() {
-            crate::wrong_usage("--input measures what --quantize or --dtype changes; give one");
+            crate::cli::wrong_usage(
+                "--input measures what --quantize or --dtype changes; give one",
+            );
         }
         let mut export = self.read_sources(formats)?;
         // This comes first, so that a wrong sample leaves no file behind.
@@ -138,17 +140,19 @@ impl Export {
             sources.iter().find(|it| self.checkpoint.covers(&it.path))
         {
             if sources.len() > 1 || method != "forward" {
-                crate::wrong_usage("a checkpoint must be the only source, and takes no METHOD=");
+                crate::cli::wrong_usage(
+                    "a checkpoint must be the only source, and takes no METHOD=",
+                );
             }
             return self.checkpoint.to_export(path, formats, &self.weights);
         }
         let options = pt2::Options::default().max_dim(self.max_dim).unchecked(self.unchecked);
         let import = |source: &Source| {
-            pt2::import(crate::limits::source(&source.path), &source.method, &options)
+            pt2::import(crate::cli::limits::source(&source.path), &source.method, &options)
         };
         let model: Model = sources.iter().map(import).collect::<Result<_, _>>()?;
         if self.checkpoint.are_given() {
-            crate::wrong_usage("--context and --adapter are for checkpoints, not .pt2");
+            crate::cli::wrong_usage("--context and --adapter are for checkpoints, not .pt2");
         }
         let export = formats.into_iter().fold(export::Export::new(model), export::Export::compress);
         Ok(self.checkpoint.add_slots(export))
@@ -165,7 +169,7 @@ impl Export {
     fn distinct_sources(&self) -> &[Source] {
         for (position, Source { method, .. }) in self.sources.iter().enumerate() {
             if self.sources[..position].iter().any(|earlier| earlier.method == *method) {
-                crate::wrong_usage(format!(
+                crate::cli::wrong_usage(format!(
                     "two sources are both the method `{method}`; name each, as in encode=a.pt2 decode=b.pt2"
                 ));
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use unladen::Error;
 
-use crate::text::one_line;
+use crate::cli::text::one_line;
 
 #[derive(clap::Args)]
 pub(crate) struct FileArgs {
@@ -48,7 +48,7 @@ pub(crate) fn with_advice(error: Error, programs: &[&Path], flag: &str) -> anyho
 
 fn advice(missing: &[String], programs: &[&Path], flag: &str) -> String {
     let advice = |file: PathBuf| {
-        let map = unladen::data::open(crate::limits::source(&file)).ok()?;
+        let map = unladen::data::open(crate::cli::limits::source(&file)).ok()?;
         let found = missing.iter().filter(|key| map.get(key).is_some()).count();
         let file = one_line(&file.to_string_lossy());
         (found > 0).then(|| format!("\n  {file} has {found} of these keys: add {flag}{file}"))

@@ -38,11 +38,11 @@ pub(crate) fn chosen(
     let mut plain = quantize.iter().filter(|it| it.glob.is_none());
     let usual = plain.next().and_then(|it| it.format);
     if plain.next().is_some() {
-        crate::wrong_usage("only one --quantize can be without a GLOB=");
+        crate::cli::wrong_usage("only one --quantize can be without a GLOB=");
     }
     let quantizes_all = usual.is_some() && quantize.iter().all(|it| it.format.is_some());
     if quantizes_all && unquantized.is_some() {
-        crate::wrong_usage(
+        crate::cli::wrong_usage(
             "--quantize leaves no weights for --dtype; give one, or add --quantize GLOB=none",
         );
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::{CommandFactory, Parser};
 
-use crate::Cli;
+use crate::cli::Cli;
 
 #[test]
 fn every_command_has_examples_that_parse() {

@@ -10,7 +10,7 @@ use unladen_schema::FileKind;
 use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::npy;
+use crate::cli::npy;
 
 /// The inputs in the order in which the method takes them. One that takes none needs no file.
 pub(crate) fn read(path: Option<&Path>, signature: &Signature) -> Result<Vec<Tensor>> {
@@ -20,7 +20,7 @@ pub(crate) fn read(path: Option<&Path>, signature: &Signature) -> Result<Vec<Ten
         return Ok(Vec::new());
     };
     // Read and not mapped, since a script may well write the next input over this one.
-    let file = Source::read(path).limits(crate::limits::chosen()).open()?;
+    let file = Source::read(path).limits(crate::cli::limits::chosen()).open()?;
     let name = file.name.clone();
     match FileKind::of(&file.bytes) {
         FileKind::Npy => from_npy(&file.bytes, signature).context(name),

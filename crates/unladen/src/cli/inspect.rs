@@ -13,9 +13,9 @@ use unladen::weights::{
     WeightSummary,
 };
 
-use crate::limits;
-use crate::text::{counted, key_with_names, printable};
-use crate::weights::is_program;
+use crate::cli::limits;
+use crate::cli::text::{counted, key_with_names, printable};
+use crate::cli::weights::is_program;
 
 const BAR_WIDTH: usize = 12;
 

@@ -6,7 +6,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::prelude::*;
 
-use crate::text::one_line;
+use crate::cli::text::one_line;
 
 pub(crate) fn start() {
     let chosen: Option<Targets> =

@@ -8,7 +8,7 @@ use unladen::backend::OptionValue;
 use unladen::llm::Adapter;
 use unladen::{Method, Module, Source};
 
-use crate::files::FileArgs;
+use crate::cli::files::FileArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct ModelArgs {
@@ -38,7 +38,7 @@ impl ModelArgs {
             "{} is a checkpoint's folder; `unladen export` turns it into a program and its weights",
             self.program.display()
         );
-        let mut limits = crate::limits::chosen();
+        let mut limits = crate::cli::limits::chosen();
         if let Some(mib) = self.derived_mib {
             limits.derived_bytes = mib.saturating_mul(1 << 20);
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use unladen::backend::{ProfileEvent, Work};
 
-use crate::text::one_line;
+use crate::cli::text::one_line;
 
 /// All the steps of one call that have one name and the same shapes.
 pub(crate) struct Row<'a> {

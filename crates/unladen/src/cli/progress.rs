@@ -2,7 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::text::one_line;
+use crate::cli::text::one_line;
 
 /// Less than this is done before a bar could be read.
 const LONG_WORK: u64 = 64 << 20;

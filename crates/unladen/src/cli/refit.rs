@@ -9,13 +9,13 @@ use unladen::export::{Provenance, Route};
 use unladen::llm::Adapter;
 use unladen::refit::{self, Refitted};
 
-use crate::adapters::{self, Weighted};
-use crate::files::with_advice;
-use crate::limits;
-use crate::paths;
-use crate::progress::Progress;
-use crate::text::printable;
-use crate::weights::{self, Checking};
+use crate::cli::adapters::{self, Weighted};
+use crate::cli::files::with_advice;
+use crate::cli::limits;
+use crate::cli::paths;
+use crate::cli::progress::Progress;
+use crate::cli::text::printable;
+use crate::cli::weights::{self, Checking};
 
 /// Write retrained weights as files that fit a program which has already shipped
 #[derive(clap::Args)]
@@ -64,7 +64,6 @@ impl Refit {
             refit::Error::Files(cause) => with_advice(cause, &[&self.from[0].path], "--data "),
             refit::Error::Checkpoint(cause) => cause.into(),
             refit::Error::Adapter(cause) => cause.into(),
-            other => other.into(),
         })?;
         print(refitted, out)
     }
@@ -84,7 +83,6 @@ fn print(refitted: Refitted, out: &mut impl Write) -> Result<()> {
                 writeln!(out, "Wrote the adapter to {}", printable(&file.display().to_string()))?;
             }
         }
-        _ => {}
     }
     Ok(())
 }

@@ -9,10 +9,10 @@ use unladen::data::internal;
 use unladen::data::write::write_safetensors;
 use unladen::{Element, Outputs, ScalarType, Signature, TensorView, bf16, f16};
 
-use crate::calls::{Call, Calls};
-use crate::model::ModelArgs;
-use crate::text::printable;
-use crate::{inputs, wrong_usage};
+use crate::cli::calls::{Call, Calls};
+use crate::cli::model::ModelArgs;
+use crate::cli::text::printable;
+use crate::cli::{inputs, wrong_usage};
 
 /// How many elements of an output the summary shows.
 const SHOWN: usize = 10;

@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level;
 use unladen::data::internal::abandon_outputs;
 
-use crate::text::one_line;
+use crate::cli::text::one_line;
 
 /// The signals that end a process unless it catches them, other than for a fault of its own.
 const ENDINGS: [c_int; 9] =

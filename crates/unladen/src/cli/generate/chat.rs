@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use unladen::llm::{Chat, Json, Message};
 
-use crate::limits;
+use crate::cli::limits;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "For the chat template")]

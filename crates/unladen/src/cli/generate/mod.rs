@@ -14,9 +14,9 @@ use unladen::llm::{
 
 use self::chat::ChatArgs;
 use self::choosing::ChoosingArgs;
-use crate::adapters::{self, Weighted};
-use crate::model::ModelArgs;
-use crate::text::counted;
+use crate::cli::adapters::{self, Weighted};
+use crate::cli::model::ModelArgs;
+use crate::cli::text::counted;
 
 /// Generate text with a language model
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ impl Generate {
         let mut options = self.choosing.to_options();
         options.log_probabilities = self.logprobs;
         if let Err(problem) = options.check() {
-            crate::wrong_usage(problem);
+            crate::cli::wrong_usage(problem);
         }
         self.answer(options, out).map_err(|error| self.with_advice(error))
     }
@@ -96,7 +96,7 @@ impl Generate {
 
     fn open(&self) -> Result<LanguageModel> {
         let module = self.model.open()?;
-        let limits = crate::limits::chosen();
+        let limits = crate::cli::limits::chosen();
         let open = if self.model.no_mmap { Adapter::read } else { Adapter::open_with_limits };
         let adapter = adapters::mix(&self.adapter, open)?;
         let tokenizer = self.tokenizer.as_ref().map(|it| Tokenizer::open_with_limits(it, limits));

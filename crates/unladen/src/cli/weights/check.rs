@@ -7,8 +7,8 @@ use serde_json::json;
 use unladen::weights::{self, Problem};
 
 use super::{open_files, with_progress};
-use crate::files::FileArgs;
-use crate::text::{counted, printable};
+use crate::cli::files::FileArgs;
+use crate::cli::text::{counted, printable};
 
 /// How many keys without a hash are named for each file, where JSON has them all.
 const SHOWN: usize = 20;

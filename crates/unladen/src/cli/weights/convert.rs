@@ -32,7 +32,7 @@ impl Convert {
     pub(crate) fn execute(self, out: &mut dyn Write) -> Result<()> {
         let program = self.program.map(|program| open_package(&program, &[])).transpose()?;
         let convert = weights::Convert::new(self.input)
-            .limits(crate::limits::chosen())
+            .limits(crate::cli::limits::chosen())
             .shard_bytes(self.shard_mib.saturating_mul(1 << 20));
         let convert = program.iter().fold(convert, weights::Convert::program);
         print_report(&self.checking.run(|options| convert.write(&self.output, options))?, out)

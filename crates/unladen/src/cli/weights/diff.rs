@@ -9,8 +9,8 @@ use serde_json::json;
 use unladen::weights::{Change, DataDiff, DataFile, Difference};
 
 use super::{Checking, is_program, open_package, print_report};
-use crate::limits::source;
-use crate::text::{counted, key_with_names, printable};
+use crate::cli::limits::source;
+use crate::cli::text::{counted, key_with_names, printable};
 
 /// How many differences between programs are printed, where JSON has them all.
 const SHOWN: usize = 40;

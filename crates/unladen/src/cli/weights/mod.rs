@@ -22,10 +22,10 @@ use unladen::llm::Adapter;
 use unladen::weights::{DataFile, Options, Package, Report};
 use unladen::{Source, Threads};
 
-use crate::files::FileArgs;
-use crate::limits;
-use crate::progress::Progress;
-use crate::text::printable;
+use crate::cli::files::FileArgs;
+use crate::cli::limits;
+use crate::cli::progress::Progress;
+use crate::cli::text::printable;
 
 /// The flag of every command that copies weights.
 #[derive(clap::Args)]

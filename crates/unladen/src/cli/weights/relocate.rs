@@ -12,8 +12,8 @@ use unladen::Source;
 use unladen::weights::{Route, share};
 
 use super::{Checking, open_files, open_package, print_report};
-use crate::files::FileArgs;
-use crate::paths;
+use crate::cli::files::FileArgs;
+use crate::cli::paths;
 
 /// Move the weights out of a finished program, wherever they lie
 #[derive(clap::Args)]
@@ -113,7 +113,8 @@ impl Share {
             self.checking.run(|options| share(&models, &self.common, &self.output, options));
         let programs = Vec::from_iter(self.model.iter().map(|model| model.program.as_path()));
         let flag = "it as in --model NAME=PROGRAM,";
-        let report = report.map_err(|error| crate::files::with_advice(error, &programs, flag))?;
+        let report =
+            report.map_err(|error| crate::cli::files::with_advice(error, &programs, flag))?;
         print_report(&report, out)?;
 
         let (before, after) =

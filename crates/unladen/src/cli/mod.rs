@@ -1,4 +1,4 @@
-//! The `unladen` command.
+//! The `unladen` command. It is part of the library so that the Python package can carry it.
 
 mod adapters;
 mod advice;
@@ -29,10 +29,13 @@ mod signals;
 mod text;
 mod weights;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
 
 /// Run, export and inspect ExecuTorch programs whose weights live in separate files.
 #[derive(Parser)]
@@ -69,8 +72,11 @@ enum Command {
     Completions(completions::Completions),
 }
 
-fn main() -> ExitCode {
-    let Cli { command, limits } = parse_arguments();
+/// Runs the command, and gives its exit status. The first of the `arguments` is its own name.
+///
+/// This takes over the process: it handles signals, and exits on wrong usage.
+pub fn main(arguments: &[OsString]) -> u8 {
+    let Cli { command, limits } = parse(arguments);
     limits.choose();
     logging::start();
     if let Err(error) = signals::watch() {
@@ -101,24 +107,24 @@ fn main() -> ExitCode {
     let flushed = out.flush();
     signals::give_way();
     match outcome.and_then(|()| Ok(flushed?)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<weights::Different>() => ExitCode::FAILURE,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Ok(()) => SUCCESS,
+        Err(error) if error.is::<weights::Different>() => FAILURE,
+        Err(error) if is_closed_pipe(&error) => SUCCESS,
         Err(error) => {
             // With standard error closed too, the exit status is all that is left to say it.
             let _ = writeln!(io::stderr(), "error: {}", text::printable(&format!("{error:#}")));
             if let Some(advice) = advice::for_error(&error) {
                 let _ = writeln!(io::stderr(), "  {}", text::printable(&advice));
             }
-            ExitCode::FAILURE
+            FAILURE
         }
     }
 }
 
 /// clap quotes a wrong argument as it is, and a shell's glob may have made it of a file's name.
-fn parse_arguments() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
-        let mut arguments = std::env::args_os().map(|it| it.to_string_lossy().into_owned());
+fn parse(arguments: &[OsString]) -> Cli {
+    Cli::try_parse_from(arguments).unwrap_or_else(|error| {
+        let mut arguments = arguments.iter().map(|it| it.to_string_lossy());
         if error.use_stderr() && arguments.any(|it| text::one_line(&it) != it) {
             let _ = write!(io::stderr(), "{}", text::printable(&error.to_string()));
             std::process::exit(error.exit_code());
