@@ -44,6 +44,33 @@ jobs:
       - run: unladen run new.pte --data new.ptd --input seven.safetensors
         working-directory: examples/digits
 
+  wheels:
+    name: Wheel for ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: PyO3/maturin-action@v1
+        with:
+          args: --release --manifest-path crates/python/Cargo.toml --out dist
+          manylinux: "2_28"
+      - run: pip install dist/*.whl --requirement crates/python/tests/requirements.txt
+      - run: pytest crates/python/tests/test_corpus.py crates/python/tests/test_docs.py
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.os }}
+          path: dist
+
   xtask:
     name: xtask ${{ matrix.task }}
     runs-on: ubuntu-latest

@@ -2,10 +2,12 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from sources.writer import Function, Source, archive, exported, quiet, stored
 from torch import nn
+from torch._higher_order_ops import scan
 
 
 class Classifier(nn.Module):
@@ -20,6 +22,19 @@ class Classifier(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.head(self.dropout(self.body(x).relu())) * self.scale
+
+
+def long_call() -> Source:
+    """One small product for each element of the input, so a call lasts as long as a test needs."""
+
+    def body(_: Any, xs: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
+        def step(carry: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            return torch.tanh(carry @ carry + x), x.clone()
+
+        return scan(step, start, xs)[0]
+
+    steps = {0: torch.export.Dim("steps", max=500_000)}
+    return Source(Function(body), [(torch.zeros(4), torch.eye(64))], (steps, None))
 
 
 def main(out: Path) -> None:
@@ -44,6 +59,7 @@ def main(out: Path) -> None:
     rows = ({0: torch.export.Dim("rows", max=4)},)
     (out / "squeezed.pt2").write_bytes(archive(Source(Function(lambda _, x: x.squeeze().sum(0)), [(x,)], rows)))
     (out / "one_row.safetensors").write_bytes(stored(x[:1]))
+    (out / "long_call.pt2").write_bytes(archive(long_call()))
 
 
 if __name__ == "__main__":

@@ -152,6 +152,36 @@ impl Error {
     }
 }
 
+/// Gives the error a kind. It stays the cause, which `downcast_ref` finds.
+impl From<Error> for unladen_backend_api::Error {
+    fn from(error: Error) -> Self {
+        use unladen_backend_api::ErrorKind;
+        let kind = match error {
+            Error::Runtime(cause) => return cause,
+            Error::Data(cause) => return cause.into(),
+            Error::Tensor(cause) => return cause.into(),
+            Error::Io { .. } | Error::Download { .. } => ErrorKind::Io,
+            Error::Malformed { .. } => ErrorKind::Malformed,
+            Error::Unsupported { .. }
+            | Error::UnknownFamily { .. }
+            | Error::NotALanguageModel(_) => ErrorKind::Unsupported,
+            Error::SeveralMethods(_) => ErrorKind::NoSuchMethod,
+            Error::NoTokenizer => ErrorKind::Missing,
+            Error::NoChatTemplate
+            | Error::Template(_)
+            | Error::Tokenizer(_)
+            | Error::InvalidArgument(_)
+            | Error::PromptTooLong { .. } => ErrorKind::InvalidInput,
+            Error::AdapterMismatch { .. } | Error::SlotsTooSmall { .. } => ErrorKind::DataMismatch,
+            #[cfg(feature = "export")]
+            Error::Export(_) => ErrorKind::Unsupported,
+            #[cfg(feature = "export")]
+            Error::Write(_) => ErrorKind::Io,
+        };
+        Self::new(kind, error)
+    }
+}
+
 #[cfg(feature = "export")]
 impl From<unladen_exporter::graph::GraphError> for Error {
     fn from(error: unladen_exporter::graph::GraphError) -> Self {
