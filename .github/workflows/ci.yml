@@ -71,6 +71,28 @@ jobs:
           name: wheel-${{ matrix.os }}
           path: dist
 
+  libraries:
+    name: C library for ${{ matrix.target }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-latest, target: x86_64-unknown-linux-gnu }
+          - { os: macos-latest, target: aarch64-apple-darwin }
+          - { os: windows-latest, target: x86_64-pc-windows-msvc }
+          - { os: macos-latest, target: aarch64-apple-ios, flags: --static-only }
+          - { os: ubuntu-latest, target: aarch64-linux-android, flags: --static-only }
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup target add ${{ matrix.target }}
+      - run: cargo xtask capi sdk --target ${{ matrix.target }} ${{ matrix.flags }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: unladen-${{ matrix.target }}
+          path: sdk
+
   xtask:
     name: xtask ${{ matrix.task }}
     runs-on: ubuntu-latest

@@ -2,6 +2,7 @@
 
 mod arm;
 mod builds;
+mod capi;
 mod codegen;
 mod compare;
 mod fuzz;
@@ -22,6 +23,7 @@ usage: cargo xtask TASK
 
   codegen          regenerate the flatbuffer bindings from schema/
   codegen --check  fail if the committed bindings differ from what schema/ gives
+  capi DIR         write the C library, its header and its build files (see --help)
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
   arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
     let result = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["codegen"] => codegen::write(),
         ["codegen", "--check"] => codegen::check(),
+        ["capi", ..] => capi::Capi::parse_from(&args).write(),
         ["layering"] => layering::check(),
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
         ["arm", ref filters @ ..] => arm::test(filters),
@@ -82,6 +85,7 @@ fn ci() -> Result<()> {
     // A workspace build turns every feature on, which would hide a broken run-only build.
     run(&mut cargo("clippy --locked -p unladen --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --workspace --lib --no-deps --all-features")
+        .args(["--exclude", "unladen-capi", "--exclude", "unladen-python"])
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
 

@@ -24,6 +24,8 @@ enum Sanitizer {
     Thread,
 }
 
+/// The Python package has no tests in Rust, and would need an interpreter to link.
+const ALL: &str = "--workspace --exclude unladen-python --lib --tests";
 /// The crates that share memory between threads by hand, and calls on several threads at once.
 const THREADED: &str = "-p unladen-threads -p unladen-kernels -p unladen-runtime --lib --tests";
 
@@ -31,7 +33,7 @@ pub(crate) fn sanitize(options: &Options) -> Result<()> {
     let chosen = options.sanitizer.as_ref();
     for sanitizer in chosen.map_or(Sanitizer::value_variants(), std::slice::from_ref) {
         let (name, flags, tests) = match sanitizer {
-            Sanitizer::Address => ("address", "", "--workspace --lib --tests"),
+            Sanitizer::Address => ("address", "", ALL),
             // Locks in a standard library that is not instrumented would look like races.
             Sanitizer::Thread => ("thread", " -Zbuild-std", THREADED),
         };
