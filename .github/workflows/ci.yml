@@ -27,6 +27,16 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
 
+  damage:
+    name: Damaged files
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo build --release --locked
+      - run: tests/scripts/damage.py --runtime target/release/unladen tests/corpus
+
   systems:
     name: Install on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}

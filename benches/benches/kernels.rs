@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use unladen_benches::{floats, linear_layer, vector_sets};
-use unladen_kernels::attention::{Attention, Sequence, Vectors, Visibility};
+use unladen_kernels::attention::{Attention, Batch, Sequence, Strides, Vectors};
 use unladen_kernels::conv::{Conv, Geometry, Kind, Operands};
 use unladen_kernels::gemm::Values;
 use unladen_kernels::simd::Isa;
@@ -69,18 +69,22 @@ fn attention(criterion: &mut Criterion, isa: Isa) {
         vectors: Vectors::Float(Values::F32(floats(len * heads * dim))),
         len,
         heads,
+        dim,
+        strides: Strides { position: heads * dim, head: dim, element: 1 },
     };
     for (queries, keys) in [(128, 128), (1, 1024)] {
         let attention = Attention {
             queries: sequence(queries, heads),
             keys: sequence(keys, key_heads),
             values: sequence(keys, key_heads),
-            dim,
             scale: 0.125,
-            visibility: Visibility::All,
+            masks: [None; 2],
+            causal_from: None,
+            blind: 0.0,
         };
-        let (output, scratch) =
-            (floats(queries * heads * dim), floats(attention.scratch_len(&threads)));
+        let attention = Batch { len: 1, item: &|_| attention };
+        let output = floats(queries * heads * dim);
+        let scratch = floats(attention.sizes().scratch_len(&threads));
         let (name, operations) = (format!("attention {queries}x{keys}"), 4 * output.len() * keys);
         time(criterion, isa, &name, operations, &mut || {
             attention.run(isa, &threads, output, scratch)

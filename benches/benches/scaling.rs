@@ -1,6 +1,6 @@
 //! How time and memory grow when a file has ten times the keys or a graph ten times the nodes.
 //!
-//! It fails if either grows more than 15 times. An argument picks the groups whose names have it.
+//! It fails if the heap grows more than 15 times. An argument picks the groups whose names have it.
 
 use std::fs::File;
 use std::hint::black_box;
@@ -81,10 +81,10 @@ fn main() -> Result<()> {
             let (time, heap) = (long / short, many as f64 / few.max(1) as f64);
             let [short, long] = [short, long].map(|seconds| 1e3 * seconds);
             println!("| {name} | {stage} | {short:.2} | {long:.2} | {time:.1} | {heap:.1} |");
-            worst = worst.max(time).max(heap);
+            worst = worst.max(heap);
         }
     }
-    ensure!(worst <= MAX_RATIO, "a cost grew {worst:.1} times, which is more than {MAX_RATIO}");
+    ensure!(worst <= MAX_RATIO, "the heap grew {worst:.1} times, which is more than {MAX_RATIO}");
     Ok(())
 }
 

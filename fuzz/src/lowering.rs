@@ -1,4 +1,4 @@
-//! Compares the XNNPACK backend with the portable operators on a valid graph.
+//! Compares fused results with the plain interpreter's, on a valid graph.
 
 use unladen_tests::{compare_exports, random_graph};
 

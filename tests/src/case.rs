@@ -121,7 +121,12 @@ impl Case {
 
     /// Opens the case's files and checks the results, or the refusal if the case asks for one.
     pub fn run(&self) -> Outcome {
-        let outcome = self.builder().open().map_err(Into::into);
+        self.run_with(|builder| builder)
+    }
+
+    /// The same with other settings.
+    pub fn run_with(&self, settings: impl Fn(ModuleBuilder) -> ModuleBuilder) -> Outcome {
+        let outcome = settings(self.builder()).open().map_err(Into::into);
         match (outcome.and_then(|module| self.check(&module)), &self.refuse) {
             (outcome, None) => outcome,
             (Ok(()), Some(_)) => Err("it ran, but should have been refused".into()),
@@ -149,7 +154,13 @@ impl Case {
 
     /// Checks the results of one of the case's calls.
     pub fn check_outputs(&self, call: &Call, outputs: &[Tensor]) -> Outcome {
-        let Some(expected) = &call.output else { return Ok(()) };
+        let Some(expected) = &call.output else {
+            return if self.refuse.is_some() {
+                Ok(())
+            } else {
+                Err("no output is expected".into())
+            };
+        };
         match mismatch(outputs, &read_tensors(expected), self.rtol, self.atol) {
             Some(fault) => {
                 Err(format!("{}: {fault}", expected.file_name().unwrap().display()).into())

@@ -1,4 +1,5 @@
-//! Random graphs of the nodes that XNNPACK takes, for tests and for the fuzzer.
+//! Random graphs for tests and for the fuzzer. They mix nodes that XNNPACK takes, operators that only
+//! the engine lifts, operators that stay apart, and state.
 //!
 //! No node enlarges its input by much, so rounding errors stay far below a wrong result.
 
@@ -86,7 +87,7 @@ fn node(b: &Builder, x: Value, other: Value, rng: &mut Rng) -> Built {
         let keys = b.transpose(b.unary(Op::Tanh, x)?, -1, -2)?;
         b.mul(b.matmul(x, keys)?, 1.0 / last as f64)
     };
-    match rng.usize(..32) {
+    match rng.usize(..44) {
         0..=4 if rank == 4 && fixed(1) => convolution(b, x, shape[1], rng),
         5 | 6 if rank == 4 => pool(b, x, rng),
         7 | 8 => {
@@ -128,8 +129,60 @@ fn node(b: &Builder, x: Value, other: Value, rng: &mut Rng) -> Built {
         27 => b.div(x, b.add(b.unary(Op::Abs, x)?, 1.0)?),
         28 => b.silu(x),
         29 => b.clamp(x, -0.75, 1.5),
+        30 => b.choose(b.binary(Op::Gt, step(b, x, dim)?, 0.5)?, x, b.unary(Op::Tanh, x)?),
+        31 if rank > 1 => masked_attention(b, x, similarity()?, rng),
+        32 if fixed(rank - 1) && last > 2 => {
+            let [scale, bias] = [(); 2].map(|()| rng.bool().then(|| weight(b, &[last])));
+            b.call(Op::LayerNorm, args![x, sizes![last as i64], scale, bias, 0.1])
+        }
+        33 => b.rms_norm(x, 0.1),
+        34 => b.call(Op::Flip, args![x, [dim as i64]]),
+        35 => b.unary(Op::Atan, x),
+        36 if rank < 5 => {
+            let mut sizes = b.sizes(x)?;
+            sizes.insert(dim, 2.into());
+            b.expand(b.unsqueeze(x, dim)?, sizes)
+        }
+        37 => b.slice(x, dim, rng.i64(0..2), i64::MAX, 2),
+        38 | 39 if fixed(rank - 1) => with_state(b, x, last, rng),
+        40 if rank > 1 && fixed(1) => {
+            let vector = weight(b, &shape[1..2]);
+            let variance = b.unary(Op::Exp, vector)?;
+            b.call(Op::BatchNorm, args![x, vector, vector, vector, variance, 1e-3])
+        }
         _ => b.unary(rng.choice(UNARY).unwrap(), x),
     }
+}
+
+/// The position along `dim` of each element of `x`. Comparisons of these do not depend on rounding.
+fn step(b: &Builder, x: Value, dim: usize) -> Built {
+    let mut positions = b.arange(b.size(x, dim)?, ScalarType::F32)?;
+    for _ in dim + 1..b.rank(x)? {
+        positions = b.unsqueeze(positions, -1)?;
+    }
+    Ok(positions)
+}
+
+/// Causal attention as PyTorch writes it, in which the first query may see no key.
+fn masked_attention(b: &Builder, x: Value, scores: Value, rng: &mut Rng) -> Built {
+    let rank = b.rank(scores)?;
+    let comparison = if rng.bool() { Op::Lt } else { Op::Le };
+    let sees = b.binary(comparison, step(b, scores, rank - 1)?, step(b, scores, rank - 2)?)?;
+    let [zero, hidden] = [0.0, f64::NEG_INFINITY].map(|it| b.operand(it, ScalarType::F32));
+    let scores = b.add(scores, b.choose(sees, zero?, hidden?)?)?;
+    let is_seen = b.unary(Op::LogicalNot, b.binary(Op::Eq, scores, f64::NEG_INFINITY)?)?;
+    let is_blind = b.unary(Op::LogicalNot, b.reduce(Op::Any, is_seen, &[-1], true)?)?;
+    b.matmul(b.choose(is_blind, 0.0, b.along(Op::Softmax, scores, -1)?)?, x)
+}
+
+/// Adds a row that is kept between calls, from before or after its update.
+fn with_state(b: &Builder, x: Value, width: usize, rng: &mut Rng) -> Built {
+    let state = b.zeroed_state(&format!("state{}", rng.u64(..)), ScalarType::F32, &[width])?;
+    let rows = b.unsqueeze(x, 0)?;
+    let mean = b.mean(rows, &Vec::from_iter(0..b.rank(x)?), false)?;
+    let next = b.unary(Op::Tanh, b.add(state, mean)?)?;
+    b.update(state, next)?;
+    b.add(x, if rng.bool() { state } else { next })
 }
 
 fn convolution(b: &Builder, x: Value, channels: usize, rng: &mut Rng) -> Built {

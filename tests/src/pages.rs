@@ -18,5 +18,6 @@ pages! {
     patches: "docs/weights/patches.md",
     security: "docs/security.md",
     tasks: "docs/tasks.md",
+    tutorial: "docs/tutorial.md",
     updates: "docs/weights/updates.md",
 }

@@ -11,8 +11,10 @@ const NEEDS: &str = "this needs `rustup target add aarch64-unknown-linux-gnu`, a
 
 /// The kernels choose among all that a CPU has, so their tests on the newest cover every choice.
 /// The corpus runs on the oldest, where an instruction that was not asked about would fault.
-const SUITES: [(&str, &str); 2] =
-    [("max", "-p unladen-kernels --lib"), ("cortex-a53", "-p unladen-tests --test corpus")];
+const SUITES: [(&str, &str); 2] = [
+    ("max", "-p unladen-kernels --lib"),
+    ("cortex-a53", "-p unladen-tests --test library corpus::"),
+];
 
 /// `filters` choose tests by name, as those of `cargo test` do.
 pub(crate) fn test(filters: &[&str]) -> Result<()> {

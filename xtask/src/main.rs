@@ -45,7 +45,8 @@ fn main() -> ExitCode {
         ["codegen", "--check"] => codegen::check(),
         ["capi", ..] => capi::Capi::parse_from(&args).write(),
         ["layering"] => layering::check(),
-        ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e --test separation")),
+        ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e"))
+            .and_then(|()| run(&mut cargo("test -p unladen-tests --test library separation::"))),
         ["arm", ref filters @ ..] => arm::test(filters),
         ["fuzz", ..] => fuzz::fuzz(&fuzz::Options::parse_from(&args)),
         ["sanitize", ..] => sanitize::sanitize(&sanitize::Options::parse_from(&args)),

@@ -16,7 +16,6 @@ pub struct Blob<'a> {
 
 impl<'a> Blob<'a> {
     /// A blob with its compile specs, as keys and values.
-    #[doc(hidden)]
     pub fn new(bytes: &'a Bytes, compile_specs: &'a [(String, Vec<u8>)]) -> Self {
         Self { bytes, compile_specs }
     }

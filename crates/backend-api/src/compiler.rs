@@ -14,7 +14,7 @@ use crate::{Delegate, InitContext, Result};
 /// Compiles regions.
 pub trait Compiler: Send + Sync {
     /// A delegate whose arguments are those that the region's [bindings](Reach::Argument) number.
-    fn compile(&self, region: Region, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>>;
+    fn compile(&self, region: Region<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>>;
 }
 
 /// An instruction that may be lifted.
@@ -74,13 +74,13 @@ pub enum Gain {
 }
 
 /// Lifted instructions that become one step, in an order in which they can run.
-pub struct Region {
+pub struct Region<'a> {
     /// One for each instruction.
-    pub parts: Vec<Part>,
+    pub parts: Vec<Part<'a>>,
 }
 
 /// One instruction of a [`Region`].
-pub struct Part {
+pub struct Part<'a> {
     /// Its number in the method.
     pub instruction: usize,
     /// Its operator or backend.
@@ -88,16 +88,16 @@ pub struct Part {
     /// See [`Lift::body`].
     pub body: Box<dyn Any>,
     /// One for each of [`Lift::operands`].
-    pub bindings: Vec<Binding>,
+    pub bindings: Vec<Binding<'a>>,
 }
 
 /// What an operand is.
 #[derive(Clone, Copy, Debug)]
-pub struct Binding {
+pub struct Binding<'a> {
     /// Its number among the method's values.
     pub value: usize,
     /// Its declared layout, if it is a tensor.
-    pub layout: Option<Layout>,
+    pub layout: Option<&'a Layout>,
     /// Where it is.
     pub reach: Reach,
 }

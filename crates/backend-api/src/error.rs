@@ -3,7 +3,7 @@
 use std::fmt;
 
 use unladen_data_map::DataError;
-use unladen_tensor::{Limit, LimitError, SourceError, TensorError};
+use unladen_tensor::{ErrorKind, Limit, LimitError, SourceError, TensorError};
 
 use crate::Missing;
 
@@ -11,39 +11,6 @@ use crate::Missing;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = dyn std::error::Error + Send + Sync;
-
-/// What went wrong, in terms that a caller can act on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A file could not be opened or read.
-    Io,
-    /// A file is damaged, cut short, or of another kind.
-    Malformed,
-    /// A mapped file was written to or cut while it was open.
-    FileChanged,
-    /// Keys, operators or backends are missing; [`Error::missing`] lists them.
-    Missing,
-    /// The weights do not fit the program or were made for another, or two data files disagree.
-    DataMismatch,
-    /// The program has no method of that name.
-    NoSuchMethod,
-    /// The method keeps state between calls, so it runs only in a session.
-    NeedsSession,
-    /// The caller's inputs do not fit the method's signature.
-    InvalidInput,
-    /// An operator or a delegate refused its arguments, such as an index out of range.
-    InvalidArgument,
-    /// The file is sound, but asks for something that is not implemented.
-    Unsupported,
-    /// One of the [`Limits`](crate::Limits) was reached, which [`Error::limit`] names, or memory
-    /// ran out.
-    Limit,
-    /// The call's [`CancelToken`](crate::CancelToken) was cancelled.
-    Cancelled,
-    /// An operator or a backend panicked. Other sessions and later calls are not affected.
-    Panic,
-}
 
 /// A failure, with the place where it happened: the file, the method, the instruction.
 pub struct Error(Box<Inner>);
@@ -132,12 +99,7 @@ impl std::error::Error for Error {
 impl From<TensorError> for Error {
     #[cold]
     fn from(error: TensorError) -> Self {
-        let kind = match error {
-            TensorError::OutOfMemory { .. } => ErrorKind::Limit,
-            TensorError::Inaccessible { .. } | TensorError::Overlapping => ErrorKind::Malformed,
-            _ => ErrorKind::InvalidArgument,
-        };
-        Self::new(kind, error)
+        Self::new(error.kind(), error)
     }
 }
 
@@ -149,21 +111,10 @@ impl From<SourceError> for Error {
 
 impl From<DataError> for Error {
     fn from(error: DataError) -> Self {
-        let kind = match error {
-            DataError::Limit { file, cause, .. } => return Self::from(cause).within(file),
-            DataError::Open(_) => ErrorKind::Io,
-            DataError::Changed(_) => ErrorKind::FileChanged,
-            DataError::Unsupported { .. } => ErrorKind::Unsupported,
-            DataError::MissingKey { .. } => ErrorKind::Missing,
-            DataError::WrongLayout { .. }
-            | DataError::WrongLength { .. }
-            | DataError::NoLayout { .. }
-            | DataError::OtherModel { .. }
-            | DataError::Conflict { .. } => ErrorKind::DataMismatch,
-            DataError::OutOfMemory { .. } => ErrorKind::Limit,
-            _ => ErrorKind::Malformed,
-        };
-        Self::new(kind, error)
+        match error {
+            DataError::Limit { file, cause, .. } => Self::from(cause).within(file),
+            error => Self::new(error.kind(), error),
+        }
     }
 }
 

@@ -10,7 +10,6 @@ use crate::reads::Reads;
 use crate::{Backend, Blob, Limit, Limits, OptionValue, Result, Settings};
 
 /// What one method has claimed, together with the programs nested in it.
-#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Budget {
     claims: RefCell<Claims>,
@@ -137,13 +136,11 @@ impl<'a> InitContext<'a> {
     }
 
     /// How many programs enclose the one being prepared.
-    #[doc(hidden)]
     pub fn depth(&self) -> usize {
         self.depth
     }
 
     /// The context for a program inside the current blob, unless they nest too deep or are too many.
-    #[doc(hidden)]
     pub fn nested(&self) -> Result<Self> {
         let (mut claims, limits) = (self.budget.claims.borrow_mut(), &self.settings.limits);
         limits.check(Limit::Nesting, self.depth + 1, "levels of nested programs")?;
@@ -153,7 +150,6 @@ impl<'a> InitContext<'a> {
     }
 
     /// Counts a program's arenas against the limit for the whole method.
-    #[doc(hidden)]
     pub fn reserve_arenas(&self, len: usize) -> Result<()> {
         let mut claims = self.budget.claims.borrow_mut();
         claims.arena_bytes = claims.arena_bytes.saturating_add(len);
@@ -163,15 +159,13 @@ impl<'a> InitContext<'a> {
 
     /// Counts what one instruction names, the items of its lists included, against the limit for
     /// the whole method.
-    #[doc(hidden)]
     pub fn count_operands(&self, count: usize) -> Result<()> {
         let mut claims = self.budget.claims.borrow_mut();
         claims.operands = claims.operands.saturating_add(count);
         Ok(self.settings.limits.check(Limit::Tables, claims.operands, "operands")?)
     }
 
-    /// See [`Budget::count_blob`].
-    #[doc(hidden)]
+    /// Counts a blob that `backend` is about to parse against [`Limits::repeated_bytes`].
     pub fn count_blob(&self, backend: &dyn Backend, blob: Blob<'_>) -> Result<()> {
         self.budget.count_blob(backend, blob, &self.settings.limits)
     }

@@ -35,22 +35,24 @@ mod registry;
 mod requirements;
 mod run_context;
 mod settings;
+mod trial;
 
 pub use backend::{Backend, Blob, Delegate, DelegateInstance};
 pub use cancel::CancelToken;
 pub use contents::{BlobConstant, BlobGraph, ConstantPlace, Contents};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, Result};
 pub use init_context::InitContext;
-pub use operator::{FnOperator, Kernel, Operator, OperatorCall, Parameters};
+pub use operator::{FnOperator, Kernel, Lookup, Operator, OperatorCall, Parameters};
 pub use profile::{Profile, ProfileEvent, Work};
 pub use registry::Registry;
 pub use requirements::{Missing, RequiredKey, Requirements};
 pub use run_context::RunContext;
 pub use settings::{OptionValue, Settings};
+pub use trial::Trial;
 pub use unladen_data_map::{DataError, Entry, NamedDataMap};
 pub use unladen_tensor::{
-    Access, Args, Bytes, Derived, Element, Layout, Limit, LimitError, Limits, Scalar, ScalarType,
-    Shape, Tensor, TensorError, TensorList, TensorMut, TensorView,
+    Access, Args, Bytes, Derived, Element, ErrorKind, Layout, Limit, LimitError, Limits, Scalar,
+    ScalarType, Shape, Tensor, TensorError, TensorList, TensorMut, TensorView,
 };
 pub use unladen_threads::{Chunks, Parts, Threads};
 
@@ -61,7 +63,6 @@ pub mod internal {
         Binding, Compiler, Gain, Known, Lift, LiftCall, Part, Reach, Region, instruction_label,
     };
     pub use crate::init_context::Budget;
-    pub use crate::operator::Lookup;
     pub use crate::panics::contain_panic;
     pub use crate::reads::Reads;
     pub use crate::run_context::Scratch;

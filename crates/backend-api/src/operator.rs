@@ -27,7 +27,6 @@ pub trait Operator: Send + Sync {
 
     /// If its result depends only on those rows of its tables that one argument lists, which
     /// arguments these are. The runtime then verifies no other row.
-    #[doc(hidden)]
     fn lookup(&self) -> Option<Lookup> {
         None
     }
@@ -35,11 +34,19 @@ pub trait Operator: Send + Sync {
 
 /// The arguments of an operator that looks up rows.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Lookup {
     /// How many of the first arguments are tables, whose first dimension is indexed.
     pub tables: usize,
     /// The position of the indices.
     pub indices: usize,
+}
+
+impl Lookup {
+    /// The first `tables` arguments are indexed by the one at `indices`.
+    pub const fn new(tables: usize, indices: usize) -> Self {
+        Self { tables, indices }
+    }
 }
 
 /// An operator prepared for one instruction, and shared by all instances of the method.

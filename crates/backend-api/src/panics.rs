@@ -6,7 +6,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// Runs `work`, and turns a panic in it into an [`ErrorKind::Panic`]. The caller must then discard
 /// whatever `work` may have left half changed.
-#[doc(hidden)]
 #[inline]
 pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {

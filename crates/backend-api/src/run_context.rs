@@ -6,7 +6,6 @@ use unladen_threads::Threads;
 use crate::{CancelToken, Error, Limit, Limits, Profile, Result, cancel};
 
 /// One instance's working memory, which is lent to each kernel and delegate in turn.
-#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Scratch {
     arena: Arena,
@@ -96,7 +95,6 @@ impl<'a> RunContext<'a> {
 
     /// How many bytes of working memory can be had without allocating.
     #[inline]
-    #[doc(hidden)]
     pub fn scratch_len(&self) -> usize {
         self.scratch.used
     }
@@ -116,7 +114,6 @@ impl<'a> RunContext<'a> {
     }
 
     /// Counts instructions against the limit for the call, unless the call is cancelled.
-    #[doc(hidden)]
     #[inline]
     pub fn count_instructions(&mut self, count: u64) -> Result<()> {
         self.instructions += count;

@@ -99,7 +99,6 @@ impl Entry {
     }
 
     /// Like [`verify`](Self::verify), for a caller that has `found` the SHA-256 of the bytes.
-    #[doc(hidden)]
     pub fn verify_hashed(&self, key: Option<&str>, found: &str) -> Result<(), DataError> {
         self.require_unchanged()?;
         if self.sha256().is_none() || matches!(self.checksums.cover, Cover::Damaged(_)) {
@@ -109,32 +108,27 @@ impl Entry {
     }
 
     /// Verifies at least `range` of the bytes.
-    #[doc(hidden)]
     pub fn verify_part(&self, key: Option<&str>, range: Range<usize>) -> Result<(), DataError> {
         let part = self.bytes.get(range).unwrap_or(&self.bytes);
         self.checksums.verify(&self.bytes, part, self.source(), key)
     }
 
     /// Whether `range` of the bytes needs no more verifying.
-    #[doc(hidden)]
     pub fn is_verified(&self, range: Range<usize>) -> bool {
         self.checksums.is_verified(&self.bytes, self.bytes.get(range).unwrap_or(&self.bytes))
     }
 
     /// Whether damage to the bytes would be noticed.
-    #[doc(hidden)]
     pub fn has_checksums(&self) -> bool {
         !self.checksums.are_absent()
     }
 
     /// Whether a part of the bytes can be verified without reading the rest.
-    #[doc(hidden)]
     pub fn has_chunked_checksums(&self) -> bool {
         self.checksums.are_chunked()
     }
 
     /// The SHA-256 that the file records for the bytes.
-    #[doc(hidden)]
     pub fn sha256(&self) -> Option<&str> {
         self.checksums.sha256.as_deref()
     }
@@ -147,7 +141,6 @@ impl Entry {
 
     /// The short hash of the contents in row-major order, which is the same in any container. The
     /// bytes are read only if the file does not record it, and then once.
-    #[doc(hidden)]
     pub fn digest(&self, key: &str) -> Result<&str, DataError> {
         let reordered = self.layout.filter(|layout| !layout.is_row_major());
         let known = self.sha256().filter(|_| reordered.is_none());

@@ -1,4 +1,5 @@
 use unladen_schema::FormatError;
+use unladen_tensor::ErrorKind;
 use unladen_tensor::{FileChanged, Layout, LimitError, SourceError};
 
 /// Why weights could not be opened, found or used.
@@ -162,6 +163,28 @@ pub enum DataError {
 }
 
 impl DataError {
+    /// What went wrong, in terms that a caller can act on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Open(_) => ErrorKind::Io,
+            Self::WrongKind { .. }
+            | Self::Truncated { .. }
+            | Self::Damaged { .. }
+            | Self::WrongChecksum { .. } => ErrorKind::Malformed,
+            Self::Changed(_) => ErrorKind::FileChanged,
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Limit { .. } | Self::OutOfMemory { .. } => ErrorKind::Limit,
+            Self::MissingKey { .. } => ErrorKind::Missing,
+            Self::WrongLayout { .. }
+            | Self::WrongLength { .. }
+            | Self::NoLayout { .. }
+            | Self::Conflict { .. }
+            | Self::OtherModel { .. } => ErrorKind::DataMismatch,
+        }
+    }
+}
+
+impl DataError {
     pub(crate) fn format(file: &str, error: FormatError) -> Self {
         let file = file.into();
         match error {
@@ -177,7 +200,7 @@ impl DataError {
         move |cause| Self::Limit { file: file.into(), cause }
     }
 
-    #[doc(hidden)]
+    /// Says that `file` contradicts itself, for a map of your own.
     pub fn damaged(file: &str, reason: impl ToString) -> Self {
         Self::Damaged { file: file.into(), reason: reason.to_string() }
     }

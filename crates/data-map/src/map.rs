@@ -60,7 +60,6 @@ pub trait NamedDataMap: Send + Sync {
 
     /// Like [`get`](Self::get), and ties the entry to its [`checksum`](Self::checksum) where the
     /// map is not one of ours.
-    #[doc(hidden)]
     fn get_checkable(&self, key: &str) -> Option<Entry> {
         let mut entry = self.get(key)?;
         if !entry.has_checksums() {
@@ -74,7 +73,6 @@ pub trait NamedDataMap: Send + Sync {
     }
 
     /// Like [`require`](Self::require), in the same way.
-    #[doc(hidden)]
     fn require_checkable(&self, key: &str) -> Result<Entry, DataError> {
         self.get_checkable(key).map_or_else(|| self.require(key), Ok)
     }

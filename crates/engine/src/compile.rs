@@ -15,7 +15,7 @@ use crate::{Fragment, Options, float, quantized, rewrite, splice};
 pub struct Engine;
 
 impl Compiler for Engine {
-    fn compile(&self, region: Region, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
+    fn compile(&self, region: Region<'_>, context: &InitContext<'_>) -> Result<Arc<dyn Delegate>> {
         let (whole, sources) = splice::splice(region)?;
         compile(whole, sources, context)
     }

@@ -17,7 +17,7 @@ pub(crate) fn record(
     step: &Step,
 ) {
     let absorbed = match step.action {
-        Action::Attention { scores, .. } => Some(&plan.steps[scores]),
+        Action::Attention(number) => Some(&plan.steps[plan.attentions[number].scores]),
         _ => None,
     };
     let steps =
@@ -79,7 +79,7 @@ impl<'a> Described<'a> {
         let head = match (self.step.action, self.op(self.step.node)) {
             (Action::Links, _) => None,
             (Action::Cast, _) => Some("Convert"),
-            (Action::Kernel { .. } | Action::Attention { .. }, op)
+            (Action::Kernel { .. } | Action::Attention(_), op)
             | (_, op @ (Op::Pad { .. } | Op::Concat { .. })) => Some(op.name()),
             _ => Some("Copy"),
         };
@@ -94,8 +94,8 @@ impl<'a> Described<'a> {
         let output = &self.step.output;
         match self.step.action {
             Action::Kernel { .. } => multiply_adds(self.op(self.step.node), self.inputs(), output),
-            Action::Attention { scores, .. } => {
-                let keys = self.plan.steps[scores].output.dims.width();
+            Action::Attention(number) => {
+                let keys = self.plan.attentions[number].shapes.scores.width();
                 (output.dims.numel() as u64).saturating_mul(keys as u64)
             }
             _ => 0,

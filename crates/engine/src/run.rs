@@ -5,15 +5,15 @@ use std::time::Instant;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use unladen_backend_api::{Result, RunContext};
-use unladen_kernels::elementwise::{self, Chain, Operand, Stage};
+use unladen_kernels::elementwise::{self, Binary, Chain, Operand, Stage};
 use unladen_kernels::strided::{self, Strided};
 use unladen_threads::Threads;
 
 use crate::compiled::Compiled;
 use crate::float::Attention;
-use crate::graph::{Datatype, MAX_INPUTS, MAX_RANK, Op};
+use crate::graph::{Datatype, MAX_INPUTS, MAX_RANK};
 use crate::kernel::{Call, Input};
-use crate::plan::{Action, Function, Home, MAX_LINKS, Plan, Step, View};
+use crate::plan::{Action, AttentionPlan, Function, Home, MAX_LINKS, Plan, Step, View, Weighing};
 use crate::profile;
 
 /// The bytes of one of the call's arguments.
@@ -129,14 +129,13 @@ impl<'a> Frame<'a, '_> {
                     threads: self.threads,
                 })?;
             }
-            Action::Attention { scores, interleaved } => {
-                self.attend(&self.plan.steps[scores], step, interleaved, output, scratch);
+            Action::Attention(number) => {
+                self.attend(&self.plan.attentions[number], output, scratch)
             }
             Action::Links => first = views.first().map(|view| self.floats(view)),
         }
         if !step.links.is_empty() {
-            let (isa, output) = (self.compiled.options.isa, cast_slice_mut(output));
-            self.with_chain(first, step, |chain| chain.run(isa, self.threads, output));
+            self.run_links(first, step, cast_slice_mut(output));
         }
         Ok(())
     }
@@ -176,44 +175,23 @@ impl<'a> Frame<'a, '_> {
         }
     }
 
-    fn attend(
-        &self,
-        scores: &'a Step,
-        step: &'a Step,
-        interleaved: bool,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    ) {
-        let Action::Kernel { residual, clamp } = scores.action else {
-            unreachable!("only a product is absorbed")
-        };
-        let operand = |at: usize| self.input(&self.plan.operands[at]);
-        let is_transposed = |step: &Step| {
-            self.compiled.graph.nodes[step.node].op == Op::BatchMatMul { transposed: true }
-        };
-        let (mut result, rank) = (step.output.dims, step.output.dims.len());
-        if interleaved {
-            result.swap(rank - 3, rank - 2);
-        }
-        self.with_chain(None, scores, |weigh| {
-            let attention = Attention {
-                queries: operand(scores.inputs.start),
-                keys: (operand(scores.inputs.start + 1), is_transposed(scores)),
-                values: (operand(step.inputs.start), is_transposed(step)),
-                scores: &scores.output.dims,
-                residual: residual.map(|at| operand(at).elements()),
-                clamp,
-                weigh,
-                result,
-                interleaved,
-            };
-            let (output, scratch) = (cast_slice_mut(output), cast_slice_mut(scratch));
-            attention.run(self.compiled.options.isa, self.threads, output, scratch);
+    fn attend(&self, plan: &'a AttentionPlan, output: &mut [u8], scratch: &mut [u8]) {
+        let [queries, keys, values] = plan.operands.each_ref().map(|view| self.input(view));
+        let Weighing { scale, ref masks, scaled_masks, is_guarded } = plan.weighing;
+        let scale = scale.map_or(1.0, |(function, operand)| {
+            let number = self.floats(&self.plan.operands[operand]).data[0];
+            if function == Binary::Divide { number.recip() } else { number }
         });
+        let masks = masks.each_ref().map(|mask| mask.as_ref().map(|view| self.input(view)));
+        let shapes = plan.shapes;
+        let attention =
+            Attention { queries, keys, values, scale, masks, scaled_masks, is_guarded, shapes };
+        let isa = self.compiled.options.isa;
+        attention.run(isa, self.threads, cast_slice_mut(output), cast_slice_mut(scratch));
     }
 
-    /// Calls `then` with the step's links as a chain.
-    fn with_chain(&self, first: Option<Operand<'_>>, step: &Step, then: impl FnOnce(Chain<'_>)) {
+    /// Applies the step's links to `first`, or else to `output` itself, in one pass.
+    fn run_links(&self, first: Option<Operand<'_>>, step: &Step, output: &mut [f32]) {
         let links = &self.plan.links[step.links.clone()];
         let mut stages = [Stage::Softmax; MAX_LINKS];
         for (stage, link) in stages.iter_mut().zip(links) {
@@ -237,6 +215,7 @@ impl<'a> Frame<'a, '_> {
                 }
             };
         }
-        then(Chain { first, stages: &stages[..links.len()], shape: &step.link_dims });
+        let chain = Chain { first, stages: &stages[..links.len()], shape: &step.link_dims };
+        chain.run(self.compiled.options.isa, self.threads, output);
     }
 }

@@ -3,7 +3,7 @@
 //! Where one instruction wrote a tensor and the next read it, a node's result now goes straight to
 //! the next node. Only what the rest of the method needs is still an argument.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use unladen_backend_api::internal::{Binding, Part, Reach, Region, instruction_label};
@@ -16,13 +16,14 @@ use crate::graph::{
     stored_dims,
 };
 
-pub(crate) fn splice(region: Region) -> Result<(Fragment, Sources)> {
+pub(crate) fn splice(region: Region<'_>) -> Result<(Fragment, Sources)> {
     let mut splicer = Splicer::default();
     let mut sources = Sources::default();
     let fragments = region.parts.iter().filter_map(|part| part.body.downcast_ref::<Fragment>());
     let graphs = fragments.map(|fragment| &fragment.graph);
+    // Room that is never used costs nothing, but growing would copy it all.
     splicer.whole.graph.values.reserve(graphs.clone().map(|graph| graph.values.len()).sum());
-    splicer.whole.graph.nodes.reserve(graphs.map(|graph| graph.nodes.len()).sum());
+    splicer.whole.graph.nodes.reserve(graphs.map(|graph| graph.nodes.len() + 1).sum());
 
     for Part { instruction, name, body, bindings } in region.parts {
         splicer.source = sources.0.len() as u32;
@@ -40,15 +41,15 @@ struct Splicer {
     /// The rank that each value will have in a call. A blob's own word for it is not enough.
     ranks: Vec<usize>,
     /// The value of each argument that is read, by its position.
-    arguments: HashMap<usize, ValueId>,
+    arguments: BTreeMap<usize, ValueId>,
     /// The value of each of the method's tensors that an earlier fragment computes.
-    results: HashMap<usize, ValueId>,
+    results: BTreeMap<usize, ValueId>,
     /// Which instruction the new nodes come from.
     source: u32,
 }
 
 impl Splicer {
-    fn add(&mut self, mut fragment: Fragment, bindings: &[Binding]) -> Result<()> {
+    fn add(&mut self, mut fragment: Fragment, bindings: &[Binding<'_>]) -> Result<()> {
         let first_constant = self.whole.weights.len();
         self.whole.weights.append(&mut fragment.weights);
         let binding = |position: usize| {
@@ -86,8 +87,8 @@ impl Splicer {
     }
 
     /// The value that stands for an operand, in the form in which `wanted` declares it.
-    fn read(&mut self, wanted: Value, binding: &Binding) -> Result<ValueId> {
-        let Some(layout) = &binding.layout else { return self.read_size(wanted, binding) };
+    fn read(&mut self, wanted: Value, binding: &Binding<'_>) -> Result<ValueId> {
+        let Some(layout) = binding.layout else { return self.read_size(wanted, binding) };
         wanted.datatype.require_stored_as(layout.dtype())?;
         let dims = dims_of(layout)?;
         let found = match binding.reach {
@@ -106,7 +107,7 @@ impl Splicer {
         Ok(self.apply(Op::Adapt { rank }, found, Value { dims: dims.with_rank(rank), ..wanted }))
     }
 
-    fn read_size(&mut self, wanted: Value, binding: &Binding) -> Result<ValueId> {
+    fn read_size(&mut self, wanted: Value, binding: &Binding<'_>) -> Result<ValueId> {
         match (wanted.datatype, binding.reach) {
             (Datatype::Size, Reach::Argument(position)) => Ok(self.argument(position, wanted)),
             _ => Err(Error::malformed("it is no tensor")),
@@ -143,8 +144,8 @@ impl Splicer {
     }
 
     /// Makes `id` the contents of a tensor that an instruction writes.
-    fn write(&mut self, mut id: ValueId, binding: &Binding) -> Result<()> {
-        let layout = binding.layout.as_ref().ok_or_else(|| Error::malformed("it is no tensor"))?;
+    fn write(&mut self, mut id: ValueId, binding: &Binding<'_>) -> Result<()> {
+        let layout = binding.layout.ok_or_else(|| Error::malformed("it is no tensor"))?;
         let datatype = self.whole.graph[id].datatype;
         datatype.require_written_as(layout.dtype())?;
         let dims = dims_of(layout)?;

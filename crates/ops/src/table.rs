@@ -9,9 +9,10 @@
 //!
 //! To let it fuse with its neighbours, also write a function in `lift`, and name that in the row.
 
-use unladen_backend_api::internal::{Gain, Lift, LiftCall, Lookup};
+use unladen_backend_api::internal::{Gain, Lift, LiftCall};
 use unladen_backend_api::{
-    Args, InitContext, Kernel, Operator, OperatorCall, Parameters, Registry, Result, RunContext,
+    Args, InitContext, Kernel, Lookup, Operator, OperatorCall, Parameters, Registry, Result,
+    RunContext,
 };
 use unladen_engine::{Engine, Options};
 use unladen_kernels::simd::Isa;
@@ -130,7 +131,7 @@ impl Row {
 
     /// It reads only those rows of its first `tables` arguments that the argument `indices` lists.
     pub(crate) const fn looking_up(self, tables: usize, indices: usize) -> Self {
-        Self { lookup: Some(Lookup { tables, indices }), ..self }
+        Self { lookup: Some(Lookup::new(tables, indices)), ..self }
     }
 
     /// It can be a part of the engine's graph.

@@ -1,4 +1,5 @@
 use unladen_schema::{FORMAT_VERSION, FormatError};
+use unladen_tensor::ErrorKind;
 use unladen_tensor::{LimitError, SourceError, TensorError};
 
 /// Why a program could not be opened.
@@ -17,6 +18,16 @@ pub enum ProgramError {
         /// What is wrong with it.
         fault: Fault,
     },
+}
+
+impl ProgramError {
+    /// What went wrong, in terms that a caller can act on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Source(_) => ErrorKind::Io,
+            Self::Refused { fault, .. } => fault.kind(),
+        }
+    }
 }
 
 /// What is wrong with the contents of a program.
@@ -54,6 +65,17 @@ pub enum Fault {
     /// It asks for more than a limit allows.
     #[error(transparent)]
     Limit(#[from] LimitError),
+}
+
+impl Fault {
+    /// What went wrong, in terms that a caller can act on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::WrongKind(_) | Self::Truncated { .. } | Self::Damaged(_) => ErrorKind::Malformed,
+            Self::NewerVersion { .. } | Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::Limit(_) => ErrorKind::Limit,
+        }
+    }
 }
 
 impl Fault {

@@ -62,7 +62,6 @@ impl Program {
     }
 
     /// How many bytes of `file` opening it would parse.
-    #[doc(hidden)]
     pub fn tables_len(file: &[u8]) -> usize {
         unladen_schema::ProgramHeader::parse(file).map_or(0, |header| header.flatbuffer_end)
     }
@@ -88,19 +87,16 @@ impl Program {
     }
 
     /// The entries that the program carries itself. Only backends can read them.
-    #[doc(hidden)]
     pub fn named_data(&self) -> &BTreeMap<String, Bytes> {
         &self.named_data
     }
 
     /// One of those entries, with its checksums.
-    #[doc(hidden)]
     pub fn named_entry(&self, key: &str) -> Option<Entry> {
         self.named_entries.get(key).cloned()
     }
 
     /// A constant or a blob of this program, with its checksums.
-    #[doc(hidden)]
     pub fn entry_of(&self, bytes: &Bytes) -> Entry {
         let mut entry = Entry::new(self.name.as_str(), bytes.clone(), None);
         entry.set_checksums(self.cover.clone(), None);
@@ -108,7 +104,6 @@ impl Program {
     }
 
     /// The whole file.
-    #[doc(hidden)]
     pub fn file(&self) -> &Bytes {
         &self.file
     }

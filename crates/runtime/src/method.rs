@@ -68,7 +68,6 @@ impl Method {
     }
 
     /// Whether a delegate holds state of its own, which no arena shows.
-    #[doc(hidden)]
     pub fn hides_state(&self) -> bool {
         self.0.plan.steps.hide_state()
     }

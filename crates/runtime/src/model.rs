@@ -19,19 +19,11 @@ use crate::{MemoryUse, Method, Session, Signature, belonging, overlay, requireme
 
 /// Opens and verifies a program, with the runtime's error type.
 pub fn open_program(source: impl Into<Source>) -> Result<Program> {
-    Program::open(source).map_err(|error| {
-        let kind = match &error {
-            ProgramError::Refused { file, fault: Fault::Limit(cause), .. } => {
-                return Error::from(*cause).within(file);
-            }
-            ProgramError::Source(_) => ErrorKind::Io,
-            ProgramError::Refused {
-                fault: Fault::NewerVersion { .. } | Fault::Unsupported(_),
-                ..
-            } => ErrorKind::Unsupported,
-            _ => ErrorKind::Malformed,
-        };
-        Error::new(kind, error)
+    Program::open(source).map_err(|error| match error {
+        ProgramError::Refused { file, fault: Fault::Limit(cause), .. } => {
+            Error::from(cause).within(file)
+        }
+        error => Error::new(error.kind(), error),
     })
 }
 
@@ -180,7 +172,6 @@ impl Model {
 
     /// What an export attached to the program under `key`, such as a tokenizer, verified. A data
     /// file overrides it, as for weights.
-    #[doc(hidden)]
     pub fn attachment(&self, key: &str) -> Result<Option<Entry>> {
         let entry = self.data.get_checkable(key).or_else(|| self.program().named_entry(key));
         let Some(entry) = entry else { return Ok(None) };
@@ -196,7 +187,6 @@ impl Model {
     }
 
     /// Refuses a data file that was written for another model.
-    #[doc(hidden)]
     pub fn require_own_data(&self) -> Result<()> {
         belonging::require_identity(self.program(), &*self.common.base)
     }
@@ -217,7 +207,6 @@ impl Model {
     }
 
     /// A warning for each file that is an adapter for another foundation.
-    #[doc(hidden)]
     pub fn foundation_warnings(&self) -> Result<Vec<String>> {
         belonging::foundation_warnings(self.program(), &*self.data, &*self.data)
     }

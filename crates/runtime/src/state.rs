@@ -10,7 +10,7 @@ use unladen_tensor::store::Argument;
 use unladen_tensor::{Access, Layout};
 
 use crate::plan::extent::{Extent, Extents};
-use crate::plan::with_items;
+use crate::plan::for_each_value;
 
 /// A tensor that keeps its contents between calls, such as a cache or a counter.
 #[derive(Clone, Debug)]
@@ -97,22 +97,23 @@ pub fn effects(
             }
             _ => {}
         }
-        effects.push(Effect {
-            changed: values(method, &arguments, |access| access != Access::Read).collect(),
-            state: finder.visit(instruction, &arguments),
-        });
+        let mut changed = Vec::new();
+        for_each_wanted(method, &arguments, |access| access != Access::Read, |it| changed.push(it));
+        effects.push(Effect { changed, state: finder.visit(instruction, &arguments) });
     }
     effects
 }
 
-/// The arguments whose access `is_wanted`, with the items of those that are lists.
-fn values(
+/// Visits the arguments whose access `is_wanted`, with the items of those that are lists.
+fn for_each_wanted(
     method: &Method,
     arguments: &[Argument],
     is_wanted: fn(Access) -> bool,
-) -> impl Iterator<Item = usize> {
-    let wanted = arguments.iter().copied().filter(move |argument| is_wanted(argument.access));
-    with_items(method, wanted).map(|argument| argument.value)
+    mut visit: impl FnMut(usize),
+) {
+    for &argument in arguments.iter().filter(|argument| is_wanted(argument.access)) {
+        for_each_value(method, argument, |used| visit(used.value));
+    }
 }
 
 /// Follows a method's instructions in order.
@@ -151,20 +152,20 @@ impl<'a> StateFinder<'a> {
             return state;
         }
         let reads = |access| matches!(access, Access::Read | Access::Update);
-        for value in values(self.method, arguments, reads) {
+        for_each_wanted(self.method, arguments, reads, |value| {
             if let Some(read) = self.extents[value]
                 && self.written.overlapping(read).is_none()
             {
                 self.carried.insert(read);
             }
-        }
-        for value in values(self.method, arguments, Access::writes) {
-            let Some(write) = self.extents[value] else { continue };
+        });
+        for_each_wanted(self.method, arguments, Access::writes, |value| {
+            let Some(write) = self.extents[value] else { return };
             if self.carried.overlapping(write).is_some() {
                 state.push(value);
             }
             self.written.insert(write);
-        }
+        });
         state
     }
 }

@@ -137,7 +137,7 @@ impl FileKind {
             Self::Patch => "; `unladen apply` turns it and its base into a data file",
             Self::OtherGeneration(_) => "; only ET12 and FT01 can be read",
             Self::BundledProgram => "; use the .pte that was bundled",
-            Self::Zip => "; `unladen export` turns a .pt2 into a program and its weights",
+            Self::Zip => "; an export turns a .pt2 into a program and its weights",
             Self::Pickle => {
                 "; pickles are never loaded, so save tensors with safetensors.torch.save_file, or \
                  a model as a .pt2 with torch.export.save"
@@ -146,18 +146,18 @@ impl FileKind {
                 "; give it as an input, or save weights with safetensors.numpy.save_file"
             }
             Self::Onnx | Self::TfLite => {
-                "; save the PyTorch model behind it as a .pt2 with torch.export.save, and give \
-                 that to `unladen export`"
+                "; save the PyTorch model behind it as a .pt2 with torch.export.save, and export \
+                 that"
             }
             Self::Gguf => {
-                "; give `unladen export` the Hugging Face checkpoint that it was made from, and \
+                "; export the Hugging Face checkpoint that it was made from, and \
                  quantize that for a small file"
             }
             Self::TokenizerModel => {
                 "; use the model's tokenizer.json instead, which \
                  transformers writes with AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
             }
-            Self::Json => "; if it belongs to a checkpoint, give `unladen export` its folder",
+            Self::Json => "; if it belongs to a checkpoint, export its folder",
             Self::Compressed => "; unpack it first",
             Self::GitLfsPointer => "; fetch the real file with `git lfs pull`",
             Self::Html => "; download the file itself, not the page about it",

@@ -77,7 +77,6 @@ impl Bytes {
     }
 
     /// Allocates `len` zero bytes, aligned to 64, and lets `fill` write them.
-    #[doc(hidden)]
     pub fn build(len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self, TensorError> {
         let mut arena = Arena::new(len)?;
         arena.expect_use(len);

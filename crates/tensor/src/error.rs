@@ -1,3 +1,4 @@
+use crate::ErrorKind;
 use crate::{DimOrder, MAX_RANK, ScalarType};
 
 /// Why a tensor could not be described, allocated or accessed.
@@ -136,4 +137,27 @@ pub enum TensorError {
         /// Why not.
         problem: &'static str,
     },
+}
+
+impl TensorError {
+    /// What went wrong, in terms that a caller can act on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::RankTooHigh { .. }
+            | Self::InvalidSize { .. }
+            | Self::TooLarge { .. }
+            | Self::InvalidDimOrder { .. }
+            | Self::WrongLength { .. }
+            | Self::WrongType { .. }
+            | Self::WrongRank { .. }
+            | Self::NotDense { .. }
+            | Self::NotRowMajor { .. }
+            | Self::Misaligned { .. }
+            | Self::FixedShape { .. }
+            | Self::PastBound { .. }
+            | Self::WrongArgument { .. } => ErrorKind::InvalidArgument,
+            Self::Overlapping | Self::Inaccessible { .. } => ErrorKind::Malformed,
+            Self::OutOfMemory { .. } => ErrorKind::Limit,
+        }
+    }
 }

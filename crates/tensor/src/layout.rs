@@ -102,7 +102,6 @@ impl Layout {
     }
 
     /// The sizes in the order in which they lie in memory.
-    #[doc(hidden)]
     pub fn stored_shape(&self) -> Shape {
         let mut stored = self.shape;
         for (size, &dim) in stored.iter_mut().zip(self.dim_order.iter()) {
@@ -119,7 +118,6 @@ impl Layout {
     }
 
     /// Whether both have one shape and keep its elements in the same order, whatever their types.
-    #[doc(hidden)]
     pub fn is_stored_like(&self, other: &Self) -> bool {
         self.shape == other.shape
             && (self.dim_order == other.dim_order

@@ -107,7 +107,6 @@ impl Limits {
     }
 
     /// The refusal for a count that was given up when it passed `limit`.
-    #[doc(hidden)]
     pub fn exceeded(&self, limit: Limit, what: &'static str) -> LimitError {
         let ceiling = if limit == Limit::Rank { MAX_RANK as u64 } else { u64::MAX };
         LimitError { limit, allowed: self.get(limit).min(ceiling), needed: None, what }

@@ -41,7 +41,6 @@ macro_rules! scalar_types {
 
 impl ScalarType {
     /// Whether `bytes`, as elements of this type at any alignment, hold a NaN.
-    #[doc(hidden)]
     pub fn has_nan(self, bytes: &[u8]) -> bool {
         fn any<const N: usize>(bytes: &[u8], is_nan: impl Fn([u8; N]) -> bool) -> bool {
             // Unlike `any`, this vectorizes.

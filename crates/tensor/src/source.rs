@@ -100,7 +100,6 @@ impl Source {
     }
 
     /// Sets the limits, unless the caller has.
-    #[doc(hidden)]
     pub fn or_limits(self, limits: Limits) -> Self {
         Self { limits: self.limits.or(Some(limits)), ..self }
     }

@@ -60,7 +60,6 @@ impl DataFile {
     }
 
     /// Fails if its manifest or its index is damaged.
-    #[doc(hidden)]
     pub fn require_sound(self) -> Result<Self> {
         match self.fault {
             Some(fault) => Err(Error::malformed(fault)),

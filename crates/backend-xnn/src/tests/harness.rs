@@ -1,16 +1,9 @@
 //! Builds small graphs and runs them.
 
-use std::sync::Arc;
-
-use unladen_backend_api::internal::{Budget, Scratch};
-use unladen_backend_api::{
-    Backend, Blob, DelegateInstance, InitContext, Limits, Profile, Registry, Result, RunContext,
-    Settings,
-};
+use unladen_backend_api::{Blob, Registry, Result, Settings, Trial};
 use unladen_data_map::{MemoryMap, NamedDataMap};
 use unladen_kernels::elementwise::Clamp;
-use unladen_tensor::store::{Arena, Argument, Storage, Store, Values};
-use unladen_tensor::{Access, Bytes, Element, Layout, Tensor};
+use unladen_tensor::{Bytes, Element, Layout, Tensor};
 use unladen_threads::Threads;
 
 use crate::XnnBackend;
@@ -78,8 +71,7 @@ impl Build for Graph {
 
 /// An instance of a blob.
 pub(crate) struct Runner {
-    instance: Box<dyn DelegateInstance>,
-    scratch: Scratch,
+    trial: Trial,
     pub(crate) threads: Threads,
     /// The steps of the last call.
     pub(crate) steps: Vec<String>,
@@ -93,44 +85,16 @@ impl Runner {
     }
 
     pub(crate) fn load(blob: &Bytes, data: &dyn NamedDataMap, settings: &Settings) -> Result<Self> {
-        let budget = Budget::default();
-        let context = InitContext::new(settings, data, &budget, "forward");
-        let instance = XnnBackend.init(Blob::new(blob, &[]), &context)?.instantiate()?;
-        Ok(Self {
-            instance,
-            scratch: Scratch::default(),
-            threads: Threads::serial(),
-            steps: Vec::new(),
-        })
+        let trial = Trial::new(&XnnBackend, Blob::new(blob, &[]), data, settings)?;
+        Ok(Self { trial, threads: Threads::serial(), steps: Vec::new() })
     }
 
     /// `outputs` gives the bounds of the results.
     pub(crate) fn run(&mut self, inputs: &[Tensor], outputs: &[Layout]) -> Result<Vec<Tensor>> {
-        let (mut values, mut arguments) = (Values::default(), Vec::new());
-        for input in inputs {
-            let storage = Storage::Constant(input.bytes().clone());
-            let value = values.push_tensor(*input.layout(), false, storage);
-            arguments.push(Argument { value, access: Access::Read });
-        }
-        for (arena, &layout) in outputs.iter().enumerate() {
-            let value = values.push_tensor(layout, true, Storage::Arena { arena, offset: 0 });
-            arguments.push(Argument { value, access: Access::Write });
-        }
-        let arenas = outputs.iter().map(|layout| Arena::new(layout.byte_len()).unwrap()).collect();
-        let mut store = Store::new(Arc::new(values), arenas);
-
-        let (limits, profile) = (Limits::default(), Profile::default());
-        let context = RunContext::new(&self.threads, &mut self.scratch, &limits);
-        self.instance.run(&store.args(&arguments)?, &mut context.with_profile(Some(&profile)))?;
-        self.steps = profile
-            .into_events()
-            .into_iter()
-            .map(|event| event.name.replace("engine::", ""))
-            .collect();
-
-        arguments.iter_mut().for_each(|argument| argument.access = Access::Read);
-        let args = store.args(&arguments)?;
-        (inputs.len()..args.len()).map(|position| Ok(args.tensor(position)?.to_tensor()?)).collect()
+        self.trial.set_threads(self.threads.clone());
+        let results = self.trial.run(inputs, outputs)?;
+        self.steps = self.trial.events().iter().map(|it| it.name.replace("engine::", "")).collect();
+        Ok(results)
     }
 }
 

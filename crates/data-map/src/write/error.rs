@@ -91,7 +91,7 @@ pub enum WriteError {
 }
 
 impl WriteError {
-    #[doc(hidden)]
+    /// A failure to write the file at `path`.
     pub fn output(path: impl Into<PathBuf>, cause: io::Error) -> Self {
         /// What a write reports if its bytes are mapped from past the end of a file.
         const EFAULT: i32 = 14;
@@ -105,7 +105,6 @@ impl WriteError {
     }
 
     /// Says which output a failed write was to.
-    #[doc(hidden)]
     pub fn naming(self, path: impl Into<PathBuf>) -> Self {
         match self {
             Self::Io(cause) => Self::output(path, cause),
@@ -113,7 +112,7 @@ impl WriteError {
         }
     }
 
-    #[doc(hidden)]
+    /// The refusal of the entry under `key`.
     pub fn entry(key: &str, reason: impl ToString) -> Self {
         Self::Entry { key: key.into(), reason: reason.to_string() }
     }

@@ -82,7 +82,7 @@ impl Routes {
         let mut all = Self::default();
         for route in routes {
             if route.file.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) {
-                let reason = "this job writes .ptd files; write one, and `unladen convert` it";
+                let reason = "this job writes .ptd files; write one, and convert it";
                 return Err(refuse(route, reason));
             }
             if let Some(rest) = all.catch_all() {

@@ -12,7 +12,7 @@ mod rows;
 
 use unladen_kernels::pool::Pooling;
 
-pub(crate) use self::attention::Attention;
+pub(crate) use self::attention::{Attention, AttentionShapes};
 use self::reduction::{Reduce, Reduction};
 use crate::graph::{Node, Op};
 use crate::kernel::{Kernel, Prepare};

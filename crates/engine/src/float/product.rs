@@ -79,13 +79,17 @@ fn matrix<D>(data: D, input: &Input<'_>) -> Matrix<D> {
     Matrix::strided(data, dims[row], dims[row + 1], strides[row], strides[row + 1])
 }
 
-pub(super) fn right_operand<'a>(input: &Input<'a>, transpose: bool) -> Matrix<Values<'a>> {
-    let values = match input.datatype {
+pub(super) fn floats<'a>(input: &Input<'a>) -> Values<'a> {
+    match input.datatype {
         Datatype::F16 => Values::F16(input.elements()),
         Datatype::Bf16 => Values::Bf16(input.elements()),
         _ => Values::F32(input.elements()),
-    };
-    if transpose { matrix(values, input).transposed() } else { matrix(values, input) }
+    }
+}
+
+fn right_operand<'a>(input: &Input<'a>, transpose: bool) -> Matrix<Values<'a>> {
+    let matrix = matrix(floats(input), input);
+    if transpose { matrix.transposed() } else { matrix }
 }
 
 fn epilogue<'a>(call: &Call<'a>) -> Epilogue<'a> {

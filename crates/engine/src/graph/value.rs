@@ -6,7 +6,7 @@ use unladen_tensor::{Bytes, ScalarType};
 use super::Dims;
 
 /// An index into [`Graph::values`](super::Graph::values).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(pub usize);
 
 /// An index into [`Graph::constants`](super::Graph::constants).

@@ -16,6 +16,7 @@ use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 use unladen_tensor::store::Placer;
 use unladen_threads::Threads;
 
+pub(crate) use attention::{AttentionPlan, Weighing};
 pub(crate) use memory::{Buffer, Home};
 pub(crate) use view::View;
 
@@ -31,6 +32,7 @@ pub(crate) struct Plan {
     /// What steps and links read.
     pub(crate) operands: Vec<View>,
     pub(crate) links: Vec<Link>,
+    pub(crate) attentions: Vec<AttentionPlan>,
     pub(crate) buffers: Vec<Buffer>,
     /// The bytes that hold the intermediates.
     pub(crate) arena_len: usize,
@@ -68,9 +70,8 @@ pub(crate) enum Action {
     Cast,
     /// Runs the node's kernel. `residual` is one of [`Plan::operands`].
     Kernel { residual: Option<usize>, clamp: Clamp },
-    /// Multiplies the result of the step `scores` by the input, without storing all of it. If
-    /// `interleaved`, the two dimensions before the last are swapped in the output.
-    Attention { scores: usize, interleaved: bool },
+    /// One of [`Plan::attentions`], whose values are the input.
+    Attention(usize),
     /// Only the links, which start from the input if there is one.
     Links,
 }
@@ -117,6 +118,7 @@ impl Plan {
         self.steps.clear();
         self.operands.clear();
         self.links.clear();
+        self.attentions.clear();
         self.buffers.clear();
         self.outputs.clear();
         self.views.clear();

@@ -111,6 +111,14 @@ impl View {
         Self { dims, strides, ..self }
     }
 
+    /// With the last two dimensions exchanged.
+    pub(super) fn with_matrices_transposed(mut self) -> Self {
+        let rank = self.dims.len();
+        self.dims.swap(rank - 2, rank - 1);
+        self.strides.swap(rank - 2, rank - 1);
+        self
+    }
+
     /// The box of `dims` that starts at `offsets`.
     pub(super) fn sliced(self, offsets: &Dims, dims: Dims) -> Self {
         if dims.contains(&0) {

@@ -12,23 +12,27 @@ pub(super) fn fold(graph: &mut Graph) {
     }
     let uses = graph.count_uses();
     let mut producers: Vec<Option<usize>> = vec![None; graph.values.len()];
-    for node in std::mem::take(&mut graph.nodes) {
+    let mut is_folded = vec![false; graph.nodes.len()];
+    for (position, is_folded) in is_folded.iter_mut().enumerate() {
+        let node = &graph.nodes[position];
+        let Node { output, clamp, .. } = *node;
         let input = node.inputs[0];
-        match producers[input.0] {
-            Some(position) if uses[input.0] == 1 && folds(graph, &graph.nodes[position], &node) => {
-                producers[node.output.0] = Some(position);
-                let producer = &mut graph.nodes[position];
-                let limit = |bound: f32| bound.max(node.clamp.min).min(node.clamp.max);
-                producer.clamp =
-                    Clamp { min: limit(producer.clamp.min), max: limit(producer.clamp.max) };
-                producer.output = node.output;
-            }
-            _ => {
-                producers[node.output.0] = Some(graph.nodes.len());
-                graph.nodes.push(node);
-            }
+        producers[output.0] = Some(position);
+        if let Some(earlier) = producers[input.0]
+            && uses[input.0] == 1
+            && folds(graph, &graph.nodes[earlier], node)
+        {
+            producers[output.0] = Some(earlier);
+            *is_folded = true;
+            let producer = &mut graph.nodes[earlier];
+            let limit = |bound: f32| bound.max(clamp.min).min(clamp.max);
+            producer.clamp =
+                Clamp { min: limit(producer.clamp.min), max: limit(producer.clamp.max) };
+            producer.output = output;
         }
     }
+    let mut is_folded = is_folded.into_iter();
+    graph.nodes.retain(|_| is_folded.next() == Some(false));
 }
 
 fn folds(graph: &Graph, producer: &Node, node: &Node) -> bool {

@@ -6,10 +6,11 @@
 
 mod clamps;
 mod guard;
+mod order;
 mod patterns;
 mod transposes;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub(crate) use self::guard::Guard;
@@ -58,8 +59,8 @@ pub(crate) fn fuse(graph: &mut Graph, weights: &[Weights]) -> Fused {
 
     let uses = graph.count_uses();
     let mut producers = vec![None; graph.values.len()];
-    let mut replaced = HashMap::new();
-    let mut guards = HashMap::new();
+    let mut replaced = BTreeMap::new();
+    let mut guards = BTreeMap::new();
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
         producers[node.output.0] = Some(position);
@@ -73,11 +74,12 @@ pub(crate) fn fuse(graph: &mut Graph, weights: &[Weights]) -> Fused {
         }
     }
 
-    let mut originals = HashMap::new();
+    let mut originals = BTreeMap::new();
     for &output in guards.keys() {
         originals.insert(output, originals_of(graph, output, &producers, &replaced));
     }
     remove_dead_nodes(graph);
+    order::gather_chains(graph);
     let mut fused = Fused::default();
     for (position, node) in graph.nodes.iter().enumerate() {
         if let Some(guard) = guards.remove(&node.output) {
@@ -95,7 +97,7 @@ fn originals_of(
     graph: &Graph,
     output: ValueId,
     producers: &[Option<usize>],
-    replaced: &HashMap<usize, Node>,
+    replaced: &BTreeMap<usize, Node>,
 ) -> Vec<Node> {
     let Some(fused) = producers[output.0] else { return Vec::new() };
     let given = &graph.nodes[fused].inputs;
@@ -118,7 +120,7 @@ fn originals_of(
 fn skip_repetitions(graph: &mut Graph) {
     let Graph { values, nodes, .. } = graph;
     let mut same_as: Vec<ValueId> = (0..values.len()).map(ValueId).collect();
-    let mut first_conversions = HashMap::new();
+    let mut first_conversions = BTreeMap::new();
     for node in nodes {
         for input in &mut node.inputs {
             *input = same_as[input.0];

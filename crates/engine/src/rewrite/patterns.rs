@@ -3,7 +3,7 @@
 //! A pattern is a method of [`Matcher`] and a line of [`Matcher::rewrite`]. It looks back from the
 //! last node, and gives a node with the same output. Whatever nothing reads any longer is removed.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
@@ -35,7 +35,7 @@ pub(super) struct Matcher<'a> {
     /// As they were before any pattern was replaced.
     pub(super) uses: &'a [usize],
     /// Those of the nodes that have been replaced, by their outputs.
-    pub(super) guards: &'a HashMap<ValueId, Guard>,
+    pub(super) guards: &'a BTreeMap<ValueId, Guard>,
 }
 
 impl Matcher<'_> {

@@ -4,7 +4,7 @@
 //! precedes the next. The first moves past the nodes between them, until the two meet and cancel.
 //! The convolutions are then neighbours, which the patterns need.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use unladen_kernels::elementwise::Binary;
 
@@ -21,15 +21,17 @@ struct Transposed {
 struct Sinker {
     /// The results of convolutions and pools, and what is computed from them in the same layout.
     is_image: Vec<bool>,
-    transposed: HashMap<ValueId, Transposed>,
+    transposed: BTreeMap<ValueId, Transposed>,
 }
 
 pub(super) fn sink(graph: &mut Graph) {
-    if !graph.nodes.iter().any(|node| matches!(node.op, Op::Convolution(_))) {
+    // Between a single convolution and its neighbours there is nothing to cancel.
+    if graph.nodes.iter().filter(|node| matches!(node.op, Op::Convolution(_))).count() < 2 {
         return;
     }
     let mut sinker = Sinker { is_image: vec![false; graph.values.len()], ..Sinker::default() };
-    for node in std::mem::take(&mut graph.nodes) {
+    let room = Vec::with_capacity(2 * graph.nodes.len());
+    for node in std::mem::replace(&mut graph.nodes, room) {
         if graph[node.output].datatype == Datatype::F32 && !graph.is_quantized(&node) {
             sinker.visit(graph, node);
         } else {

@@ -11,7 +11,6 @@ impl Graph {
     /// Adds the nodes that read and combine dynamic sizes, so that every integer argument is either
     /// [fixed](Size::fixed) or [a value](Size::value). This comes last, since other passes are
     /// simpler without such nodes.
-    #[doc(hidden)]
     pub fn compute_sizes(&mut self) -> Result<()> {
         let mut body = std::mem::take(&mut self.body);
         let outcome = Scope::default().compute_in(self, &mut body);

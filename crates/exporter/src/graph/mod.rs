@@ -168,20 +168,17 @@ impl Graph {
     }
 
     /// A new value, for the caller to make a node's result or a body's input.
-    #[doc(hidden)]
     pub fn add_value(&mut self, ty: impl Into<Type>) -> Value {
         self.push_value(ty.into(), Origin::Computed)
     }
 
     /// A new constant.
-    #[doc(hidden)]
     pub fn add_constant(&mut self, constant: Constant) -> Value {
         let ty = TensorType::new(constant.dtype(), constant.shape());
         self.push_value(ty.into(), Origin::Constant(constant))
     }
 
     /// Makes `value` a constant, as folding does. The caller removes the node that defined it.
-    #[doc(hidden)]
     pub fn set_constant(&mut self, value: Value, constant: Constant) {
         self.values[value.0].1 = Origin::Constant(constant);
     }

@@ -181,7 +181,6 @@ pub struct Node {
 
 impl Node {
     /// A node without bodies.
-    #[doc(hidden)]
     pub fn new(op: Op, args: Vec<Arg>, results: Vec<Value>) -> Self {
         Self { op, args, results, bodies: Vec::new() }
     }

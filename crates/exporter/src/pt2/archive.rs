@@ -15,7 +15,6 @@ use super::schema::{Graph, Node, PayloadConfig, Program, Versioned};
 const SCHEMA_MAJOR: u32 = 8;
 
 /// Whether a file that begins with `bytes` may be a `.pt2`: a zip archive, and no pickle.
-#[doc(hidden)]
 pub fn is_archive(bytes: &[u8]) -> bool {
     FileKind::of(bytes) == FileKind::Zip
 }
@@ -180,10 +179,10 @@ fn find_program(names: &[String]) -> Result<(String, String), Problem> {
 /// The refusal of a file that is no zip archive.
 fn other_kind(kind: FileKind) -> Problem {
     let advice = match kind {
-        FileKind::Program => "it is exported already, so give it to `unladen run`",
+        FileKind::Program => "it is exported already, so run it",
         FileKind::Safetensors | FileKind::Data => {
-            "it has no graph: name a language model's whole folder, or give new weights for a \
-             program to `unladen refit`"
+            "it has no graph: name a language model's whole folder, or refit a program with \
+             these weights"
         }
         // The recipe for an archive, which follows, says it all.
         FileKind::Pickle | FileKind::Onnx | FileKind::TfLite => "",

@@ -5,22 +5,67 @@
 
 use std::ops::Range;
 
-use super::{Attention, Block, Visibility, split};
+use unladen_threads::Threads;
+
+use super::{Attention, Batch, Block, Mask, Sizes};
 use crate::elementwise::math::exp_nonpositive;
 use crate::gemm::pack::transpose;
+use crate::gemm::split::ranges;
 use crate::gemm::tile::{self, MAX_WIDTH, Rows};
-use crate::gemm::{Epilogue, MatrixMut};
-use crate::simd::{Floats, Isa, MAX_LANES, Simd, dispatch};
+use crate::gemm::workspace::{room_for, split};
+use crate::gemm::{Bias, Epilogue, MatrixMut};
+use crate::simd::{Floats, Isa, MAX_LANES, Mask as _, Simd, dispatch};
 
 /// Keys in a block, whose scores stay in the first-level cache.
 const KEY_BLOCK: usize = 66;
 
-/// The lengths of the queries as rows and in lanes, the sums, the scores, the mask's rows, and
+/// The lengths of the queries as rows and in lanes, the sums, the scores, the masks' rows, and
 /// widened keys or values.
-pub(super) fn scratch_parts(attention: &Attention<'_>) -> [usize; 6] {
-    let vectors = attention.dim.saturating_add(MAX_LANES).saturating_mul(MAX_WIDTH);
+fn scratch_parts(sizes: &Sizes) -> [usize; 6] {
+    let dim = sizes.dims[0].max(sizes.dims[1]);
+    let vectors = dim.saturating_add(MAX_LANES).saturating_mul(MAX_WIDTH);
     let scores = KEY_BLOCK * MAX_WIDTH;
-    [vectors, vectors, vectors, scores, scores, attention.dim.saturating_mul(KEY_BLOCK)]
+    [vectors, vectors, vectors, scores, scores, dim.saturating_mul(KEY_BLOCK)]
+}
+
+pub(super) fn scratch_len(sizes: &Sizes, threads: &Threads) -> usize {
+    room_for(scratch_parts(sizes)).saturating_mul(threads.count())
+}
+
+pub(super) fn run(
+    batch: &Batch<'_>,
+    sizes: &Sizes,
+    isa: Isa,
+    threads: &Threads,
+    output: &mut [f32],
+    scratch: &mut [f32],
+) {
+    let [len, all_heads] = sizes.queries;
+    let [positions, heads] = block_size(sizes, isa);
+    let dim = sizes.dims[1];
+    let mut output = MatrixMut::new(output, sizes.items * len, all_heads * dim);
+    let size = [positions, heads * dim];
+    output.for_each_block_of_bands(threads, len, size, scratch, |[row, column], output, room| {
+        let (first, head) = (row % len, column / dim);
+        let block = Block { positions: first..first + output.rows(), heads: head..head + heads };
+        attend(&(batch.item)(row / len), sizes, isa, &block, output, room);
+    });
+}
+
+/// The positions and the heads in a block, which fits one panel.
+fn block_size(sizes: &Sizes, isa: Isa) -> [usize; 2] {
+    let (len, group, width) = (sizes.queries[0], sizes.group(), tile::width(isa));
+    let heads = (1..=group.min(width)).rfind(|&heads| group.is_multiple_of(heads)).unwrap_or(1);
+    if len * heads <= width {
+        return [len, heads];
+    }
+    // The fewest vectors in all, with a third of one charged for each block.
+    let block_cost = |positions: usize| 3 * (positions * heads).div_ceil(isa.lanes()) + 1;
+    let cost = |&positions: &usize| match len % positions {
+        0 => len / positions * block_cost(positions),
+        rest => len / positions * block_cost(positions) + block_cost(rest),
+    };
+    [(1..=width / heads).min_by_key(cost).unwrap_or(1), heads]
 }
 
 /// What softmax knows of each query so far.
@@ -31,82 +76,128 @@ struct Running {
     positions: [f32; MAX_WIDTH],
     maxima: [f32; MAX_WIDTH],
     totals: [f32; MAX_WIDTH],
+    /// How much the sums so far have to shrink, now that the maximum has risen.
+    factors: [f32; MAX_WIDTH],
 }
 
-/// Attends with the queries of a block, which fit one panel.
-pub(super) fn attend(
+fn attend(
     attention: &Attention<'_>,
+    sizes: &Sizes,
     isa: Isa,
     block: &Block,
     mut output: MatrixMut<'_, f32>,
     scratch: &mut [f32],
 ) {
-    let (dim, count, key_head) = (attention.dim, block.len(), attention.key_head(block));
-    let [rows, queries, sums, scores, mask_rows, widened] =
-        split(scratch, scratch_parts(attention));
-    attention.keys.prefetch(0..KEY_BLOCK, key_head, dim).finish(isa);
+    let [rows, queries, sums, scores, mask_rows, widened] = split(scratch, scratch_parts(sizes));
+    let [key_dim, value_dim] = sizes.dims;
+    let key_head = block.heads.start / sizes.group();
+    let count = block.len();
     let width = count.next_multiple_of(isa.lanes());
-    let mut running = Running {
-        width,
-        positions: [0.0; MAX_WIDTH],
-        maxima: [f32::NEG_INFINITY; MAX_WIDTH],
-        totals: [0.0; MAX_WIDTH],
-    };
-    attention.queries.widen(isa, block.queries(), dim, rows);
-    for (query, (position, _)) in block.queries().enumerate() {
-        running.positions[query] = (position - block.positions.start) as f32;
-    }
-    transpose(isa, rows, dim, [count, dim], queries, width);
-    let sums = &mut sums[..dim * width];
-    sums.fill(0.0);
+    let mut running = Running::new(block, width);
+    attention.queries.widen(isa, block.queries(), rows);
+    transpose(isa, rows, key_dim, [count, key_dim], queries, width);
+    let sums = &mut sums[..value_dim * width];
 
-    for keys in attention.visible_keys(block, KEY_BLOCK) {
+    let visible = attention.visible(block, 0..attention.keys.len);
+    for run in ranges(visible.len(), KEY_BLOCK) {
+        let keys = visible.start + run.start..visible.start + run.end;
         let scores = &mut scores[..keys.len() * width];
-        let mut epilogue = Epilogue { alpha: attention.scale, ..Epilogue::default() };
-        if let Visibility::Mask(mask) = attention.visibility {
-            for (to, (position, _)) in mask_rows.chunks_exact_mut(keys.len()).zip(block.queries()) {
-                to.copy_from_slice(&mask[position * attention.keys.len..][keys.clone()]);
-            }
-            transpose(isa, mask_rows, keys.len(), [count, keys.len()], scores, width);
-            epilogue.accumulate = true;
-        }
-        let (values, stride) = attention.keys.floats(isa, keys.clone(), key_head, dim, widened);
-        let mut ahead = attention.values.prefetch(keys.clone(), key_head, dim);
-        let mut c = MatrixMut::new(scores, keys.len(), width);
-        ahead = ahead.spread_over(tile::bursts(isa, [keys.len(), width], dim));
-        tile::multiply(
-            isa,
-            &Rows::new(values, stride, dim),
-            queries,
-            &epilogue,
-            &mut c,
-            &mut ahead,
-        );
+        let masked = lay_masks(attention, isa, block, keys.clone(), mask_rows, scores);
+        let epilogue = Epilogue { alpha: attention.scale, ..masked };
+        let (elements, strides) = attention.keys.floats(isa, keys.clone(), key_head, widened);
+        let left = Rows { step: strides.element, ..Rows::new(elements, strides.position, key_dim) };
+        let ahead = attention.values.prefetch(keys.clone(), key_head);
+        let mut ahead = ahead.spread_over(tile::bursts(isa, [keys.len(), width], key_dim));
+        let mut target = MatrixMut::new(scores, keys.len(), width);
+        tile::multiply(isa, &left, queries, &epilogue, &mut target, &mut ahead);
 
-        let first_hidden = match attention.visibility {
-            Visibility::Causal { start } => start.saturating_add(block.positions.start + 1),
-            Visibility::All | Visibility::Mask(_) => usize::MAX,
-        };
         dispatch!(isa, |simd| {
-            running.hide(simd, scores, &keys, first_hidden);
-            running.advance(simd, scores, sums);
+            if let Some(first) = attention.causal_from {
+                running.hide(simd, scores, &keys, first.saturating_add(block.positions.start + 1));
+            }
+            running.advance(simd, scores);
+            if run.start > 0 {
+                running.rescale(simd, sums);
+            }
         });
 
-        let (values, step) = attention.values.floats(isa, keys.clone(), key_head, dim, widened);
-        let columns = Rows { step, ..Rows::new(values, 1, keys.len()) };
-        let epilogue = Epilogue { accumulate: true, ..Epilogue::default() };
-        let mut ahead = attention.keys.prefetch(keys.end..keys.end + KEY_BLOCK, key_head, dim);
-        ahead = ahead.spread_over(tile::bursts(isa, [dim, width], keys.len()));
-        let mut c = MatrixMut::new(sums, dim, width);
-        tile::multiply(isa, &columns, scores, &epilogue, &mut c, &mut ahead);
+        let (elements, strides) = attention.values.floats(isa, keys.clone(), key_head, widened);
+        let left =
+            Rows { step: strides.position, ..Rows::new(elements, strides.element, keys.len()) };
+        let epilogue = Epilogue { accumulate: run.start > 0, ..Epilogue::default() };
+        let ahead = attention.keys.prefetch(keys.end..keys.end + KEY_BLOCK, key_head);
+        let mut ahead = ahead.spread_over(tile::bursts(isa, [value_dim, width], keys.len()));
+        let mut target = MatrixMut::new(sums, value_dim, width);
+        tile::multiply(isa, &left, scores, &epilogue, &mut target, &mut ahead);
     }
 
-    let stride = dim.next_multiple_of(isa.lanes());
-    transpose(isa, sums, width, [dim, count], rows, stride);
-    dispatch!(isa, |_simd| block.write(rows, stride, &running.totals, &mut output));
+    let stride = value_dim.next_multiple_of(isa.lanes());
+    transpose(isa, sums, width, [value_dim, count], rows, stride);
+    dispatch!(isa, |_simd| for row in 0..output.rows() {
+        for (head, result) in output.row(row).chunks_exact_mut(value_dim).enumerate() {
+            let query = row * block.heads.len() + head;
+            attention.normalize(&rows[query * stride..], running.totals[query], result);
+        }
+    });
+}
+
+/// The epilogue that adds the masks to the scores of `keys`, which may start from `scores`.
+fn lay_masks<'a>(
+    attention: &Attention<'a>,
+    isa: Isa,
+    block: &Block,
+    keys: Range<usize>,
+    rows: &mut [f32],
+    scores: &mut [f32],
+) -> Epilogue<'a> {
+    let is_shared = |mask: &Mask<'_>| {
+        mask.position_stride == 0 && (mask.head_stride == 0 || block.heads.len() == 1)
+    };
+    let width = scores.len() / keys.len();
+    let size = [block.len(), keys.len()];
+    match attention.masks {
+        [None, None] => return Epilogue::default(),
+        [Some(mask), None] if mask.factor == 1.0 && is_shared(&mask) => {
+            let bias = Bias::PerRow(mask.row(0, block.heads.start, keys));
+            return Epilogue { bias, ..Epilogue::default() };
+        }
+        [Some(mask), None] if mask.factor == 1.0 && block.heads.len() == 1 => {
+            let start =
+                block.positions.start * mask.position_stride + block.heads.start * mask.head_stride;
+            transpose(
+                isa,
+                &mask.values[start + keys.start..],
+                mask.position_stride,
+                size,
+                scores,
+                width,
+            );
+        }
+        masks => {
+            for (row, (position, head)) in rows.chunks_exact_mut(keys.len()).zip(block.queries()) {
+                row.fill(0.0);
+                for mask in masks.iter().flatten() {
+                    for (sum, term) in row.iter_mut().zip(mask.row(position, head, keys.clone())) {
+                        *sum += term * mask.factor;
+                    }
+                }
+            }
+            transpose(isa, rows, keys.len(), size, scores, width);
+        }
+    }
+    Epilogue { accumulate: true, ..Epilogue::default() }
 }
 
 impl Running {
+    fn new(block: &Block, width: usize) -> Self {
+        let mut positions = [0.0; MAX_WIDTH];
+        for (lane, (position, _)) in positions.iter_mut().zip(block.queries()) {
+            *lane = (position - block.positions.start) as f32;
+        }
+        let maxima = [f32::NEG_INFINITY; MAX_WIDTH];
+        Self { width, positions, maxima, totals: [0.0; MAX_WIDTH], factors: [1.0; MAX_WIDTH] }
+    }
+
     /// Hides the keys that lie in a query's future. The block's first query has `first_hidden`.
     #[inline(always)]
     fn hide<S: Simd>(&self, simd: S, scores: &mut [f32], keys: &Range<usize>, first_hidden: usize) {
@@ -121,20 +212,24 @@ impl Running {
         }
     }
 
-    /// Turns `scores` into weights relative to the largest score so far. If that rises, the totals
-    /// and the weighted `sums` are rescaled to it.
+    /// Turns `scores` into weights relative to the largest score so far.
     #[inline(always)]
-    fn advance<S: Simd>(&mut self, simd: S, scores: &mut [f32], sums: &mut [f32]) {
+    fn advance<S: Simd>(&mut self, simd: S, scores: &mut [f32]) {
         for lane in (0..self.width).step_by(S::LANES) {
             let before = simd.load(&self.maxima[lane..]);
-            let mut largest = before;
-            for row in scores.chunks_exact(self.width) {
-                largest = largest.at_least(simd.load(&row[lane..]));
+            // Two chains hide the latency.
+            let mut largest = [before; 2];
+            for pair in scores.chunks(2 * self.width) {
+                largest[0] = largest[0].at_least(simd.load(&pair[lane..]));
+                largest[1] =
+                    largest[1].at_least(simd.load(&pair[pair.len() - self.width + lane..]));
             }
+            let largest = largest[0].at_least(largest[1]);
             simd.store(largest, &mut self.maxima[lane..]);
             // A query that has seen nothing yet must get weights of zero, not NaN.
             let shift = simd.zero().select(largest.eq(simd.splat(f32::NEG_INFINITY)), largest);
             let factor = exp_nonpositive(simd, before - shift);
+            simd.store(factor, &mut self.factors[lane..]);
             let mut total = simd.load(&self.totals[lane..]) * factor;
             for row in scores.chunks_exact_mut(self.width) {
                 let weights = exp_nonpositive(simd, simd.load(&row[lane..]) - shift);
@@ -142,8 +237,18 @@ impl Running {
                 total = total + weights;
             }
             simd.store(total, &mut self.totals[lane..]);
-            for row in sums.chunks_exact_mut(self.width) {
-                simd.store(simd.load(&row[lane..]) * factor, &mut row[lane..]);
+        }
+    }
+
+    /// Makes the weighted `sums` of the earlier keys relative to the new maxima.
+    #[inline(always)]
+    fn rescale<S: Simd>(&self, simd: S, sums: &mut [f32]) {
+        for lane in (0..self.width).step_by(S::LANES) {
+            let factor = simd.load(&self.factors[lane..]);
+            if !factor.eq(simd.splat(1.0)).all() {
+                for row in sums.chunks_exact_mut(self.width) {
+                    simd.store(simd.load(&row[lane..]) * factor, &mut row[lane..]);
+                }
             }
         }
     }

@@ -1,7 +1,8 @@
-//! Queries, keys and values as they are stored.
+//! Queries, keys, values and masks as they are stored.
 
 use std::ops::Range;
 
+use super::Block;
 use crate::gemm::prefetch::Prefetch;
 use crate::gemm::{Matrix, Values, pack, with_values};
 use crate::simd::{Isa, dispatch};
@@ -11,7 +12,7 @@ use crate::simd::{Isa, dispatch};
 pub enum Vectors<'a> {
     /// Floats of any width.
     Float(Values<'a>),
-    /// Integers that stand for `(value - zero_point) * scale`.
+    /// Integers that stand for `(value - zero_point) * scale`, in vectors without gaps.
     Int8 {
         /// The integers.
         values: &'a [i8],
@@ -23,21 +24,30 @@ pub enum Vectors<'a> {
 }
 
 impl Vectors<'_> {
-    /// All but the first `count` vectors of `dim` elements.
+    /// All but the first `count` elements, of vectors that have `dim`.
     #[must_use]
     pub fn skip(self, count: usize, dim: usize) -> Self {
         match self {
-            Self::Float(values) => Self::Float(values.skip(count * dim)),
+            Self::Float(values) => Self::Float(values.skip(count)),
             Self::Int8 { values, zero_points, scales } => Self::Int8 {
-                values: &values[count * dim..],
-                zero_points: &zero_points[count..],
-                scales: &scales[count..],
+                values: &values[count..],
+                zero_points: &zero_points[count / dim..],
+                scales: &scales[count / dim..],
             },
         }
     }
 }
 
-/// Vectors laid out as `[position, head, dim]`. The storage may go on past `len` positions.
+/// The distances in elements between neighbours in a [`Sequence`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Strides {
+    pub position: usize,
+    pub head: usize,
+    pub element: usize,
+}
+
+/// A vector for each head at each position. The storage may go on past them.
 #[derive(Clone, Copy, Debug)]
 pub struct Sequence<'a> {
     /// The elements.
@@ -46,11 +56,60 @@ pub struct Sequence<'a> {
     pub len: usize,
     /// The heads at each position.
     pub heads: usize,
+    /// The elements in a vector, which are at least one.
+    pub dim: usize,
+    /// Where they are.
+    pub strides: Strides,
 }
 
-impl Sequence<'_> {
-    pub(super) fn is_float(&self) -> bool {
-        matches!(self.vectors, Vectors::Float(_))
+/// Terms for the scores: for each query, a run with one for each key.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask<'a> {
+    /// The terms.
+    pub values: &'a [f32],
+    /// What each is multiplied by.
+    pub factor: f32,
+    /// The distance between the runs of neighbouring positions, which may be zero.
+    pub position_stride: usize,
+    /// The same for heads.
+    pub head_stride: usize,
+}
+
+impl<'a> Mask<'a> {
+    /// Those of `keys` from the first to the last that it shows to a query of the block.
+    pub(super) fn shown(&self, block: &Block, keys: Range<usize>) -> Range<usize> {
+        let distinct = |all: &Range<usize>, stride: usize| match stride {
+            0 => all.start..all.start + 1,
+            _ => all.clone(),
+        };
+        let positions = distinct(&block.positions, self.position_stride);
+        let heads = distinct(&block.heads, self.head_stride);
+        let shows = |&term: &f32| term * self.factor != f32::NEG_INFINITY;
+        let mut start = keys.end;
+        let mut end = keys.start;
+        for head in heads {
+            for position in positions.clone() {
+                let earlier = self.row(position, head, keys.start..start);
+                start = earlier.iter().position(shows).map_or(start, |first| keys.start + first);
+            }
+            for position in positions.clone().rev() {
+                let later = self.row(position, head, end..keys.end);
+                end += later.iter().rposition(shows).map_or(0, |last| last + 1);
+            }
+        }
+        start.min(end)..end
+    }
+
+    #[inline]
+    pub(super) fn row(&self, position: usize, head: usize, keys: Range<usize>) -> &'a [f32] {
+        &self.values[position * self.position_stride + head * self.head_stride..][keys]
+    }
+}
+
+impl<'a> Sequence<'a> {
+    #[inline]
+    fn from(&self, position: usize, head: usize) -> Vectors<'a> {
+        self.vectors.skip(position * self.strides.position + head * self.strides.head, self.dim)
     }
 
     /// Writes the vector at each position and head as a row of `f32`.
@@ -58,14 +117,15 @@ impl Sequence<'_> {
         &self,
         isa: Isa,
         places: impl Iterator<Item = (usize, usize)>,
-        dim: usize,
         rows: &mut [f32],
     ) {
-        for ((position, head), to) in places.zip(rows.chunks_exact_mut(dim)) {
-            match self.vectors.skip(position * self.heads + head, dim) {
-                Vectors::Float(values) => pack::widen(isa, values, to),
+        let step = self.strides.element;
+        for ((position, head), row) in places.zip(rows.chunks_exact_mut(self.dim)) {
+            match self.from(position, head) {
+                Vectors::Float(values) if step == 1 => pack::widen(isa, values, row),
+                Vectors::Float(values) => with_values!(values, |values| gather(values, step, row)),
                 Vectors::Int8 { values, zero_points, scales } => {
-                    dequantize(isa, &values[..dim], zero_points[0], scales[0], to);
+                    dequantize(isa, &values[..self.dim], zero_points[0], scales[0], row);
                 }
             }
         }
@@ -77,46 +137,51 @@ impl Sequence<'_> {
         isa: Isa,
         positions: Range<usize>,
         head: usize,
-        dim: usize,
         room: &'s mut [f32],
     ) -> Matrix<Values<'s>> {
         let rows = positions.len();
-        if let Vectors::Float(values) = self.vectors {
-            let values = values.skip((positions.start * self.heads + head) * dim);
-            return Matrix::strided(values, rows, dim, self.heads * dim, 1);
+        if let Vectors::Float(values) = self.from(positions.start, head) {
+            let Strides { position, element, .. } = self.strides;
+            return Matrix::strided(values, rows, self.dim, position, element);
         }
-        Matrix::new(Values::F32(self.floats(isa, positions, head, dim, room).0), rows, dim)
+        Matrix::new(Values::F32(self.floats(isa, positions, head, room).0), rows, self.dim)
     }
 
-    /// One head at `positions` as `f32`, in place or in `room`, and the distance between its rows.
+    /// One head at `positions` as `f32`, in place or in `room`, with its strides there.
     pub(super) fn floats<'s>(
         &'s self,
         isa: Isa,
         positions: Range<usize>,
         head: usize,
-        dim: usize,
         room: &'s mut [f32],
-    ) -> (&'s [f32], usize) {
-        if let Vectors::Float(Values::F32(values)) = self.vectors {
-            return (&values[(positions.start * self.heads + head) * dim..], self.heads * dim);
+    ) -> (&'s [f32], Strides) {
+        if let Vectors::Float(Values::F32(values)) = self.from(positions.start, head) {
+            return (values, self.strides);
         }
-        self.widen(isa, positions.map(|position| (position, head)), dim, room);
-        (room, dim)
+        self.widen(isa, positions.map(|position| (position, head)), room);
+        (room, Strides { position: self.dim, head: 0, element: 1 })
     }
 
     /// The memory of one head at `positions`, which may lie past the end.
-    pub(super) fn prefetch(&self, positions: Range<usize>, head: usize, dim: usize) -> Prefetch {
-        let rows = (positions.start..positions.end.min(self.len)).len();
-        if rows == 0 {
-            return Prefetch::default();
-        }
-        let stride = self.heads * dim;
-        match self.vectors.skip(positions.start * self.heads + head, dim) {
+    pub(super) fn prefetch(&self, positions: Range<usize>, head: usize) -> Prefetch {
+        let count = (positions.start..positions.end.min(self.len)).len();
+        let (runs, len, stride) = match self.strides {
+            _ if count == 0 => return Prefetch::default(),
+            Strides { element: 1, position, .. } => (count, self.dim, position),
+            Strides { element, .. } => (self.dim, count, element),
+        };
+        match self.from(positions.start, head) {
             Vectors::Float(values) => {
-                with_values!(values, |all| Prefetch::new(all, rows, dim, stride))
+                with_values!(values, |all| Prefetch::new(all, runs, len, stride))
             }
-            Vectors::Int8 { values, .. } => Prefetch::new(values, rows, dim, stride),
+            Vectors::Int8 { values, .. } => Prefetch::new(values, runs, len, stride),
         }
+    }
+}
+
+fn gather<T: Copy + Into<f32>>(from: &[T], step: usize, to: &mut [f32]) {
+    for (index, element) in to.iter_mut().enumerate() {
+        *element = from[index * step].into();
     }
 }
 

@@ -14,24 +14,29 @@ pub(super) const STREAMS: usize = 4;
 /// How far ahead of each stream to prefetch, in bytes. Further is slower, by a tenth at 3 KiB.
 const LOOKAHEAD: usize = 1280;
 
+/// How many elements ahead to prefetch in a matrix that is read once from start to end. Between
+/// short columns that do not follow one another, that means the same place in a later one.
+pub(super) fn lookahead<T>(b: &Matrix<&[T]>) -> usize {
+    match LOOKAHEAD / size_of::<T>() {
+        ahead if b.column_stride == b.rows || b.rows > 4 * ahead => ahead,
+        ahead => ahead.div_ceil(b.rows) * b.column_stride,
+    }
+}
+
 /// Multiplies `a` by `len` columns from each of `starts` on, and fills `sums` with one row of all
-/// those for each row of `a`. Columns past the last repeat it.
+/// those for each row of `a`. Columns past the last repeat it. It prefetches `ahead` elements on.
 #[inline(always)]
 pub(super) fn multiply<S: Simd, T: Element>(
     simd: S,
     a: &Matrix<&[f32]>,
     b: &Matrix<&[T]>,
     (starts, len): ([usize; STREAMS], usize),
+    ahead: usize,
     sums: &mut [f32],
 ) {
     let (a, b) = (*a, *b);
     assert!(a.columns == b.rows && span(a.rows, a.row_stride, a.columns) <= a.data.len());
     let sums = &mut sums[..a.rows.saturating_mul(len).saturating_mul(STREAMS)];
-    // Between short columns that do not follow one another, that means the same place in a later one.
-    let ahead = match LOOKAHEAD / size_of::<T>() {
-        ahead if b.column_stride == b.rows || b.rows > 4 * ahead => ahead,
-        ahead => ahead.div_ceil(b.rows) * b.column_stride,
-    };
     // Rows are taken in passes over the same columns, and the passes share the prefetching.
     let height = even_size(a.rows, if S::REGISTERS >= 32 { 5 } else { 3 }, 1);
     let passes = a.rows.div_ceil(height);

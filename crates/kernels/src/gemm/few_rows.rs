@@ -4,9 +4,10 @@ use unladen_threads::Threads;
 
 use super::dots::{self, STREAMS};
 use super::matrix::with_values;
-use super::split::{ranges, task_count};
+use super::split::{even_size, ranges, task_count};
+use super::tile::MAX_WIDTH;
 use super::workspace::Workspace;
-use super::{Matrix, MatrixMut, Product, scaled_rows};
+use super::{Matrix, MatrixMut, Product, Values, scaled_rows};
 use crate::simd::{Isa, dispatch, with_token};
 
 /// Floats of raw sums that wait for their epilogue.
@@ -27,11 +28,13 @@ pub(super) fn by_dots(
     let is_shared = task_count(threads, product.work()) > 1;
     let sum = |starts, len, sums: &mut [f32]| {
         with_values!(b.data, |values| {
+            let b = b.with_data(values);
             dispatch!(isa, |simd| dots::multiply(
                 simd,
                 a,
-                &b.with_data(values),
+                &b,
                 (starts, len),
+                dots::lookahead(&b),
                 sums
             ));
         });
@@ -70,24 +73,72 @@ pub(super) fn by_scaled_rows(
 ) {
     /// Each task starts its streams of memory cold, so a thread gets several only if they are this long.
     const LONG_TASK_WORK: usize = 3 << 19;
+    /// Memory is slow to deliver shorter runs of a row than this many columns.
+    const LEAST_RUN: usize = 768;
     let Product { a, b, epilogue } = product;
     let long = (product.work() / LONG_TASK_WORK / threads.count()).max(1) * threads.count();
-    let tasks = task_count(threads, product.work()).min(long);
+    let wide = (b.columns / LEAST_RUN / threads.count()).max(1) * threads.count();
+    let tasks = task_count(threads, product.work()).min(long).min(wide);
     // Whole cache lines of the output to each task.
     let task_columns = b.columns.div_ceil(tasks).next_multiple_of(16);
     c.for_each_block(threads, [a.rows, task_columns], |[_, first], mut c| {
         let mut buffer = Workspace::borrow();
-        for columns in ranges(c.columns(), SUMS_LEN / a.rows / 16 * 16) {
+        for columns in ranges(
+            c.columns(),
+            even_size(
+                c.columns(),
+                SUMS_LEN.max(a.rows * LEAST_RUN) / a.rows / MAX_WIDTH * MAX_WIDTH,
+                MAX_WIDTH,
+            ),
+        ) {
             let sums = &mut buffer.floats()[..a.rows * columns.len()];
+            sums.fill(0.0);
             with_values!(b.data, |values| {
                 let values = &values[b.offset(0, first + columns.start)..];
                 let b = Matrix { columns: columns.len(), ..b.with_data(values) };
-                with_token!(isa, |simd| scaled_rows::multiply(simd, a, &b, sums));
+                with_token!(isa, |simd| scaled_rows::add(simd, a, &b, None, sums));
             });
             let (epilogue, stride) =
                 (epilogue.at([0, first + columns.start], c.stride()), columns.len());
             let mut c = c.block(0..a.rows, columns);
             dispatch!(isa, |simd| epilogue.finish(simd, sums, stride, &mut c));
+        }
+    });
+}
+
+/// Adds the product of at most [`scaled_rows::MAX_ROWS`] rows and a small block of a long operand to
+/// the dense `sums`, on this thread. It prefetches the block that is `[rows, columns]` further on.
+///
+/// The rows of `a` must be runs, and either the rows or the columns of `b`.
+pub(crate) fn add_streamed(
+    isa: Isa,
+    a: &Matrix<&[f32]>,
+    b: &Matrix<Values<'_>>,
+    [rows, columns]: [usize; 2],
+    sums: &mut [f32],
+) {
+    let ahead = b.offset(rows, columns);
+    with_values!(b.data, |values| {
+        let b = b.with_data(values);
+        if b.column_stride == 1 {
+            return with_token!(isa, |simd| scaled_rows::add(simd, a, &b, Some(ahead), sums));
+        }
+        let mut buffer = Workspace::borrow();
+        let products = buffer.floats();
+        for columns in ranges(b.columns, SUMS_LEN / a.rows / STREAMS * STREAMS) {
+            let len = columns.len().div_ceil(STREAMS);
+            let starts = std::array::from_fn(|stream| columns.start + stream * len);
+            dispatch!(isa, |simd| {
+                dots::multiply(simd, a, &b, (starts, len), ahead, products);
+                for (sums, terms) in
+                    sums.chunks_exact_mut(b.columns).zip(products.chunks(STREAMS * len))
+                {
+                    sums[columns.clone()]
+                        .iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum += term);
+                }
+            });
         }
     });
 }

@@ -8,8 +8,17 @@ use crate::simd::Isa;
 const MAX_DOT_ROWS: usize = 64;
 const MAX_DOT_VALUES: usize = 96 * 1024;
 
-/// What transposing a value costs, in multiply-adds.
+// Costs in multiply-adds, fitted to measurements.
+/// Transposing a value.
 const MOVE: f32 = 8.0;
+/// A step of a dot product, which needs more loads than one of a tile.
+const DOT_STEP: f32 = 1.12;
+/// Adding up the lanes of a dot product.
+const LANE_SUM: f32 = 64.0;
+/// The share of each step that a swapped product loses to its shorter calls.
+const SHORT_CALLS: f32 = 0.035;
+/// Transposing a value of the left operand or of the result of a swapped product.
+const SWAP: f32 = 1.5 * MOVE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
@@ -38,13 +47,11 @@ impl Method {
             }
         };
         if by_dots && a.rows <= MAX_DOT_ROWS.min((MAX_DOT_VALUES / a.columns).max(16)) {
-            // More loads for each multiplication, and the lanes to add up.
-            consider(1.12 * padded(a.columns) + 64.0, Self::Dots);
+            consider(DOT_STEP * padded(a.columns) + LANE_SUM, Self::Dots);
         }
         if b.row_stride == 1 && a.rows <= 2 * swapped::BAND {
-            // Idle lanes, shorter calls, and the transposition of `a` and of the result.
-            let share = padded(a.rows) / rows + 0.035 + 1.5 * MOVE / columns;
-            consider(depth * share + 1.5 * MOVE, Self::Swapped);
+            let share = padded(a.rows) / rows + SHORT_CALLS + SWAP / columns;
+            consider(depth * share + SWAP, Self::Swapped);
         }
         best.1
     }

@@ -45,6 +45,7 @@ pub(crate) mod workspace;
 
 pub use batch::{BatchAxis, batched};
 pub use epilogue::{Bias, Epilogue};
+pub(crate) use few_rows::add_streamed;
 pub use matrix::{Matrix, Values};
 pub(crate) use matrix::{span, with_values};
 use method::Method;

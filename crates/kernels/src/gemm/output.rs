@@ -134,6 +134,30 @@ impl<'a, T: Send> MatrixMut<'a, T> {
         );
     }
 
+    /// Like [`for_each_block_with`](Self::for_each_block_with), but no rectangle crosses from one
+    /// band of `band` rows into the next, and neighbouring tasks share columns.
+    pub(crate) fn for_each_block_of_bands<S: Send>(
+        &mut self,
+        threads: &Threads,
+        band: usize,
+        [rows, columns]: [usize; 2],
+        scratch: &mut [S],
+        task: impl Fn([usize; 2], MatrixMut<'_, T>, &mut [S]) + Sync,
+    ) {
+        let down = band.div_ceil(rows);
+        let across = self.columns.div_ceil(columns);
+        let whole = &*self;
+        threads.for_each_with(self.rows / band * across * down, scratch, |index, _, share| {
+            let top = index / down / across * band;
+            let row = top + index % down * rows;
+            let column = index / down % across * columns;
+            let rows = row..(row + rows).min(top + band);
+            let columns = column..(column + columns).min(whole.columns);
+            // SAFETY: each index comes once, and names a rectangle of its own.
+            task([row, column], unsafe { whole.block_unguarded(rows, columns) }, share);
+        });
+    }
+
     /// Cuts the columns into `N` equal bands, and those into pieces of `width`. A task gets the
     /// same piece of every band that reaches so far, each with its first column.
     pub(crate) fn for_each_stripe<const N: usize>(

@@ -47,7 +47,6 @@ pub struct Hub {
 
 impl Hub {
     /// Whether `text` has the form `owner/model`.
-    #[doc(hidden)]
     pub fn is_name(text: &str) -> bool {
         let is_part = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())

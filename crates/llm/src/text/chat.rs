@@ -33,7 +33,6 @@ impl Json {
     }
 
     /// The items of the list in a file.
-    #[doc(hidden)]
     pub fn read_objects(path: &Path, limits: &Limits) -> Result<Vec<Self>> {
         let objects: Vec<IndexMap<String, Value>> = files::json(path, limits)?;
         objects.iter().map(Self::new).collect()

@@ -31,10 +31,15 @@ impl<'a, 'call> Lifter<'a, 'call> {
         call: &'a LiftCall<'call>,
         context: &'a InitContext<'a>,
     ) -> Option<Lift> {
-        let fragment = Fragment::default();
+        // Most lifts are one node, and a method holds thousands of them at once.
+        let mut fragment = Fragment::default();
+        fragment.graph.nodes.reserve_exact(1);
+        fragment.graph.values.reserve_exact(2);
         let mut lifter =
             Self { call, context, fragment, operands: Vec::new(), gain, is_static: true };
         lifting(&mut lifter)?;
+        lifter.fragment.graph.nodes.shrink_to_fit();
+        lifter.fragment.graph.values.shrink_to_fit();
         Some(Lift { body: Box::new(lifter.fragment), operands: lifter.operands, gain: lifter.gain })
     }
 
@@ -182,6 +187,10 @@ impl<'a, 'call> Lifter<'a, 'call> {
     /// The largest shape of a value.
     pub(super) fn dims(&self, id: ValueId) -> Dims {
         self.fragment.graph[id].dims
+    }
+
+    pub(super) fn is_weight(&self, id: ValueId) -> bool {
+        matches!(self.fragment.graph[id].role, Role::Constant(_))
     }
 
     pub(super) fn datatype(&self, id: ValueId) -> Datatype {

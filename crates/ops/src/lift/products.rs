@@ -9,8 +9,11 @@ use super::Lifter;
 const PRODUCT: Op = Op::FullyConnected { transposed: true };
 
 pub(crate) fn product(lifter: &mut Lifter<'_, '_>) -> Option<()> {
-    let factors = factors(lifter, 0, 2)?;
-    lifter.finish(PRODUCT, &factors)
+    let [left, right] = factors(lifter, 0, 2)?;
+    if is_layer_on_columns(lifter, [left, right]) {
+        return layer_on_columns(lifter, &[right, left]);
+    }
+    lifter.finish(PRODUCT, &[left, right])
 }
 
 pub(crate) fn batched_product(lifter: &mut Lifter<'_, '_>) -> Option<()> {
@@ -32,6 +35,14 @@ pub(crate) fn add_product(lifter: &mut Lifter<'_, '_>) -> Option<()> {
     if is_static && *lifter.dims(addend) == [lifter.dims(right).width()] {
         return lifter.finish(PRODUCT, &[left, right, addend]);
     }
+    let outputs = lifter.dims(left)[0];
+    if is_static
+        && is_layer_on_columns(lifter, [left, right])
+        && *lifter.dims(addend) == [outputs, 1]
+    {
+        let bias = lifter.relabelled(addend, [outputs].into())?;
+        return layer_on_columns(lifter, &[right, left, bias]);
+    }
     let product = lifter.apply(PRODUCT, &[left, right])?;
     lifter.finish(Op::Binary(Binary::Add), &[product, addend])
 }
@@ -44,6 +55,20 @@ pub(crate) fn linear(lifter: &mut Lifter<'_, '_>) -> Option<()> {
         lifter.dims(inputs[1]).first().filter(|&&outputs| *lifter.dims(bias) == [outputs])?;
     }
     lifter.finish(Op::FullyConnected { transposed: false }, &inputs)
+}
+
+/// A program without `linear` can spare its weights a transpose by transposing the activations.
+fn is_layer_on_columns(lifter: &Lifter<'_, '_>, [left, right]: [ValueId; 2]) -> bool {
+    lifter.is_weight(left) && !lifter.is_weight(right)
+}
+
+/// Undoes that, so that the transposes cancel. `inputs` are the columns, the weights and the bias.
+fn layer_on_columns(lifter: &mut Lifter<'_, '_>, inputs: &[ValueId]) -> Option<()> {
+    let transpose = Op::Transpose { permutation: [1, 0].into() };
+    let mut inputs = inputs.to_vec();
+    inputs[0] = lifter.apply(transpose, &inputs[..1])?;
+    let rows = lifter.apply(Op::FullyConnected { transposed: false }, &inputs)?;
+    lifter.finish(transpose, &[rows])
 }
 
 /// The two tensors from `first` on, if both have `rank`.

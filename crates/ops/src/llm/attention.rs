@@ -1,7 +1,7 @@
 //! `custom_sdpa` and its fused and quantized forms.
 
 use unladen_backend_api::{Args, Error, Result};
-use unladen_kernels::attention::{Attention, Sequence, Vectors, Visibility};
+use unladen_kernels::attention::{Attention, Batch, Mask, Sequence, Sizes, Strides, Vectors};
 use unladen_kernels::gemm::Values;
 use unladen_tensor::{ScalarType, TensorView};
 
@@ -83,7 +83,9 @@ impl<'a> Operand<'a> {
     /// The first `len` positions of one of the consecutive sequences that have `heads` heads each.
     fn sequence(&self, index: usize, heads: usize, len: usize) -> Sequence<'a> {
         let [_, positions, _, dim] = self.sizes;
-        Sequence { vectors: self.vectors.skip(index * positions * heads, dim), len, heads }
+        let vectors = self.vectors.skip(index * positions * heads * dim, dim);
+        let strides = Strides { position: heads * dim, head: dim, element: 1 };
+        Sequence { vectors, len, heads, dim, strides }
     }
 }
 
@@ -94,7 +96,8 @@ struct Problem<'a> {
     heads_first: bool,
     /// How many of the keys count.
     key_len: usize,
-    visibility: Visibility<'a>,
+    mask: Option<Mask<'a>>,
+    causal_from: Option<usize>,
     scale: f32,
 }
 
@@ -129,29 +132,33 @@ impl<'a> Problem<'a> {
             operands,
             heads_first: false,
             key_len: cached,
-            visibility: Visibility::All,
+            mask: None,
+            causal_from: None,
             scale,
         };
         let Some(mask) = call.optional_input(mask_at)? else {
             let positions = cache::positions(call.int(start_at)?, len, cached)?;
-            let visibility = if causal {
-                Visibility::Causal { start: positions.start }
-            } else {
-                Visibility::All
-            };
-            return Ok(Self { key_len: positions.end, visibility, ..problem });
+            let causal_from = causal.then_some(positions.start);
+            return Ok(Self { key_len: positions.end, causal_from, ..problem });
         };
         ensure!(!causal, "a mask cannot be combined with is_causal");
         if !mask.shape().ends_with(&[len, cached]) || mask.numel() != len * cached {
             refuse!("the mask is {mask}, not [{len}, {cached}]");
         }
-        Ok(Self { visibility: Visibility::Mask(call.dense(&mask)?), ..problem })
+        let mask = Mask {
+            values: call.dense(&mask)?,
+            factor: 1.0,
+            position_stride: cached,
+            head_stride: 0,
+        };
+        Ok(Self { mask: Some(mask), ..problem })
     }
 
     /// The attention over one batch item or, where heads come first, over one head of one.
     fn attention(&self, index: usize) -> Attention<'a> {
         let [queries, keys, values] = &self.operands;
-        let ([_, len, heads, dim], key_heads) = (queries.sizes, keys.sizes[2]);
+        let [_, len, heads, _] = queries.sizes;
+        let key_heads = keys.sizes[2];
         let (heads, key_heads, key_index) = if self.heads_first {
             (1, 1, index / (heads / key_heads))
         } else {
@@ -161,20 +168,23 @@ impl<'a> Problem<'a> {
             queries: queries.sequence(index, heads, len),
             keys: keys.sequence(key_index, key_heads, self.key_len),
             values: values.sequence(key_index, key_heads, self.key_len),
-            dim,
             scale: self.scale,
-            visibility: self.visibility,
+            masks: [self.mask, None],
+            causal_from: self.causal_from,
+            blind: 0.0,
         }
     }
 
     fn solve(&self, call: &Call<'_>) -> Result<()> {
         call.produce::<f32>(call.result(call.layout(0)?.shape())?, |output| {
-            let first = self.attention(0);
-            let scratch = call.take(first.scratch_len(call.threads))?;
-            let len = first.queries.len * first.queries.heads * first.dim;
-            for (index, output) in output.chunks_exact_mut(len).enumerate() {
-                self.attention(index).run(call.isa, call.threads, output, scratch);
-            }
+            let [items, _, heads, _] = self.operands[0].sizes;
+            let len = if self.heads_first { items * heads } else { items };
+            let batch = Batch { len, item: &|index| self.attention(index) };
+            // Every length of the cache then finds enough, so that decoding allocates nothing.
+            let sizes = batch.sizes();
+            let full = Sizes { keys: [self.operands[1].sizes[1], sizes.keys[1]], ..sizes };
+            let scratch = call.take(full.scratch_len(call.threads))?;
+            batch.run(call.isa, call.threads, output, scratch);
             Ok(())
         })
     }

@@ -50,7 +50,7 @@ impl Flow {
             if starts[number] {
                 tracer.start_run();
             }
-            tracer.visit(instructions, step);
+            tracer.visit(instructions, number, step);
         }
         if starts[instructions.steps.len()] {
             tracer.start_run();
@@ -120,8 +120,8 @@ impl<'a> Tracer<'a> {
         self.latest.clear();
     }
 
-    fn visit(&mut self, instructions: &Instructions, step: &Step) {
-        let uses = || instructions.tables.uses(self.method, step);
+    fn visit(&mut self, instructions: &Instructions, number: usize, step: &Step) {
+        let uses = || instructions.uses(number).iter();
         for used in uses().filter(|used| matches!(used.access, Access::Read | Access::Update)) {
             self.read(used.value);
         }
@@ -140,6 +140,8 @@ impl<'a> Tracer<'a> {
             for value in values[source].items().chain([source, target]) {
                 self.expose(value);
             }
+            // Whatever it was declared as, it may now name any tensor.
+            self.roles[target] = Role::Resident;
         }
     }
 

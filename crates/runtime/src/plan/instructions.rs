@@ -19,6 +19,9 @@ pub(super) struct Instructions {
     /// How each can be part of a region instead.
     pub(super) lifts: Vec<Option<Lift>>,
     pub(super) tables: Tables,
+    /// What all instructions touch that can change, end to end, and where those of each start.
+    uses: Vec<Argument>,
+    use_starts: Vec<usize>,
 }
 
 struct Preparer<'a> {
@@ -56,14 +59,27 @@ impl Instructions {
         };
         let mut steps = Vec::with_capacity(method.instructions.len());
         let mut lifts = Vec::with_capacity(method.instructions.len());
+        let mut uses = Vec::new();
+        let mut use_starts = vec![0];
         for (number, instruction) in method.instructions.iter().enumerate() {
             let (step, lift) = preparer.prepare(number, instruction)?;
+            preparer.tables.for_each_use(method, &step, |used| {
+                if used.access != Access::Read || preparer.knowledge.can_change(used.value) {
+                    uses.push(used);
+                }
+            });
+            use_starts.push(uses.len());
             steps.push(step);
             lifts.push(lift);
         }
-        let instructions = Self { steps, lifts, tables: preparer.tables };
+        let instructions = Self { steps, lifts, tables: preparer.tables, uses, use_starts };
         instructions.refuse_endless_loops(method)?;
         Ok(instructions)
+    }
+
+    /// What an instruction touches that can change, the items of lists included.
+    pub(super) fn uses(&self, number: usize) -> &[Argument] {
+        &self.uses[self.use_starts[number]..self.use_starts[number + 1]]
     }
 
     /// Turns the jumps that stand for assertions into checks.

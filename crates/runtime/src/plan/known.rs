@@ -58,6 +58,14 @@ impl<'a> Knowledge<'a> {
         self.constants.get(value).filter(|_| !can_change)
     }
 
+    /// Whether an instruction can find the value other than it was before the call.
+    pub(super) fn can_change(&self, value: usize) -> bool {
+        match self.method.values[value] {
+            Value::Tensor(_) => self.constant(value).is_none(),
+            _ => self.is_replaced[value],
+        }
+    }
+
     pub(super) fn describe(&self, value: usize) -> Known<'a> {
         match &self.method.values[value] {
             Value::Scalar(Scalar::Int(_)) if self.is_replaced[value] => Known::Size,

@@ -3,7 +3,7 @@
 //! The program's own arenas come first, and hold the resident tensors. One for the temporaries
 //! follows, and then one for each input and output for which the caller may lend memory instead.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use unladen_backend_api::{InitContext, Limit, Result};
 use unladen_program::model::{Method, Slot, Tensor, Value};
@@ -81,12 +81,12 @@ impl Memory {
     }
 
     /// The slot of each temporary that needs one.
-    fn place_temporaries(&mut self, method: &Method, lives: &Lives) -> HashMap<usize, Slot> {
-        let mut shown_by = HashMap::<usize, usize>::new();
+    fn place_temporaries(&mut self, method: &Method, lives: &Lives) -> BTreeMap<usize, Slot> {
+        let mut shown_by = BTreeMap::<usize, usize>::new();
         for holder in method.outputs.iter().filter_map(|&output| lives.holders[output]) {
             *shown_by.entry(holder).or_default() += 1;
         }
-        let mut slots = HashMap::new();
+        let mut slots = BTreeMap::new();
         for &input in &method.inputs {
             let life = lives.of[input].filter(|_| !shown_by.contains_key(&input));
             let arena = life.map(|life| self.add_arena(life.len));
@@ -203,16 +203,14 @@ impl Lives {
             lives.write(method, flow, input, 0);
         }
         for (time, (step, _)) in (1..).zip(&steps.list) {
-            for used in steps.tables.uses(method, step) {
-                match used.access {
-                    Access::View => {
-                        let source = steps.tables.arguments_of(step)[0].value;
-                        lives.holders[used.value] = lives.read(flow, source, time);
-                    }
-                    access if access.writes() => lives.write(method, flow, used.value, time),
-                    _ => drop(lives.read(flow, used.value, time)),
+            steps.tables.for_each_use(method, step, |used| match used.access {
+                Access::View => {
+                    let source = steps.tables.arguments_of(step)[0].value;
+                    lives.holders[used.value] = lives.read(flow, source, time);
                 }
-            }
+                access if access.writes() => lives.write(method, flow, used.value, time),
+                _ => drop(lives.read(flow, used.value, time)),
+            });
         }
         for &output in &method.outputs {
             lives.read(flow, output, usize::MAX);

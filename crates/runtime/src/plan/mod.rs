@@ -191,31 +191,24 @@ impl Tables {
         }
     }
 
-    /// Each value that a step touches, the items of lists included.
-    fn uses<'a>(
-        &'a self,
-        method: &'a Method,
-        step: &Step,
-    ) -> impl Iterator<Item = Argument> + use<'a> {
-        let condition = match *step {
-            Step::Move { source, .. } => Some(source),
-            Step::JumpUnless { condition, .. } | Step::Assert { condition, .. } => Some(condition),
-            Step::Call(_) | Step::Nothing => None,
-        };
-        let condition = condition.map(|value| Argument { value, access: Access::Read });
-        with_items(method, self.arguments_of(step).iter().copied().chain(condition))
+    /// Visits each value that a step touches, the items of lists included.
+    fn for_each_use(&self, method: &Method, step: &Step, mut visit: impl FnMut(Argument)) {
+        if let Step::Move { source: value, .. }
+        | Step::JumpUnless { condition: value, .. }
+        | Step::Assert { condition: value, .. } = *step
+        {
+            visit(Argument { value, access: Access::Read });
+        }
+        for &argument in self.arguments_of(step) {
+            for_each_value(method, argument, &mut visit);
+        }
     }
 }
 
-/// Follows each list with its items.
-pub(crate) fn with_items(
-    method: &Method,
-    arguments: impl Iterator<Item = Argument>,
-) -> impl Iterator<Item = Argument> {
-    arguments.flat_map(|list| {
-        let items = method.values[list.value].items().map(move |value| Argument { value, ..list });
-        [list].into_iter().chain(items)
-    })
+/// Visits an argument and, if it is a list, its items.
+pub(crate) fn for_each_value(method: &Method, argument: Argument, mut visit: impl FnMut(Argument)) {
+    visit(argument);
+    method.values[argument.value].items().for_each(|value| visit(Argument { value, ..argument }));
 }
 
 fn wants_fusion(context: &InitContext<'_>) -> Result<bool> {

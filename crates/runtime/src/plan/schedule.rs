@@ -69,7 +69,7 @@ fn treatments(method: &Method, instructions: &Instructions, flow: &Flow) -> Vec<
     let mut is_read_from_memory = is_read.clone();
     let mut treatments = vec![Treatment::Plain; instructions.steps.len()];
     for (number, step) in instructions.steps.iter().enumerate().rev() {
-        let uses = || instructions.tables.uses(method, step);
+        let uses = || instructions.uses(number).iter().copied();
         let results = || uses().filter(|used| is_result(method, used));
         let is_temporary = |used: &Argument| flow.role(used.value) == Role::Temporary;
         if let Some(lift) = &instructions.lifts[number] {
@@ -200,7 +200,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn uses(&self, number: usize) -> impl Iterator<Item = Argument> + use<'a> {
-        self.instructions.tables.uses(self.method, &self.instructions.steps[number])
+        self.instructions.uses(number).iter().copied()
     }
 
     fn touches(&self, number: usize) -> impl Iterator<Item = Touch> + use<'a> {

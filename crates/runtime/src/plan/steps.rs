@@ -1,6 +1,6 @@
 //! Makes the steps of a method, and has each region compiled into one.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ impl Steps {
         let name = instructions.tables.names.len();
         instructions.tables.names.push(REGION.into());
         let mut list = Vec::new();
-        let mut labels = HashMap::new();
+        let mut labels = BTreeMap::new();
         for (position, unit) in units.iter().enumerate() {
             match *unit {
                 Unit::Label(instruction) => {
@@ -125,8 +125,7 @@ impl<'a> Borders<'a> {
                 Unit::Plain(number) => std::slice::from_ref(number),
                 Unit::Region(members) => &members[..],
             };
-            let steps = members.iter().map(|&member| &instructions.steps[member]);
-            for used in steps.flat_map(|step| instructions.tables.uses(method, step)) {
+            for used in members.iter().flat_map(|&member| instructions.uses(member)) {
                 let Some(temporary) = flow.temporary(used.value) else { continue };
                 if used.access == Access::Read {
                     is_read_elsewhere[temporary] |= writers[temporary] != Some(position);
@@ -142,10 +141,15 @@ impl<'a> Borders<'a> {
     }
 
     /// Takes the members' lifts, and appends the region's arguments to the tables.
-    fn region(&self, unit: usize, members: &[usize], instructions: &mut Instructions) -> Region {
-        let Instructions { steps, lifts, tables } = instructions;
+    fn region(
+        &self,
+        unit: usize,
+        members: &[usize],
+        instructions: &mut Instructions,
+    ) -> Region<'a> {
+        let Instructions { steps, lifts, tables, .. } = instructions;
         let start = tables.arguments.len();
-        let mut positions = HashMap::new();
+        let mut positions = BTreeMap::new();
         let mut parts = Vec::with_capacity(members.len());
         for &instruction in members {
             let (Step::Call(call), Some(lift)) = (&steps[instruction], lifts[instruction].take())
@@ -162,7 +166,7 @@ impl<'a> Borders<'a> {
                         tables.arguments.len() - 1 - start
                     }))
                 });
-                let layout = self.method.values[value].as_tensor().map(|tensor| tensor.layout);
+                let layout = self.method.values[value].as_tensor().map(|tensor| &tensor.layout);
                 bindings.push(Binding { value, layout, reach });
             }
             let name = Arc::clone(&tables.names[call.name]);

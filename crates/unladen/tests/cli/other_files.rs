@@ -85,7 +85,7 @@ fn our_own_files_in_each_others_places_are_told_apart() {
     }
     fs::write(folder.path("state.bin"), b"\x80\x02").unwrap();
     folder.refuses("refit a.pte --from state.bin --weights b.ptd", "safetensors.torch.save_file");
-    folder.refuses("run digits.pt2", "`unladen export` turns a .pt2 into a program");
-    folder.refuses("export a.pte --output b.pte", "give it to `unladen run`");
+    folder.refuses("run digits.pt2", "an export turns a .pt2 into a program");
+    folder.refuses("export a.pte --output b.pte", "it is exported already, so run it");
     folder.refuses("export models/absent.onnx --output b.pte", "cannot import models/absent.onnx");
 }

@@ -1,4 +1,4 @@
-//! The commands on the pages of `docs/weights` work, and print what the pages show.
+//! The commands of the tutorial and of `docs/weights` work, and print what the pages show.
 
 use std::fs;
 
@@ -21,9 +21,9 @@ fn transcript(page: &str) -> Vec<(&str, Vec<&str>)> {
 #[test]
 fn every_page_runs_in_a_copy_of_the_digits_example() {
     let mut commands = 0;
-    for page in
-        repository().join("docs/weights").read_dir().unwrap().map(|entry| entry.unwrap().path())
-    {
+    let entries = repository().join("docs/weights").read_dir().unwrap();
+    let pages = entries.map(|entry| entry.unwrap().path());
+    for page in pages.chain([repository().join("docs/tutorial.md")]) {
         let folder = Folder::copy_of("examples/digits");
         for pair in ["float_before", "float_after", "static_before", "static_after"] {
             for end in ["pte", "ptd"] {

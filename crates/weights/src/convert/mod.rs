@@ -41,7 +41,6 @@ struct Converted<'a> {
 
 impl<'a> Convert<'a> {
     /// The default of [`shard_bytes`](Self::shard_bytes).
-    #[doc(hidden)]
     pub const SHARD_BYTES: u64 = 4 << 30;
 
     /// `input` is a `.ptd` of either layout, a safetensors file, the index of a sharded

@@ -170,7 +170,10 @@ impl DataDiff<'_> {
         let removed = keys_of(|change| matches!(change, Change::Removed { .. }));
         let has_hashes = |keys: &[&str]| keys.iter().any(|key| Key(key).hash().is_some());
         if has_hashes(&added) && has_hashes(&removed) {
-            return refuse("their keys are hashes, which change with the weights; `unladen refit` matches them up".into());
+            return refuse(
+                "their keys are hashes, which change with the weights; a refit matches them up"
+                    .into(),
+            );
         }
 
         let changed = self.entries.iter().filter(|it| matches!(it.change, Change::Changed { .. }));

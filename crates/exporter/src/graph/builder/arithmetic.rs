@@ -19,7 +19,6 @@ impl Builder {
     }
 
     /// A tensor or a number as a tensor of `dtype`. A number gets rank 0.
-    #[doc(hidden)]
     pub fn operand(&self, operand: impl Into<Arg>, dtype: ScalarType) -> Result<Value> {
         match operand.into() {
             Arg::Value(value) if self.ty(value)?.as_tensor().is_some() => self.cast(value, dtype),

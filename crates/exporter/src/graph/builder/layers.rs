@@ -53,7 +53,6 @@ impl Builder {
     }
 
     /// A vector, shaped to broadcast along dimension 1 of a tensor of `rank`.
-    #[doc(hidden)]
     pub fn per_channel(&self, vector: Value, rank: usize) -> Result<Value> {
         let mut sizes = sizes![-1];
         sizes.resize(rank.saturating_sub(1).max(1), Size::from(1));

@@ -23,22 +23,28 @@ pub(super) fn convolve<
     line: Line<'_>,
     c: &mut MatrixMut<'_, f32>,
 ) {
-    let (channels, width) = (c.columns(), slab.geometry.input[1]);
-    let filter_step = slab.filter_stride;
-    let inputs: [_; INPUTS] = std::array::from_fn(|tap| slab.input_row(line, tap));
-    let filter = &slab.operands.filter[..span(K * K, filter_step, channels)];
-    let (left, pixels) = (slab.geometry.position(1, line.x, 0), c.rows() / ROWS);
-    let ahead =
-        (slab.operands.input.len() > CACHED_LEN).then_some(ROWS * STRIDE * width * channels);
+    let channels = c.columns();
+    let width = slab.geometry.input[1];
     assert!(channels >= S::LANES && channels == slab.geometry.groups);
+    let is_far = slab.operands.input.len() > CACHED_LEN;
+    let rows = InputRows::<INPUTS> {
+        rows: std::array::from_fn(|tap| slab.input_row(line, tap)),
+        width,
+        channels,
+        ahead: is_far.then_some(ROWS * STRIDE * width * channels),
+    };
+    let left = slab.geometry.position(1, line.x, 0);
+    let pixels = c.rows() / ROWS;
     simd.vectorize(
         #[inline(always)]
         || {
             // Copies, which the loop can keep in registers.
-            let (mut c, inputs, residual) =
-                (c.block(0..ROWS * pixels, 0..channels), inputs, line.residual);
-            let (channels, width, pixels, ahead) = (channels, width, pixels, ahead);
-            let (min, max) = (simd.splat(slab.operands.min), simd.splat(slab.operands.max));
+            let (rows, pixels) = (rows, pixels);
+            let mut output = Output {
+                pixels: c.block(0..ROWS * pixels, 0..channels),
+                residual: line.residual,
+                bounds: [simd.splat(slab.operands.min), simd.splat(slab.operands.max)],
+            };
             // `sums[row][age]` belongs to the window that started `age` steps ago.
             let oldest = const { K.div_ceil(STRIDE) - 1 };
             // With a dilation, windows that lie that far apart share their columns.
@@ -46,67 +52,126 @@ pub(super) fn convolve<
             for channel in (0..channels).step_by(S::LANES) {
                 // The last vector overlaps the one before it, rather than be cut short.
                 let channel = channel.min(channels - S::LANES);
-                let mut weights = [[simd.zero(); K]; K];
-                for (tap, weight) in weights.as_flattened_mut().iter_mut().enumerate() {
-                    let at = tap * filter_step + channel;
-                    // SAFETY: `filter` was cut to the end of the last tap's channels.
-                    *weight = simd.load(unsafe { filter.get_unchecked(at..at + S::LANES) });
-                }
+                let weights = load_filter::<S, K>(simd, slab, channel);
                 let bias = match slab.operands.bias {
                     Some(bias) => simd.load(&bias[channel..]),
                     None => simd.zero(),
                 };
                 for first in 0..spacing.min(pixels) {
-                    let (mut sums, mut x) = ([[bias; K]; ROWS], left.wrapping_add(first));
-                    let (mut done, mut warming) = (first, oldest);
-                    while done < pixels {
+                    let mut sums = [[bias; K]; ROWS];
+                    let mut x = left.wrapping_add(first);
+                    let mut pixel = first;
+                    // No window is complete until the oldest has seen all its columns.
+                    let mut steps_to_first = oldest;
+                    while pixel < pixels {
                         for phase in 0..STRIDE {
-                            if x < width {
-                                let at = x * channels + channel;
-                                for (y, input) in inputs.iter().enumerate() {
-                                    let Some(input) = input else { continue };
-                                    // SAFETY: a row has `width` pixels, and the lanes lie within one.
-                                    let lanes = unsafe { input.get_unchecked(at..at + S::LANES) };
-                                    add::<S, K, STRIDE, ROWS>(
-                                        &mut sums,
-                                        simd.load(lanes),
-                                        &weights,
-                                        [y, phase],
-                                    );
-                                    if let Some(ahead) =
-                                        ahead.filter(|_| y + ROWS * STRIDE >= INPUTS)
-                                    {
-                                        simd.prefetch(lanes.as_ptr().wrapping_add(ahead));
-                                    }
-                                }
-                            }
+                            rows.add_column::<S, K, STRIDE, ROWS>(
+                                simd,
+                                [x, channel],
+                                phase,
+                                &weights,
+                                &mut sums,
+                            );
                             x = x.wrapping_add(spacing);
                         }
                         for (row, sums) in sums.iter_mut().enumerate() {
-                            if warming == 0 {
-                                let (pixel, mut sum) = (row * pixels + done, sums[oldest]);
-                                if let Some(residual) = residual {
-                                    sum =
-                                        sum + simd.load(&residual[pixel * c.stride() + channel..]);
-                                }
-                                let to = &mut c.row(pixel)[channel..channel + S::LANES];
-                                simd.store(sum.clamp(min, max), to);
+                            if steps_to_first == 0 {
+                                output.store(simd, row * pixels + pixel, channel, sums[oldest]);
                             }
-                            // Not a shift in place, which compiles to a copy of memory.
-                            let mut younger = bias;
-                            for sum in sums {
-                                younger = std::mem::replace(sum, younger);
-                            }
+                            age(sums, bias);
                         }
-                        match warming.checked_sub(1) {
-                            Some(left) => warming = left,
-                            None => done = done.saturating_add(spacing),
+                        match steps_to_first.checked_sub(1) {
+                            Some(steps) => steps_to_first = steps,
+                            None => pixel = pixel.saturating_add(spacing),
                         }
                     }
                 }
             }
         },
     );
+}
+
+/// The taps of one vector of channels.
+#[inline(always)]
+fn load_filter<S: Simd, const K: usize>(
+    simd: S,
+    slab: &Slab<'_>,
+    channel: usize,
+) -> [[S::F32; K]; K] {
+    let filter = &slab.operands.filter[channel..][..span(K * K, slab.filter_stride, S::LANES)];
+    let mut weights = [[simd.zero(); K]; K];
+    for (tap, weight) in weights.as_flattened_mut().iter_mut().enumerate() {
+        let at = tap * slab.filter_stride;
+        // SAFETY: `filter` was cut to the end of the last tap's lanes.
+        *weight = simd.load(unsafe { filter.get_unchecked(at..at + S::LANES) });
+    }
+    weights
+}
+
+/// The rows of the input under the windows. Those in the padding are `None`.
+#[derive(Clone, Copy)]
+struct InputRows<'a, const INPUTS: usize> {
+    /// Each has `width` pixels of `channels`.
+    rows: [Option<&'a [f32]>; INPUTS],
+    width: usize,
+    channels: usize,
+    /// The distance to the same place under the next lines, if that is to be prefetched.
+    ahead: Option<usize>,
+}
+
+impl<const INPUTS: usize> InputRows<'_, INPUTS> {
+    /// Adds column `x`, unless it is padding. A whole vector of channels must follow `channel`.
+    #[inline(always)]
+    fn add_column<S: Simd, const K: usize, const STRIDE: usize, const ROWS: usize>(
+        &self,
+        simd: S,
+        [x, channel]: [usize; 2],
+        phase: usize,
+        weights: &[[S::F32; K]; K],
+        sums: &mut [[S::F32; K]; ROWS],
+    ) {
+        if x >= self.width {
+            return;
+        }
+        let at = x * self.channels + channel;
+        for (y, row) in self.rows.iter().enumerate() {
+            let Some(row) = row else { continue };
+            // SAFETY: a row has `width` pixels, and the lanes lie within one.
+            let lanes = unsafe { row.get_unchecked(at..at + S::LANES) };
+            add::<S, K, STRIDE, ROWS>(sums, simd.load(lanes), weights, [y, phase]);
+            let is_new_to_next_lines = y + ROWS * STRIDE >= INPUTS;
+            if let Some(ahead) = self.ahead.filter(|_| is_new_to_next_lines) {
+                simd.prefetch(lanes.as_ptr().wrapping_add(ahead));
+            }
+        }
+    }
+}
+
+struct Output<'a, V> {
+    pixels: MatrixMut<'a, f32>,
+    residual: Option<&'a [f32]>,
+    bounds: [V; 2],
+}
+
+impl<V: Floats> Output<'_, V> {
+    #[inline(always)]
+    fn store<S: Simd<F32 = V>>(&mut self, simd: S, pixel: usize, channel: usize, mut sum: V) {
+        if let Some(residual) = self.residual {
+            sum = sum + simd.load(&residual[pixel * self.pixels.stride() + channel..]);
+        }
+        let [min, max] = self.bounds;
+        simd.store(sum.clamp(min, max), &mut self.pixels.row(pixel)[channel..channel + S::LANES]);
+    }
+}
+
+/// Makes each window one step older, and starts a new one from `bias`.
+#[inline(always)]
+fn age<V: Copy, const K: usize>(sums: &mut [V; K], bias: V) {
+    // Not a shift in place, which compiles to a copy of memory.
+    let mut younger = bias;
+    for sum in sums {
+        younger = std::mem::replace(sum, younger);
+    }
 }
 
 /// Adds the input in row `y`, `phase` columns into the youngest window, to each that covers it.

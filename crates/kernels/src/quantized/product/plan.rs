@@ -218,51 +218,75 @@ impl<'a> Plan<'a> {
     /// The output rows and columns of a task. Each task packs its columns and stages its rows, so
     /// cutting either way repeats the other's work.
     pub(super) fn task_size(&self, threads: usize, element_size: usize, packs: bool) -> [usize; 2] {
-        let Geometry { batch, output: [height, width], groups, group_outputs, .. } =
-            self.product.geometry;
-        let (rows, channels) = (batch * height, self.product.channels());
-        let column_unit = if groups > 1 { group_outputs } else { self.width };
-        let lines = self.weight_lines(self.runs()[0]) + panel::HEADER_LINES;
-        let packing = if packs { PACKING_COST } else { 1 };
-        let packing = packing * self.axes[0].phases() * self.axes[1].phases().min(width);
-        let staged_row = self.staged_row_len() / (2 * self.width);
-
-        let candidate = |tasks: usize, across: usize| {
-            let bands = rows.div_ceil(self.band_rows).next_multiple_of(tasks / across);
-            let band_rows = rows.div_ceil(bands).next_multiple_of(self.row_unit());
-            let columns = channels.div_ceil(across).next_multiple_of(column_unit);
-            let staging = self.axes[0].most_staged(band_rows, 1) * staged_row;
-            let (staging, pixels) = (staging * columns.div_ceil(group_outputs), band_rows * width);
-            let (staging, multiplying) = match self.form {
-                Form::Winograd => {
-                    (staging * winograd::STAGING_COST, pixels / 4 + winograd::PACKING_COST)
-                }
-                _ => (staging, pixels.next_multiple_of(4) + packing),
-            };
-            // Other kernels share out rows, so a share of the columns reads and writes theirs.
-            let foreign = if columns < channels {
-                let inputs =
-                    self.axes[0].most_staged(band_rows, 1) * self.staged_row_len() / across;
-                (inputs + band_rows * width * columns * element_size) / CACHE_LINE * TRANSFER_COST
-            } else {
-                0
-            };
-            let task = multiplying * lines * columns.div_ceil(self.width) + staging + foreign;
-            let count = rows.div_ceil(band_rows) * channels.div_ceil(columns);
-            let cost = match count {
-                _ if threads == 1 || count == 1 => task * count,
-                // Threads differ in speed, and wait for a share of the slowest one's last task.
-                _ => task * count.div_ceil(threads) + task / 16 + FORK_COST,
-            };
-            (cost, Reverse(band_rows), columns)
+        // Of two cuts that cost the same, the one with longer bands wins.
+        let rate = |size @ [rows, columns]: [usize; 2], across: usize| {
+            let task = self.task_cost(size, packs) + self.transfer_cost(size, across, element_size);
+            (self.total_cost(size, task, threads), Reverse(rows), columns)
         };
-        let mut best = candidate(1, 1);
+        let mut best = rate(self.cut(1, 1), 1);
         for tasks in [threads, 2 * threads, 4 * threads] {
             for across in (1..=tasks).filter(|&across| threads > 1 && tasks % across == 0) {
-                best = best.min(candidate(tasks, across));
+                best = best.min(rate(self.cut(tasks / across, across), across));
             }
         }
-        [best.1.0, best.2]
+        let (_, Reverse(rows), columns) = best;
+        [rows, columns]
+    }
+
+    fn output_rows(&self) -> usize {
+        self.product.geometry.batch * self.product.geometry.output[0]
+    }
+
+    /// The size of a task, if a multiple of `down` bands is cut into `across` runs of columns each.
+    fn cut(&self, down: usize, across: usize) -> [usize; 2] {
+        let Geometry { groups, group_outputs, .. } = self.product.geometry;
+        let bands = self.output_rows().div_ceil(self.band_rows).next_multiple_of(down);
+        let rows = self.output_rows().div_ceil(bands).next_multiple_of(self.row_unit());
+        let column_unit = if groups > 1 { group_outputs } else { self.width };
+        [rows, self.product.channels().div_ceil(across).next_multiple_of(column_unit)]
+    }
+
+    /// Staging, packing and multiplying, counted in lines of a panel that are multiplied.
+    fn task_cost(&self, [rows, columns]: [usize; 2], packs: bool) -> usize {
+        let Geometry { output: [_, width], group_outputs, .. } = self.product.geometry;
+        let pixels = rows * width;
+        let staged_row = self.staged_row_len() / (2 * self.width);
+        let groups = columns.div_ceil(group_outputs);
+        let mut staging = self.axes[0].most_staged(rows, 1) * staged_row * groups;
+        let passes = if self.form == Form::Winograd {
+            staging *= winograd::STAGING_COST;
+            pixels / 4 + winograd::PACKING_COST
+        } else {
+            let phases = self.axes[0].phases() * self.axes[1].phases().min(width);
+            pixels.next_multiple_of(4) + phases * if packs { PACKING_COST } else { 1 }
+        };
+        let lines = self.weight_lines(self.runs()[0]) + panel::HEADER_LINES;
+        passes * lines * columns.div_ceil(self.width) + staging
+    }
+
+    /// Other kernels share out rows, so a share of the columns reads and writes other cores' lines.
+    fn transfer_cost(
+        &self,
+        [rows, columns]: [usize; 2],
+        across: usize,
+        element_size: usize,
+    ) -> usize {
+        if columns >= self.product.channels() {
+            return 0;
+        }
+        let read = self.axes[0].most_staged(rows, 1) * self.staged_row_len() / across;
+        let written = rows * self.product.geometry.output[1] * columns * element_size;
+        (read + written) / CACHE_LINE * TRANSFER_COST
+    }
+
+    /// The time until all tasks of this size are done, if each costs `task`.
+    fn total_cost(&self, [rows, columns]: [usize; 2], task: usize, threads: usize) -> usize {
+        let count = self.output_rows().div_ceil(rows) * self.product.channels().div_ceil(columns);
+        if threads == 1 || count == 1 {
+            return task * count;
+        }
+        // Threads differ in speed, and wait for a share of the slowest one's last task.
+        task * count.div_ceil(threads) + task / 16 + FORK_COST
     }
 }
 

@@ -1,7 +1,5 @@
 //! Weights that live apart from their program are found, read in place and shared.
 
-#![allow(clippy::unwrap_used)]
-
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::{Arc, Barrier, Mutex};

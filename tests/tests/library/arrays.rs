@@ -1,5 +1,4 @@
 //! Conversions between tensors and the arrays of `ndarray`.
-#![allow(clippy::unwrap_used)]
 
 use ndarray::{Array, Array2, Array3, Array4, ArrayView2, ArrayView3, ArrayViewD, Axis, arr0, s};
 use unladen::{Module, Tensor, TensorError, TensorView};

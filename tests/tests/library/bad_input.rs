@@ -1,7 +1,5 @@
 //! Wrong and damaged files are refused for what they are, and never cause a panic.
 
-#![allow(clippy::unwrap_used)]
-
 use std::fs;
 
 use unladen::{Error, ErrorKind, Layout, Limits, Module, ModuleBuilder, PortKind, Source, Tensor};

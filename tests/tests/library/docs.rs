@@ -1,7 +1,5 @@
 //! The pages lead to one another, and their Rust is compiled.
 
-#![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -66,7 +64,7 @@ fn the_readme_links_to_every_page() {
 
 #[test]
 fn every_page_with_rust_is_a_doctest() {
-    let compiled = include_str!("../src/pages.rs");
+    let compiled = include_str!("../../src/pages.rs");
     for page in all_pages() {
         let is_rust = |line: &str| line.starts_with("```rust") && !line.contains("ignore");
         if fs::read_to_string(&page).unwrap().lines().any(is_rust) {

@@ -1,7 +1,5 @@
 //! Import of `.pt2` archives: results against eager PyTorch, signatures, and bad input.
 
-#![allow(clippy::unwrap_used, reason = "the helpers of tests should panic too")]
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Cursor, Read, Write};
@@ -115,7 +113,7 @@ fn each_core_operator_is_in_a_source_or_is_a_documented_refusal() {
             nodes(&mut json).iter().map(|node| node["target"].as_str().unwrap().to_owned()),
         );
     }
-    let core: Vec<&str> = include_str!("../sources/core.txt").lines().collect();
+    let core: Vec<&str> = include_str!("../../sources/core.txt").lines().collect();
     let refused = core.iter().filter(|name| !called.contains(&format!("torch.ops.{name}")));
     let refused: Vec<&str> = refused.copied().collect();
     assert_eq!((core.len(), refused.len()), (193, 7), "{refused:?}");
@@ -123,7 +121,7 @@ fn each_core_operator_is_in_a_source_or_is_a_documented_refusal() {
         let message = Archive::named("weights").with_operators(&[name]).refusal().to_string();
         assert!(message.contains(&format!("{name} (it computes gradients")), "{message}");
         let stem = name.split('.').nth(1).unwrap();
-        assert!(include_str!("../../docs/import.md").contains(&format!("`{stem}`")), "{stem}");
+        assert!(include_str!("../../../docs/import.md").contains(&format!("`{stem}`")), "{stem}");
     }
 }
 

@@ -43,14 +43,25 @@ fn quirks_of_other_exporters() {
     assert_each(cases("../quirks"), Case::run);
 }
 
+fn all_cases() -> impl Iterator<Item = Case> {
+    ["flow", "nets", "ops", "calls", "llm", "quant", "xnn"].into_iter().flat_map(cases)
+}
+
 #[test]
-fn without_vector_instructions_fusion_or_derived_copies() {
+fn without_fusion() {
+    assert_each(all_cases(), |case| {
+        case.run_with(|builder| {
+            let plain = builder.option("Interpreter", "fusion", false);
+            plain.option("XnnpackBackend", "fusion", false)
+        })
+    });
+}
+
+#[test]
+fn without_vector_instructions_or_derived_copies() {
     let mut limits = Limits::default();
     limits.derived_bytes = 0;
-    assert_each(["nets", "quant", "xnn"].into_iter().flat_map(cases), |case| {
-        let plain = case.builder().threads(1).limits(limits);
-        let plain = plain.option("XnnpackBackend", "isa", "portable");
-        let plain = plain.option("Interpreter", "fusion", false);
-        case.check(&*plain.option("XnnpackBackend", "fusion", false).open()?)
+    assert_each(all_cases(), |case| {
+        case.run_with(|it| it.threads(1).limits(limits).option("XnnpackBackend", "isa", "portable"))
     });
 }

@@ -1,7 +1,5 @@
 //! Exports graphs for XNNPACK and for portable operators, and compares the two.
 
-#![allow(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
-
 use unladen::ScalarType;
 use unladen::export::graph::{Arg, Builder, GraphError, Op, Value};
 use unladen::export::{args, sizes};
