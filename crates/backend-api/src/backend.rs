@@ -5,7 +5,8 @@ use std::sync::Arc;
 use unladen_tensor::{Args, Bytes};
 
 use crate::compiler::{Lift, LiftCall};
-use crate::{Contents, InitContext, Limits, Requirements, Result, RunContext};
+use crate::stacking::{Progress, Rows, Turn};
+use crate::{Contents, Error, InitContext, Limits, Requirements, Result, RunContext};
 
 /// What the exporter left for a backend.
 #[derive(Clone, Copy, Debug)]
@@ -94,4 +95,25 @@ pub trait DelegateInstance: Send {
     /// Reads the inputs, and resizes and writes the outputs. Intermediates belong in the context's
     /// scratch memory, and a call with the same shapes as the last should not allocate.
     fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()>;
+
+    /// In a batch, runs as far as the next product that other calls may share.
+    #[doc(hidden)]
+    fn take_turn(
+        &mut self,
+        args: &Args<'_>,
+        _turn: Turn<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Progress> {
+        self.run(args, context).map(|()| Progress::Finished)
+    }
+
+    /// Multiplies the rows of all `parts`, of which the first are its own, in the context's scratch.
+    #[doc(hidden)]
+    fn multiply_stacked<'c>(
+        &self,
+        _parts: &[&Rows],
+        _context: &'c mut RunContext<'_>,
+    ) -> Result<&'c [u8]> {
+        Err(Error::unsupported("the delegate stacks no rows"))
+    }
 }

@@ -35,6 +35,7 @@ mod registry;
 mod requirements;
 mod run_context;
 mod settings;
+mod stacking;
 mod trial;
 
 pub use backend::{Backend, Blob, Delegate, DelegateInstance};
@@ -66,4 +67,5 @@ pub mod internal {
     pub use crate::panics::contain_panic;
     pub use crate::reads::Reads;
     pub use crate::run_context::Scratch;
+    pub use crate::stacking::{ProductKey, Progress, Rows, Turn};
 }

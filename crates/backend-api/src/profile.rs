@@ -1,6 +1,6 @@
 //! The time of each step of a call.
 
-use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// How much a step computes and moves, from which its rates follow. Zero stands for unknown.
@@ -39,7 +39,7 @@ pub struct ProfileEvent {
 /// The steps of the calls made so far.
 #[derive(Debug, Default)]
 pub struct Profile {
-    events: RefCell<Vec<ProfileEvent>>,
+    events: Mutex<Vec<ProfileEvent>>,
 }
 
 impl Profile {
@@ -48,11 +48,12 @@ impl Profile {
     pub fn record(&self, start: Instant, work: Work, describe: impl FnOnce() -> (String, String)) {
         let duration = start.elapsed();
         let (name, detail) = describe();
-        self.events.borrow_mut().push(ProfileEvent { name, detail, start, duration, work });
+        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        events.push(ProfileEvent { name, detail, start, duration, work });
     }
 
     /// The steps, in the order in which they ended.
     pub fn into_events(self) -> Vec<ProfileEvent> {
-        self.events.into_inner()
+        self.events.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -39,13 +39,21 @@ fn compile(
     if options.fusion {
         fused = rewrite::fuse(&mut graph, &weights);
     }
-    let uses = graph.count_uses();
+    let mut uses = graph.count_uses();
     let node_count = graph.nodes.len();
-    graph.nodes.append(&mut fused.originals);
+    if !fused.originals.is_empty() {
+        graph.nodes.append(&mut fused.originals);
+        // What only originals read can be overwritten by them too.
+        for (uses, with_originals) in uses.iter_mut().zip(graph.count_uses()) {
+            if *uses == 0 {
+                *uses = with_originals;
+            }
+        }
+    }
 
     let mut kernels = Vec::with_capacity(graph.nodes.len());
     for (position, node) in graph.nodes.iter().enumerate() {
-        // The originals hardly ever run, so they get no share of the budget.
+        // Originals that could use a derived copy hardly ever run, so they get none.
         let budget = (position < node_count).then_some(init);
         let context = Prepare { isa: options.isa, graph: &graph, weights: &weights, budget };
         let kernel = prepare(node, &context, options);

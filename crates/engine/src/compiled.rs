@@ -34,6 +34,14 @@ pub(crate) struct Compiled {
     pub(crate) sources: Sources,
 }
 
+impl Compiled {
+    /// The position at which a node runs. That of an original is its guarded node's.
+    pub(crate) fn place_of(&self, node: usize) -> usize {
+        let Some(original) = node.checked_sub(self.node_count) else { return node };
+        self.guarded[self.guarded.partition_point(|it| it.originals.end <= original)].node
+    }
+}
+
 /// The number and the name of each instruction of a spliced graph, by its nodes' debug handle.
 #[derive(Default)]
 pub(crate) struct Sources(pub(crate) Vec<(usize, Arc<str>)>);

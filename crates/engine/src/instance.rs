@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use unladen_backend_api::internal::{Progress, Rows, Turn};
 use unladen_backend_api::{Delegate, DelegateInstance, Error, Result, RunContext};
 use unladen_kernels::simd::Isa;
 use unladen_tensor::store::Stamp;
@@ -12,6 +13,7 @@ use crate::compiled::{Argument, Compiled};
 use crate::graph::{Datatype, Dims, Value, stored_dims};
 use crate::plan::Plan;
 use crate::run::{ArgumentBytes, run};
+use crate::stacking::Stackable;
 
 /// A longer plan would push its own start out of the cache.
 const MOST_PREFETCHED_STEPS: usize = 64;
@@ -135,11 +137,16 @@ impl Instance {
         }
         Ok(())
     }
-}
 
-impl DelegateInstance for Instance {
-    fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
-        self.prefetch();
+    fn proceed(
+        &mut self,
+        args: &Args<'_>,
+        turn: Option<Turn<'_>>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Progress> {
+        if turn.as_ref().is_none_or(|turn| turn.result.is_none()) {
+            self.prefetch();
+        }
         let mut bytes = recycle(std::mem::take(&mut self.arguments));
         let threads = context.threads();
         self.take_inputs(args, &mut bytes)?;
@@ -154,15 +161,39 @@ impl DelegateInstance for Instance {
             self.checked = Some(args.stamp());
         }
 
-        run(&self.compiled, &self.plan, &mut bytes, context)?;
+        let progress = run(&self.compiled, &self.plan, &mut bytes, turn, context)?;
 
-        for &number in &self.widened {
+        for &number in self.widened.iter().filter(|_| progress == Progress::Finished) {
             if let ArgumentBytes::Output(indices) = &mut bytes[number] {
                 widen_indices(indices);
             }
         }
         self.arguments = recycle(bytes);
-        Ok(())
+        Ok(progress)
+    }
+}
+
+impl DelegateInstance for Instance {
+    fn run(&mut self, args: &Args<'_>, context: &mut RunContext<'_>) -> Result<()> {
+        self.proceed(args, None, context).map(drop)
+    }
+
+    fn take_turn(
+        &mut self,
+        args: &Args<'_>,
+        turn: Turn<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Progress> {
+        self.proceed(args, Some(turn), context)
+    }
+
+    fn multiply_stacked<'c>(
+        &self,
+        parts: &[&Rows],
+        context: &'c mut RunContext<'_>,
+    ) -> Result<&'c [u8]> {
+        let product = Stackable::of(&self.compiled, &self.plan, &self.plan.steps[parts[0].step]);
+        product.expect("the call waits at this step").multiply(parts, context)
     }
 }
 

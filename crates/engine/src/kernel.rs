@@ -120,6 +120,16 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
+    /// Whether it multiplies each row of its first input by itself, so that a batch may stack them.
+    fn stacks_rows(&self) -> bool {
+        false
+    }
+
+    /// Where the scales of its filter are, if other weights can bring other scales.
+    fn scales_address(&self) -> usize {
+        0
+    }
+
     /// The bytes of scratch that a call needs.
     fn scratch(&self, _shapes: &Shapes<'_>, _threads: &Threads) -> usize {
         0

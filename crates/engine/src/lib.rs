@@ -35,6 +35,7 @@ mod quantized;
 mod rewrite;
 mod run;
 mod splice;
+mod stacking;
 
 pub use compile::Engine;
 pub use fragment::{Fragment, Weights};

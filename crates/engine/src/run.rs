@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
+use unladen_backend_api::internal::{Progress, Turn};
 use unladen_backend_api::{Result, RunContext};
 use unladen_kernels::elementwise::{self, Binary, Chain, Operand, Stage};
 use unladen_kernels::strided::{self, Strided};
@@ -15,6 +16,7 @@ use crate::graph::{Datatype, MAX_INPUTS, MAX_RANK};
 use crate::kernel::{Call, Input};
 use crate::plan::{Action, AttentionPlan, Function, Home, MAX_LINKS, Plan, Step, View, Weighing};
 use crate::profile;
+use crate::stacking::{Stackable, take_result};
 
 /// The bytes of one of the call's arguments.
 pub(crate) enum ArgumentBytes<'a> {
@@ -23,18 +25,35 @@ pub(crate) enum ArgumentBytes<'a> {
     Output(&'a mut [u8]),
 }
 
+/// With a `turn`, goes on from where that waited, and as far as the next product that can be stacked.
 pub(crate) fn run(
     compiled: &Compiled,
     plan: &Plan,
     arguments: &mut [ArgumentBytes<'_>],
+    turn: Option<Turn<'_>>,
     context: &mut RunContext<'_>,
-) -> Result<()> {
+) -> Result<Progress> {
     let threads = context.threads();
     let profile = context.profile();
     let token = context.cancel_token();
     let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
-    for step in plan.steps.iter().filter(|step| !step.absorbed) {
+    let mut next_result = turn.as_ref().and_then(|turn| turn.result);
+    let mut rows = turn.map(|turn| turn.rows);
+    let first = next_result.and(rows.as_ref()).map_or(0, |rows| rows.step);
+    for (number, step) in plan.steps.iter().enumerate().skip(first) {
+        if step.absorbed {
+            continue;
+        }
         token.check()?;
+        let result = next_result.take();
+        if let (None, Some(rows)) = (result, &mut rows)
+            && let Some(product) = Stackable::of(compiled, plan, step)
+        {
+            let frame = Frame { compiled, plan, threads, arguments, before: arena, after: NOTHING };
+            product.hand_over(frame.input(&plan.operands[step.inputs.start]).bytes, rows);
+            rows.step = number;
+            return Ok(Progress::Waiting);
+        }
         let start = profile.map(|_| Instant::now());
         let View { buffer, offset, len, .. } = step.output;
         match plan.buffers[buffer.0].home {
@@ -43,22 +62,16 @@ pub(crate) fn run(
                 let (output, after) = rest.split_at_mut(len);
                 let after = (home + offset + len, &*after);
                 Frame { compiled, plan, threads, arguments, before, after }
-                    .run(step, output, scratch)?;
+                    .run(step, result, output, scratch)?;
             }
             Home::Argument(number) => {
                 let ArgumentBytes::Output(whole) = &mut arguments[number] else {
                     unreachable!("inputs are not written")
                 };
                 let whole = std::mem::take(whole);
-                let frame = Frame {
-                    compiled,
-                    plan,
-                    threads,
-                    arguments,
-                    before: arena,
-                    after: (usize::MAX, &[]),
-                };
-                frame.run(step, &mut whole[offset..offset + len], scratch)?;
+                let frame =
+                    Frame { compiled, plan, threads, arguments, before: arena, after: NOTHING };
+                frame.run(step, result, &mut whole[offset..offset + len], scratch)?;
                 arguments[number] = ArgumentBytes::Output(whole);
             }
             Home::Constant(_) => unreachable!("constants are not written"),
@@ -67,8 +80,11 @@ pub(crate) fn run(
             profile::record(profile, start, compiled, plan, step);
         }
     }
-    Ok(())
+    Ok(Progress::Finished)
 }
+
+/// What follows the output of a step that writes none of the arena.
+const NOTHING: (usize, &[u8]) = (usize::MAX, &[]);
 
 /// All that one step may read.
 struct Frame<'a, 'call> {
@@ -104,7 +120,14 @@ impl<'a> Frame<'a, '_> {
         Operand { data: self.input(view).elements(), shape: &view.dims }
     }
 
-    fn run(&self, step: &'a Step, output: &mut [u8], scratch: &mut [u8]) -> Result<()> {
+    /// `result` is what a batch has computed in place of the step's kernel.
+    fn run(
+        &self,
+        step: &'a Step,
+        result: Option<&[u8]>,
+        output: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<()> {
         let views = &self.plan.operands[step.inputs.clone()];
         let mut first = None;
         match step.action {
@@ -113,6 +136,16 @@ impl<'a> Frame<'a, '_> {
                 self.copy(&element, &[0; MAX_RANK][..step.output.dims.len()], step, output);
             }
             Action::Cast => self.cast(self.input(&views[0]), step.output.datatype, output),
+            Action::Kernel { residual, clamp } if result.is_some() => {
+                let residual = residual.map(|at| self.floats(&self.plan.operands[at]).data);
+                take_result(
+                    result.unwrap_or_default(),
+                    residual,
+                    clamp,
+                    step.output.datatype,
+                    output,
+                );
+            }
             Action::Kernel { residual, clamp } => {
                 let mut inputs = [self.input(&views[0]); MAX_INPUTS];
                 for (input, view) in inputs.iter_mut().zip(views).skip(1) {

@@ -1,11 +1,11 @@
-//! A method that reads tokens and gives logits: how it wants to be called, and the call itself.
+//! A method that reads tokens and gives logits: how it wants to be called.
 
 use std::ops::RangeInclusive;
 
 use half::{bf16, f16};
 use unladen_backend_api::CancelToken;
-use unladen_runtime::{Model, Outputs, Port, PortKind, Session};
-use unladen_tensor::{Layout, ScalarType, TensorView};
+use unladen_runtime::{CallOptions, Model, Outputs, Port, PortKind, Session};
+use unladen_tensor::{Layout, ScalarType, Tensor, TensorView};
 
 use crate::{Error, Result};
 
@@ -94,22 +94,19 @@ impl Reader {
         self.positions == Positions::None || self.lengths.contains(&1)
     }
 
-    /// Reads `tokens` from the position `start` on, and fills `logits` with those of the last.
-    pub(crate) fn read(
+    /// The inputs with which the method reads `tokens` from the position `start` on.
+    pub(crate) fn inputs(
         &self,
         session: &mut Session,
         tokens: &[u32],
         start: usize,
         cancel: Option<&CancelToken>,
-        logits: &mut Vec<f32>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Tensor>> {
         let ids: Vec<i64> = tokens.iter().copied().map(i64::from).collect();
-        let mut text = TensorView::new(&ids, [1, ids.len()])?;
-        let embeddings;
+        let mut text = Tensor::new(ids, [1, tokens.len()])?;
         if self.takes_embeddings {
-            let outputs = call(session, TOKEN_EMBEDDING, vec![text], cancel)?;
-            embeddings = first_output(&outputs)?.to_tensor()?;
-            text = embeddings.view();
+            let outputs = session.run_with(TOKEN_EMBEDDING, [&text], call_options(cancel))?;
+            text = first_output(&outputs)?.to_tensor()?;
         }
 
         let count = match self.positions {
@@ -120,23 +117,17 @@ impl Reader {
         let positions: Vec<i64> = (start as i64..).take(count).collect();
         let mut inputs = vec![text];
         if count > 0 {
-            inputs.insert(self.positions_input, TensorView::new(&positions, [count])?);
+            inputs.insert(self.positions_input, Tensor::new(positions, [count])?);
         }
-        let outputs = call(session, &self.method, inputs, cancel)?;
-        copy_last_row(&first_output(&outputs)?, logits)
+        Ok(inputs)
     }
 }
 
-fn call<'s>(
-    session: &'s mut Session,
-    method: &str,
-    inputs: Vec<TensorView<'_>>,
-    cancel: Option<&CancelToken>,
-) -> Result<Outputs<'s>> {
-    Ok(match cancel {
-        Some(token) => session.run_cancellable(method, inputs, token)?,
-        None => session.run(method, inputs)?,
-    })
+pub(crate) fn call_options<'a>(cancel: Option<&'a CancelToken>) -> CallOptions<'a, 'a, 'static> {
+    match cancel {
+        Some(token) => CallOptions::new().cancel_token(token),
+        None => CallOptions::new(),
+    }
 }
 
 fn first_output<'s>(outputs: &Outputs<'s>) -> Result<TensorView<'s>> {
@@ -144,8 +135,9 @@ fn first_output<'s>(outputs: &Outputs<'s>) -> Result<TensorView<'s>> {
     first.ok_or_else(|| Error::NotALanguageModel("its result is empty".into()))
 }
 
-/// Some programs give logits for every position.
-fn copy_last_row(rows: &TensorView<'_>, row: &mut Vec<f32>) -> Result<()> {
+/// Fills `row` with the logits of the last token. Some programs give them for every position.
+pub(crate) fn copy_logits(outputs: &Outputs<'_>, row: &mut Vec<f32>) -> Result<()> {
+    let rows = first_output(outputs)?;
     let last = rows.numel() - rows.shape().last().unwrap_or(&1)..;
     row.clear();
     match rows.dtype() {

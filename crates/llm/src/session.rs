@@ -4,7 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use unladen_backend_api::{CancelToken, ErrorKind};
+use unladen_runtime::Batch;
+use unladen_tensor::Tensor;
 
+use crate::reader::{call_options, copy_logits};
 use crate::{Completion, Error, Generation, LanguageModel, Options, Prompt, Result};
 
 /// A cache of keys and values, with the model that fills it.
@@ -24,6 +27,13 @@ pub struct Session {
     /// what it has to lose before the next call: forgotten tokens, or part of a failed call.
     reached: usize,
     logits: Vec<f32>,
+}
+
+/// Some tokens, and the call that reads them.
+struct Piece {
+    tokens: Vec<u32>,
+    method: String,
+    inputs: Vec<Tensor>,
 }
 
 impl Session {
@@ -109,23 +119,65 @@ impl Session {
     /// # }
     /// ```
     pub fn step(&mut self, generation: &mut Generation) -> Result<String> {
-        if generation.has_ended() {
-            return Ok(String::new());
-        }
+        Self::step_together(&mut [(self, generation)]).swap_remove(0)
+    }
+
+    /// As [`step`](Self::step) for each pair, in one [`Batch`], which reads the weights that the
+    /// sessions share once. Each may have its own adapter, and be anywhere in its text.
+    ///
+    /// There is one result for each pair, and a failure is that pair's alone.
+    pub fn step_together(pairs: &mut [(&mut Self, &mut Generation)]) -> Vec<Result<String>> {
         let started = Instant::now();
+        let pieces: Vec<_> =
+            pairs.iter_mut().map(|(session, generation)| session.piece_of(generation)).collect();
+
+        let mut batch = Batch::new();
+        let mut logits = Vec::new();
+        for ((session, generation), piece) in pairs.iter_mut().zip(&pieces) {
+            if let Ok(Some(piece)) = piece {
+                let options = call_options(generation.cancel_token());
+                batch.add(&mut session.runtime, &piece.method, &piece.inputs, options);
+                logits.push(&mut session.logits);
+            }
+        }
+        let calls = batch.run().into_iter().zip(logits);
+        let calls: Vec<_> = calls.map(|(outputs, logits)| copy_logits(&outputs?, logits)).collect();
+
+        let mut calls = calls.into_iter();
+        let conclude = |((session, generation), piece): (&mut (&mut Self, &mut Generation), _)| {
+            let outcome = match piece {
+                Ok(None) => return Ok(String::new()),
+                Ok(Some(piece)) => session.count(&piece, calls.next().expect("it had a call")),
+                Err(error) => Err(error),
+            };
+            let text = session.follow(outcome, generation)?;
+            generation.note_time(started.elapsed());
+            Ok(text)
+        };
+        pairs.iter_mut().zip(pieces).map(conclude).collect()
+    }
+
+    /// What has to be read next for `generation`, unless that has ended.
+    fn piece_of(&mut self, generation: &mut Generation) -> Result<Option<Piece>> {
+        if generation.has_ended() {
+            return Ok(None);
+        }
         self.keep_prefix(generation.tokens())?;
         generation.note_reused(self.cached.len());
-        let text = match self.read_piece(generation.tokens(), generation.cancel_token()) {
+        self.next_piece(generation.tokens(), generation.cancel_token()).map(Some)
+    }
+
+    /// Takes `generation` on from a call that ended with `outcome`.
+    fn follow(&self, outcome: Result<()>, generation: &mut Generation) -> Result<String> {
+        match outcome {
             Err(Error::Runtime(error)) if error.kind() == ErrorKind::Cancelled => {
                 generation.cancel();
-                String::new()
+                Ok(String::new())
             }
-            Err(error) => return Err(error),
-            Ok(()) if self.cached.len() < generation.tokens().len() => String::new(),
-            Ok(()) => generation.accept(&self.logits)?,
-        };
-        generation.note_time(started.elapsed());
-        Ok(text)
+            Err(error) => Err(error),
+            Ok(()) if self.cached.len() < generation.tokens().len() => Ok(String::new()),
+            Ok(()) => generation.accept(&self.logits),
+        }
     }
 
     /// The score of each token as the one to follow `prompt`.
@@ -133,7 +185,10 @@ impl Session {
         let tokens = self.model.tokens(prompt.into())?;
         self.keep_prefix(&tokens)?;
         while self.cached.len() < tokens.len() {
-            self.read_piece(&tokens, None)?;
+            let piece = self.next_piece(&tokens, None)?;
+            let outputs = self.runtime.run(&piece.method, &piece.inputs).map_err(Error::from);
+            let outcome = outputs.and_then(|outputs| copy_logits(&outputs, &mut self.logits));
+            self.count(&piece, outcome)?;
         }
         Ok(&self.logits)
     }
@@ -171,15 +226,23 @@ impl Session {
         Ok(())
     }
 
-    /// Reads some of the `tokens` that follow those of the cache. They count only if all are read.
-    fn read_piece(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<()> {
+    /// The call that reads some of the `tokens` that follow those of the cache.
+    fn next_piece(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<Piece> {
         let start = self.cached.len();
         let (reader, len) = self.model.convention().next_call(start, tokens.len());
-        let piece = &tokens[start..start + len];
+        let tokens = tokens[start..start + len].to_vec();
         self.reached = start + len;
-        let outcome = reader.read(&mut self.runtime, piece, start, cancel, &mut self.logits);
-        outcome.map_err(|error| blame_unknown_token(error, piece, reader.vocabulary))?;
-        self.cached.extend(piece);
+        let inputs = reader.inputs(&mut self.runtime, &tokens, start, cancel);
+        let inputs =
+            inputs.map_err(|error| blame_unknown_token(error, &tokens, reader.vocabulary))?;
+        Ok(Piece { method: reader.method.clone(), inputs, tokens })
+    }
+
+    /// The tokens of a piece count only if its call succeeded.
+    fn count(&mut self, piece: &Piece, outcome: Result<()>) -> Result<()> {
+        outcome
+            .map_err(|error| blame_unknown_token(error, &piece.tokens, self.model.vocabulary()))?;
+        self.cached.extend(&piece.tokens);
         Ok(())
     }
 }

@@ -21,6 +21,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod belonging;
 mod call_options;
 mod contract;
@@ -38,6 +39,7 @@ mod session;
 mod signature;
 mod state;
 
+pub use batch::Batch;
 pub use call_options::{CallOptions, OutputBuffer};
 pub use method::{MemoryUse, Method};
 pub use model::{Model, open_program};

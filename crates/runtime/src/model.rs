@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use unladen_backend_api::internal::Scratch;
 use unladen_backend_api::internal::{Budget, contain_panic};
 use unladen_backend_api::{Error, ErrorKind, InitContext, Requirements, Result, Settings, Threads};
 use unladen_data_map::internal::{Checks, files_of};
@@ -50,6 +51,8 @@ pub(crate) struct Common {
     base: Arc<dyn NamedDataMap>,
     /// Set once each file of that is known to belong to the program.
     base_belongs: OnceLock<()>,
+    /// Where the last batch stacked its rows, kept for the next.
+    pub(crate) batch_scratch: Mutex<Scratch>,
 }
 
 impl Model {
@@ -70,6 +73,7 @@ impl Model {
             requirements: OnceLock::new(),
             base: Arc::clone(&data),
             base_belongs: OnceLock::new(),
+            batch_scratch: Mutex::default(),
         };
         Self::bind(Arc::new(common), data)
     }

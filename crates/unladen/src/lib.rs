@@ -59,7 +59,7 @@ pub use unladen_llm as llm;
 pub use unladen_patch as patch;
 pub use unladen_program::{Fault, Program, ProgramError};
 pub use unladen_runtime::{
-    CallOptions, MemoryUse, Method, Model, OutputBuffer, Outputs, Port, PortKind, Session,
+    Batch, CallOptions, MemoryUse, Method, Model, OutputBuffer, Outputs, Port, PortKind, Session,
     Signature, StateTensor,
 };
 pub use unladen_tensor::{

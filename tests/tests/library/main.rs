@@ -4,6 +4,7 @@
 
 mod arrays;
 mod bad_input;
+mod batches;
 mod buffers;
 mod corpus;
 mod docs;

@@ -5,6 +5,7 @@
 
 mod adapter_kinds;
 mod adapters;
+mod batches;
 mod checkpoints;
 mod choosing;
 mod configs;

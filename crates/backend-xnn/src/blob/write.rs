@@ -21,6 +21,7 @@ macro_rules! engine_only {
             | Op::Any
             | Op::Where
             | Op::Rotary { .. }
+            | Op::EmptySlot
             | Op::RmsNorm
             | Op::Bottleneck(_)
             | Op::View(_)

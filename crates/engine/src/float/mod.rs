@@ -56,6 +56,7 @@ pub(crate) fn prepare(
         | Op::Where
         | Op::Convert
         | Op::Copy
+        | Op::EmptySlot
         | Op::Transpose { .. }
         | Op::Reshape { .. }
         | Op::Slice { .. }

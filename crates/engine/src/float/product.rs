@@ -21,6 +21,10 @@ impl Kernel for FullyConnected {
         if position == 1 { RIGHT_OPERAND } else { Form::DENSE }
     }
 
+    fn stacks_rows(&self) -> bool {
+        true
+    }
+
     fn adds_residual(&self) -> bool {
         true
     }

@@ -67,6 +67,8 @@ pub enum Op {
     /// `x / sqrt(mean(x²) + epsilon)` of the inputs `[x, epsilon]`, along the last axis.
     /// It arises from a rewrite.
     RmsNorm,
+    /// `y`, of the inputs `[y, x, A, B]` and perhaps a scale. It arises from a rewrite.
+    EmptySlot,
     /// Between the datatypes of its values.
     Convert,
     /// The filter is `[out, in]`, or `[in, out]` if `transposed`.
@@ -163,7 +165,7 @@ impl Op {
 
     /// Whether it only rearranges elements.
     pub fn moves(&self) -> bool {
-        self.is_view() || matches!(self, Self::Pad { .. } | Self::Concat { .. })
+        self.is_view() || matches!(self, Self::Pad { .. } | Self::Concat { .. } | Self::EmptySlot)
     }
 
     /// Whether its result is its first input with other strides, wherever those can express it.
@@ -203,6 +205,7 @@ impl Op {
             Self::Where => "Where",
             Self::Rotary { .. } => "Rotary",
             Self::RmsNorm => "RmsNorm",
+            Self::EmptySlot => "EmptySlot",
             Self::Convert => "Convert",
             Self::FullyConnected { .. } => "FullyConnected",
             Self::BatchMatMul { .. } => "BatchMatMul",

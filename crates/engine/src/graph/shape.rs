@@ -20,7 +20,7 @@ impl Op {
         let same_rank = |list: &Dims| require(list.len() == input.len(), "the rank is wrong");
         match self {
             Self::Unary(_) | Self::Clamp | Self::Convert | Self::Copy => Ok(*input),
-            Self::Softmax | Self::GuardedSoftmax => Ok(*input),
+            Self::Softmax | Self::GuardedSoftmax | Self::EmptySlot => Ok(*input),
             Self::LayerNorm { .. } => {
                 let fits = inputs[1..].iter().all(|weights| **weights == [input.width()]);
                 require(fits, "the scale or the bias does not match the rows").map(|()| *input)
@@ -126,6 +126,7 @@ impl Op {
             | Self::ArgMaxPool { .. }
             | Self::ResizeBilinear { .. }
             | Self::Copy
+            | Self::EmptySlot
             | Self::Transpose { .. }
             | Self::Slice { .. }
             | Self::Pad { .. }

@@ -53,7 +53,10 @@ impl Builder<'_> {
     /// Plans a fused node if its guard holds, and otherwise the nodes that it replaced.
     fn plan_guarded(&mut self, guarded: &Guarded) -> Result<()> {
         let node = &self.compiled.graph.nodes[guarded.node];
-        if guarded.guard.holds(&self.input_shapes(node)[..node.inputs.len()]) {
+        if guarded
+            .guard
+            .holds(&self.input_shapes(node)[..node.inputs.len()], &self.compiled.weights)
+        {
             return self.plan_at(guarded.node);
         }
         // The originals may read an input more often than the fused node would have.

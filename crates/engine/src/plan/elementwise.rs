@@ -13,6 +13,9 @@ use crate::kernel::Form;
 impl Builder<'_> {
     /// Works in the order in which the operands lie, where that saves transposing them.
     pub(super) fn elementwise(&mut self, node: &Node, dims: Dims) -> View {
+        if let Some(unchanged) = self.times_ones(node, &dims) {
+            return unchanged;
+        }
         let order = self.shared_order(node, &dims);
         let left = self.operand(node.inputs[0], order.as_ref());
         let right = node.inputs.get(1).map(|&id| self.operand(id, order.as_ref()));
@@ -23,6 +26,24 @@ impl Builder<'_> {
             _ => self.clamp(node, left, dims),
         };
         order.map_or(result, |order| result.transposed(&order.inverse()))
+    }
+
+    /// The first operand of a product with a constant that is all ones, as an adapter's gains are
+    /// unless it is DoRA.
+    fn times_ones(&self, node: &Node, dims: &Dims) -> Option<View> {
+        let (Op::Binary(Binary::Multiply), &[x, factors]) = (node.op, &node.inputs[..]) else {
+            return None;
+        };
+        let Role::Constant(constant) = self.compiled.graph[factors].role else { return None };
+        let factors = self.view(factors);
+        let x = self.view(x);
+        let bytes = self.compiled.weights[constant.0].bytes().get(..factors.len)?;
+        let suits = self.compiled.options.fusion
+            && node.clamp == Clamp::NONE
+            && x.dims == *dims
+            && [x.datatype, factors.datatype] == [Datatype::F32; 2]
+            && bytes.chunks_exact(4).all(|factor| factor == 1.0_f32.to_ne_bytes());
+        suits.then_some(x)
     }
 
     /// A dense form of a value that broadcasts as it does, with its axes in `order`.

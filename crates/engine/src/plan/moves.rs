@@ -12,7 +12,7 @@ impl Builder<'_> {
     pub(super) fn movement(&mut self, node: &Node, dims: Dims) -> Result<View> {
         let input = self.view(node.inputs[0]);
         Ok(match node.op {
-            Op::Copy => input,
+            Op::Copy | Op::EmptySlot => input,
             Op::Transpose { permutation } => input.transposed(&permutation),
             Op::Slice { offsets, .. } => input.sliced(&offsets, dims),
             Op::Narrow { axis, start, step, .. } => {

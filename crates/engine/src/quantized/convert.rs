@@ -83,7 +83,10 @@ pub(super) fn tokens<'a>(input: &Input<'a>) -> (&'a [i8], &'a [Affine]) {
     (cast_slice(&input.bytes[..len]), cast_slice(&input.bytes[affines_offset(len)..]))
 }
 
+/// The bytes that say what the elements of one token stand for.
+pub(crate) const TOKEN_PARAMETERS_LEN: usize = size_of::<Affine>();
+
 /// See [`Value::byte_len`].
-fn affines_offset(elements: usize) -> usize {
+pub(crate) fn affines_offset(elements: usize) -> usize {
     elements.next_multiple_of(size_of::<Affine>())
 }

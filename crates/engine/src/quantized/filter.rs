@@ -14,6 +14,8 @@ pub(super) struct Filter {
     pub(super) weights: Bytes,
     pub(super) storage: Storage,
     scales: FilterScales,
+    /// Zero if the scales are part of the program.
+    pub(super) scales_address: usize,
 }
 
 enum FilterScales {
@@ -64,7 +66,15 @@ impl Filter {
                 }
             },
         };
-        Ok(Self { weights, storage, scales })
+        let stored_scales = match &value.quantization {
+            Some(
+                Quantization::PerChannel { scales: Scales::Stored { constant, .. }, .. }
+                | Quantization::PerGroup { scales: Scales::Stored { constant, .. }, .. },
+            ) => context.constant(*constant),
+            _ => None,
+        };
+        let scales_address = stored_scales.map_or(0, |bytes| bytes.as_ptr().addr());
+        Ok(Self { weights, storage, scales, scales_address })
     }
 
     pub(super) fn scales(&self) -> quantized::Scales<'_> {

@@ -10,6 +10,7 @@ pub mod signature;
 use unladen_backend_api::{Error, Result};
 use unladen_kernels::quantized::{Affine, Encoding};
 
+pub(crate) use self::convert::{TOKEN_PARAMETERS_LEN, affines_offset};
 use crate::graph::{Node, Op, Quantization, Value};
 use crate::kernel::{Kernel, Prepare};
 

@@ -67,6 +67,14 @@ impl Multiply {
 }
 
 impl Kernel for Multiply {
+    fn stacks_rows(&self) -> bool {
+        self.convolution.is_none()
+    }
+
+    fn scales_address(&self) -> usize {
+        self.filter.scales_address
+    }
+
     fn scratch(&self, shapes: &Shapes<'_>, threads: &Threads) -> usize {
         self.product(&shapes.inputs[0], shapes.output).scratch_len(threads.count())
     }

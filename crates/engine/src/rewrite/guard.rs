@@ -1,6 +1,11 @@
-//! The conditions on shapes under which a fused node gives what its originals would.
+//! The conditions under which a fused node gives what its originals would.
 
-use crate::graph::{Dims, Op};
+use std::sync::OnceLock;
+
+use unladen_kernels::elementwise::Binary;
+
+use crate::Weights;
+use crate::graph::{ConstantId, Dims, Op};
 
 #[derive(Clone)]
 pub(crate) enum Guard {
@@ -11,19 +16,37 @@ pub(crate) enum Guard {
     /// These moves and this pool give the mean of each row of the first input, and the second input
     /// is one number.
     IsRowMean(Vec<Op>),
+    /// The second matrix of an adapter is all zeros, and its product has the shape of the first
+    /// input. The first plan reads the matrix, as preparing must not.
+    SlotIsEmpty { b: ConstantId, is_zero: OnceLock<bool> },
 }
 
 impl Guard {
     /// `inputs` are the shapes of the fused node's inputs.
-    pub(crate) fn holds(&self, inputs: &[Dims]) -> bool {
+    pub(crate) fn holds(&self, inputs: &[Dims], weights: &[Weights]) -> bool {
         match self {
             Self::HasPixels => matches!(*inputs[0], [_, (1..), (1..), _]),
             &Self::HalvesHaveRank(rank) => inputs[2].len() == rank,
             Self::IsRowMean(ops) => {
                 Op::RmsNorm.infer(inputs).is_ok() && is_row_mean(ops, inputs[0])
             }
+            Self::SlotIsEmpty { b, is_zero } => {
+                slot_result(inputs) == Some(inputs[0])
+                    && *is_zero.get_or_init(|| weights[b.0].bytes().iter().all(|&byte| byte == 0))
+            }
         }
     }
+}
+
+/// The shape of what an adapter adds, from those of `[y, x, A, B]` and perhaps a scale.
+fn slot_result(inputs: &[Dims]) -> Option<Dims> {
+    let linear = |x, filter| Op::FullyConnected { transposed: false }.infer(&[x, filter]).ok();
+    let narrow = linear(inputs[1], inputs[2])?;
+    let scaled = match inputs.get(4) {
+        Some(&scale) => Op::Binary(Binary::Multiply).infer(&[narrow, scale]).ok()?,
+        None => narrow,
+    };
+    linear(scaled, inputs[3])
 }
 
 /// Whether `ops` turn `rows` into the mean of each, with the last dimension kept.

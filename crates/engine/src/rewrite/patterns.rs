@@ -4,6 +4,7 @@
 //! last node, and gives a node with the same output. Whatever nothing reads any longer is removed.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
@@ -12,6 +13,7 @@ use crate::Weights;
 use crate::graph::{Bottleneck, Convolution, ConvolutionKind, Graph, Node, Op, Role, ValueId};
 
 const ADD: Op = Op::Binary(Binary::Add);
+const LINEAR: Op = Op::FullyConnected { transposed: false };
 const MULTIPLY: Op = Op::Binary(Binary::Multiply);
 
 pub(super) struct Rewrite {
@@ -42,7 +44,7 @@ impl Matcher<'_> {
     pub(super) fn rewrite(&self, node: &Node) -> Option<Rewrite> {
         match node.op {
             MULTIPLY => self.silu(node).or_else(|| self.rms_norm(node)),
-            ADD => self.rotary(node),
+            ADD => self.rotary(node).or_else(|| self.empty_slot(node)),
             Op::Where => self.guarded_softmax(node),
             Op::Convolution(convolution) => {
                 self.padded_convolution(node, convolution).or_else(|| self.bottleneck(node))
@@ -82,6 +84,23 @@ impl Matcher<'_> {
         None
     }
 
+    /// `y + (x Aᵀ * scale) Bᵀ`, with or without the scale, which is `y` while no adapter fills `B`.
+    fn empty_slot(&self, node: &Node) -> Option<Rewrite> {
+        for [y, change] in either_order(self.plain(node, ADD)?) {
+            let Some([scaled, b]) = self.private(change, LINEAR) else { continue };
+            let Role::Constant(constant) = self.graph[b].role else { continue };
+            let (narrow, scale) = match self.private(scaled, MULTIPLY) {
+                Some([narrow, scale]) => (narrow, Some(scale)),
+                None => (scaled, None),
+            };
+            let Some([x, a]) = self.private(narrow, LINEAR) else { continue };
+            let inputs = [y, x, a, b].into_iter().chain(scale).collect();
+            let guard = Guard::SlotIsEmpty { b: constant, is_zero: OnceLock::new() };
+            return Some(Rewrite::new(node, Op::EmptySlot, inputs, Some(guard)));
+        }
+        None
+    }
+
     /// `x * rsqrt(mean(x²) + epsilon)`. A blob takes that mean as the one of an image.
     fn rms_norm(&self, node: &Node) -> Option<Rewrite> {
         for [x, factor] in either_order(self.plain(node, MULTIPLY)?) {
@@ -90,7 +109,7 @@ impl Matcher<'_> {
             for [mean, epsilon] in either_order(terms) {
                 let Some(ops) = self.mean_square(mean, x) else { continue };
                 let guard = Guard::IsRowMean(ops);
-                if guard.holds(&[self.graph[x].dims, self.graph[epsilon].dims]) {
+                if guard.holds(&[self.graph[x].dims, self.graph[epsilon].dims], self.weights) {
                     return Some(Rewrite::new(node, Op::RmsNorm, vec![x, epsilon], Some(guard)));
                 }
             }

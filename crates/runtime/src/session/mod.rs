@@ -143,6 +143,17 @@ impl Session {
         inputs: &mut dyn Iterator<Item = TensorView<'_>>,
         options: CallOptions<'_, 'a, '_>,
     ) -> Result<Outputs<'a>> {
+        let (instance, mut context) = self.prepare_call(method, options.token, options.profile)?;
+        instance.run(inputs, options.buffers, &mut context)
+    }
+
+    /// The instance that runs `method`, and what it runs with.
+    pub(crate) fn prepare_call<'a: 'c, 'c>(
+        &'a mut self,
+        method: &str,
+        token: Option<&'c CancelToken>,
+        profile: Option<&'c Profile>,
+    ) -> Result<(&'a mut Instance, RunContext<'c>)> {
         let common = self.model.common();
         if common.program.methods().get(self.last).is_none_or(|last| last.name != method) {
             self.last = self.model.position(method)?;
@@ -150,8 +161,7 @@ impl Session {
         let instance =
             self.shared.instance(&self.model, &mut self.instances, self.last, self.shares_all)?;
         let context = RunContext::new(&common.threads, &mut self.scratch, &common.settings.limits);
-        let mut context = context.with_profile(options.profile).with_cancel_token(options.token);
-        instance.run(inputs, options.buffers, &mut context)
+        Ok((instance, context.with_profile(profile).with_cancel_token(token)))
     }
 }
 

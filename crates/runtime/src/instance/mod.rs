@@ -1,16 +1,19 @@
 //! The interpreter: one instance of a prepared method, and the loop that runs it.
 
+mod running;
+
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use unladen_backend_api::internal::contain_panic;
+use unladen_backend_api::internal::{Progress, Turn, contain_panic};
 use unladen_backend_api::{
     Args, Delegate, DelegateInstance, Error, ErrorKind, Result, RunContext, Work,
 };
 use unladen_tensor::store::{Arena, Argument, Loans, Store};
 use unladen_tensor::{Access, Scalar, ScalarType, TensorView};
 
+pub(crate) use self::running::Running;
 use crate::call_options::check_buffers;
 use crate::number::Number;
 use crate::plan::{Call, Plan, Step, Target};
@@ -33,6 +36,14 @@ struct Machine {
     delegates: Vec<Box<dyn DelegateInstance>>,
     /// A delegate that panicked, and so has to be replaced before it runs again.
     broken: Option<usize>,
+}
+
+/// What comes after a step.
+enum Next {
+    Following,
+    Jump(usize),
+    /// The same step, once a batch has multiplied its rows.
+    Wait,
 }
 
 impl Instance {
@@ -69,17 +80,40 @@ impl Instance {
         buffers: &'a mut [OutputBuffer<'_>],
         context: &mut RunContext<'_>,
     ) -> Result<Outputs<'a>> {
-        let Self { plan, machine, numbers, loans, interrupted } = self;
-        let in_method = |error: Error| error.within(&plan.label);
-        check_buffers(&plan.signature, buffers).map_err(in_method)?;
-        plan.guard.check(context.threads())?;
-        if mem::replace(interrupted, true) {
-            machine.store.restore();
-        }
+        self.get_ready(buffers, context)?;
+        let Self { plan, machine, loans, .. } = self;
         let mut lent = mem::take(loans).end();
         lend_buffers(plan, buffers, &mut lent);
-        let outcome = machine.call(plan, inputs, &mut lent, context);
+        let outcome = machine
+            .start(plan, inputs, &mut lent)
+            .and_then(|()| machine.proceed(plan, &mut 0, None, &mut lent, context));
         *loans = lent.end();
+        self.conclude(outcome.map(drop), buffers, context)
+    }
+
+    fn get_ready(
+        &mut self,
+        buffers: &mut [OutputBuffer<'_>],
+        context: &RunContext<'_>,
+    ) -> Result<()> {
+        let plan = &self.plan;
+        check_buffers(&plan.signature, buffers).map_err(|error| error.within(&plan.label))?;
+        plan.guard.check(context.threads())?;
+        if mem::replace(&mut self.interrupted, true) {
+            self.machine.store.restore();
+        }
+        Ok(())
+    }
+
+    /// The outputs of a call whose steps have ended with `outcome`.
+    fn conclude<'a>(
+        &'a mut self,
+        outcome: Result<()>,
+        buffers: &'a mut [OutputBuffer<'_>],
+        context: &RunContext<'_>,
+    ) -> Result<Outputs<'a>> {
+        let Self { plan, machine, numbers, interrupted, .. } = self;
+        let in_method = |error: Error| error.within(&plan.label);
         // A file may have changed during the call, which would also explain any other failure.
         plan.guard.check(context.threads())?;
         outcome.map_err(in_method)?;
@@ -106,24 +140,40 @@ fn lend_buffers<'a>(plan: &Plan, buffers: &'a mut [OutputBuffer<'_>], loans: &mu
 }
 
 impl Machine {
-    fn call<'a, 'i: 'a>(
+    fn start<'a, 'i: 'a>(
         &mut self,
         plan: &Plan,
         inputs: &mut dyn Iterator<Item = TensorView<'i>>,
         loans: &mut Loans<'a>,
-        context: &mut RunContext<'_>,
     ) -> Result<()> {
         self.mend(plan)?;
-        self.bind(plan, inputs, loans)?;
-        let mut position = 0;
-        while let Some((step, source)) = plan.steps.list.get(position) {
-            let jump = context
-                .count_instructions(source.instruction_count())
-                .and_then(|()| self.step(plan, step, loans, context))
-                .map_err(|error| plan.steps.blame(position, error))?;
-            position = jump.unwrap_or(position + 1);
+        self.bind(plan, inputs, loans)
+    }
+
+    /// Runs the steps from `position` on. With a `turn`, it stops at one that waits for a batch.
+    fn proceed(
+        &mut self,
+        plan: &Plan,
+        position: &mut usize,
+        mut turn: Option<Turn<'_>>,
+        loans: &mut Loans<'_>,
+        context: &mut RunContext<'_>,
+    ) -> Result<Progress> {
+        while let Some((step, source)) = plan.steps.list.get(*position) {
+            let turn =
+                turn.as_mut().map(|turn| Turn { rows: turn.rows, result: turn.result.take() });
+            let has_begun = turn.as_ref().is_some_and(|turn| turn.result.is_some());
+            let next = context
+                .count_instructions(if has_begun { 0 } else { source.instruction_count() })
+                .and_then(|()| self.step(plan, step, turn, loans, context))
+                .map_err(|error| plan.steps.blame(*position, error))?;
+            match next {
+                Next::Following => *position += 1,
+                Next::Jump(target) => *position = target,
+                Next::Wait => return Ok(Progress::Waiting),
+            }
         }
-        Ok(())
+        Ok(Progress::Finished)
     }
 
     fn mend(&mut self, plan: &Plan) -> Result<()> {
@@ -164,20 +214,24 @@ impl Machine {
         contract::check_conditions(signature, &plan.inputs, &mut self.store)
     }
 
-    /// Gives the step to go to, unless that is the next.
     fn step(
         &mut self,
         plan: &Plan,
         step: &Step,
+        turn: Option<Turn<'_>>,
         loans: &mut Loans<'_>,
         context: &mut RunContext<'_>,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Next> {
         match *step {
-            Step::Call(ref call) => self.call_target(plan, call, loans, context)?,
+            Step::Call(ref call) => {
+                if self.call_target(plan, call, turn, loans, context)? == Progress::Waiting {
+                    return Ok(Next::Wait);
+                }
+            }
             Step::Move { source, target } => self.store.alias(source, target)?,
             Step::JumpUnless { condition, target } => {
                 if !self.holds(condition, loans)? {
-                    return Ok(Some(target));
+                    return Ok(Next::Jump(target));
                 }
             }
             Step::Assert { condition, ref record } => {
@@ -187,34 +241,44 @@ impl Machine {
             }
             Step::Nothing => {}
         }
-        Ok(None)
+        Ok(Next::Following)
     }
 
     fn call_target(
         &mut self,
         plan: &Plan,
         call: &Call,
+        turn: Option<Turn<'_>>,
         loans: &mut Loans<'_>,
         context: &mut RunContext<'_>,
-    ) -> Result<()> {
+    ) -> Result<Progress> {
         let tables = &plan.steps.tables;
         let args = self.store.args_with(&tables.arguments[call.arguments.clone()], loans)?;
         let timing = context.profile().map(|profile| (profile, Instant::now()));
-        match call.target {
-            Target::Kernel(ref kernel) => contain_panic(|| kernel.run(&args, context))?,
+        let finished = |()| Progress::Finished;
+        let progress = match call.target {
+            Target::Kernel(ref kernel) => {
+                contain_panic(|| kernel.run(&args, context)).map(finished)?
+            }
             Target::Delegate(instance) => {
                 self.broken = Some(instance);
-                let outcome = contain_panic(|| Ok(self.delegates[instance].run(&args, context)))?;
+                let outcome = contain_panic(|| {
+                    let delegate = &mut self.delegates[instance];
+                    Ok(match turn {
+                        Some(turn) => delegate.take_turn(&args, turn, context),
+                        None => delegate.run(&args, context).map(finished),
+                    })
+                })?;
                 self.broken = None;
-                outcome?;
+                outcome?
             }
             Target::Lifted => return Err(Error::unsupported("its blob was not compiled")),
-        }
+        };
         if let Some((profile, start)) = timing {
             let describe = || (tables.names[call.name].to_string(), layouts(&args));
             profile.record(start, Work::default(), describe);
         }
-        Ok(())
+        Ok(progress)
     }
 
     fn holds(&mut self, condition: usize, loans: &mut Loans<'_>) -> Result<bool> {
