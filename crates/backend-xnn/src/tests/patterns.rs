@@ -91,7 +91,9 @@ proptest! {
     ) {
         let mask: [_; 4] = std::array::from_fn(|axis| if repeats[axis] { 1 } else { sizes[axis] });
         let steps = attention(sizes, if shared_keys { 1 } else { sizes[1] }, &mask);
-        prop_assert!(steps.iter().any(|step| step == ATTENTION), "{steps:?}");
+        // What is added to all of a query's scores alike masks nothing.
+        let is_mask = mask[3] == sizes[3];
+        prop_assert_eq!(steps.iter().any(|step| step == ATTENTION), is_mask, "{:?}", steps);
     }
 
     #[test]

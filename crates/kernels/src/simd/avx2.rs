@@ -222,6 +222,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn prefetch_nearest<T>(self, address: *const T) {
+        // SAFETY: likewise.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
     fn prefetch_for_write<T>(self, address: *const T) {
         // SAFETY: a prefetch never faults, and CPUs with AVX2 that lack this one ignore it.
         unsafe {

@@ -217,6 +217,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn prefetch_nearest<T>(self, address: *const T) {
+        self.0.prefetch_nearest(address);
+    }
+
+    #[inline(always)]
     fn prefetch_for_write<T>(self, address: *const T) {
         self.0.prefetch_for_write(address);
     }

@@ -225,6 +225,14 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn prefetch_nearest<T>(self, address: *const T) {
+        // SAFETY: likewise.
+        unsafe {
+            asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        }
+    }
+
+    #[inline(always)]
     fn prefetch_for_write<T>(self, address: *const T) {
         // SAFETY: likewise.
         unsafe {

@@ -83,6 +83,10 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
+    /// The same, for a line that is about to be read and so belongs in the first-level cache.
+    #[inline(always)]
+    fn prefetch_nearest<T>(self, _address: *const T) {}
+
     /// Hints that the cache line at `address`, which need not be valid, will soon be written.
     /// Stores wait their turn for lines that another core holds, but these requests overlap.
     #[inline(always)]

@@ -39,7 +39,7 @@ fn a_data_file_is_neither_misnamed_nor_left_empty() {
     for job in
         ["export digits.pt2 --output b.pte", REFIT, "split a.pte --data a.ptd --output b.pte"]
     {
-        folder.refuses(&format!("{job} --weights x.safetensors"), "unladen convert");
+        folder.refuses(&format!("{job} --weights x.safetensors"), "write one, and convert it");
         folder.refuses(&format!("{job} --weights conv*=x.ptd --weights conv1*=y.ptd"), "first");
     }
 }

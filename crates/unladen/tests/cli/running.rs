@@ -129,7 +129,9 @@ fn bench_reports_its_figures_a_profile_and_a_trace() {
         "{out}"
     );
     let steps = figures["profile"].as_array().unwrap();
-    assert!(steps.iter().any(|step| step["name"] == "aten::convolution.out"), "{out}");
+    for name in ["engine::Conv2d", "aten::argmax.out"] {
+        assert!(steps.iter().any(|step| step["name"] == name), "{out}");
+    }
     let count: f64 = steps.iter().filter_map(|step| step["count"].as_f64()).sum();
     let trace: Value =
         serde_json::from_slice(&fs::read(folder.path("trace.json")).unwrap()).unwrap();

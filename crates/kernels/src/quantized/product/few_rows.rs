@@ -6,8 +6,7 @@ use unladen_threads::Threads;
 
 use super::finish::Finish;
 use super::step::{Bytes, Nibbles, STEP_VECTORS, Step};
-use super::{GROUP_UNIT, Kind, Operands, Product, Scales, Storage};
-use crate::conv::Geometry;
+use super::{GROUP_UNIT, Operands, Product, Scales, Storage};
 use crate::gemm::MatrixMut;
 use crate::quantized::Affine;
 use crate::quantized::packed::{
@@ -29,20 +28,11 @@ const THREAD_BYTES: usize = 12 << 10;
 const TASK_BYTES: usize = 256 << 10;
 
 pub(super) fn suits(product: &Product) -> bool {
-    let Geometry { groups, group_inputs, .. } = product.geometry;
-    (groups, product.kind) == (1, Kind::Forward)
-        && product.geometry.is_pointwise()
-        && input_rows(product) <= MOST_INPUT_ROWS
-        && product.storage != Storage::Columns
-        && group_inputs > 0
-}
-
-fn input_rows(product: &Product) -> usize {
-    product.geometry.output.into_iter().fold(product.geometry.batch, usize::saturating_mul)
+    product.reads_rows_in_place() && product.input_rows() <= MOST_INPUT_ROWS
 }
 
 pub(super) fn scratch_len(product: &Product) -> usize {
-    steps_room(product).saturating_mul(input_rows(product))
+    steps_room(product).saturating_mul(product.input_rows())
 }
 
 /// A bound on the bytes of one row's steps, in whole vectors.
@@ -80,7 +70,7 @@ pub(super) fn run(
         _ => 1,
     };
     let segment = if inputs / groups == GROUP_UNIT { inputs } else { inputs / groups };
-    let (count, row_len, room) = (input_rows(product), product.row_len(), steps_room(product));
+    let (count, row_len, room) = (product.input_rows(), product.row_len(), steps_room(product));
     let row = |index: usize| {
         let affine = operands.affines[index * operands.affines.len() / count];
         Row { operands, affine, storage: product.storage, row_len, segment, groups }

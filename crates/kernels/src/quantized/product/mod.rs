@@ -4,6 +4,8 @@
 //! It *stages* the band of input that those pixels read, with padding written out, then packs a
 //! *panel* of weights two vectors wide and multiplies the band by it, a *tile* of pixels at a time.
 //! A pixel's inputs are a few *runs* of the band, so there is no im2col buffer.
+//!
+//! Linear layers mostly need no panels: see [`few_rows`] and [`strips`].
 
 mod axis;
 mod band;
@@ -15,6 +17,7 @@ mod panel;
 mod plan;
 mod prepacked;
 mod step;
+mod strips;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -116,6 +119,8 @@ pub struct Product {
     geometry: Geometry,
     kind: Kind,
     storage: Storage,
+    /// Whether it is no convolution, and so never has prepacked weights.
+    is_linear: bool,
 }
 
 impl Product {
@@ -138,13 +143,13 @@ impl Product {
             group_inputs: inputs,
             group_outputs: outputs,
         };
-        Self { engine, geometry, kind: Kind::Forward, storage }
+        Self { engine, geometry, kind: Kind::Forward, storage, is_linear: true }
     }
 
     /// A convolution, whose padding stands for zero. A depthwise one gives [`Output::Int8`] only.
     pub fn convolution(engine: Engine, geometry: Geometry, kind: Kind, storage: Storage) -> Self {
         assert!(matches!(storage, Storage::Rows | Storage::Columns));
-        let product = Self { engine, geometry, kind, storage };
+        let product = Self { engine, geometry, kind, storage, is_linear: false };
         let depthwise = depthwise::suits(&product);
         let geometry = if depthwise { geometry.with_long_rows() } else { plan::tallest(geometry) };
         Self { geometry, ..product }
@@ -154,6 +159,8 @@ impl Product {
     pub fn scratch_len(&self, threads: usize) -> usize {
         if self.is_empty() {
             0
+        } else if strips::suits(self) {
+            strips::scratch_len(self).saturating_mul(threads)
         } else if few_rows::suits(self) {
             few_rows::scratch_len(self)
         } else if depthwise::suits(self) {
@@ -177,6 +184,9 @@ impl Product {
         let grouped = matches!(operands.scales, Scales::Groups(_));
         assert_eq!(grouped, self.storage == Storage::NibbleGroups);
         let (finish, values) = Finish::new(&operands, output);
+        if strips::suits(self) {
+            return strips::run(self, threads, &operands, &finish, values, scratch);
+        }
         if few_rows::suits(self) {
             return few_rows::run(self, threads, &operands, &finish, values, scratch);
         }
@@ -196,6 +206,20 @@ impl Product {
             scratch,
             |[pixel, byte], block, scratch| job.run(Block::new(block, pixel, byte, size), scratch),
         );
+    }
+
+    /// Whether it is a plain product of matrices whose weights have a row for each output channel.
+    fn reads_rows_in_place(&self) -> bool {
+        let Geometry { groups, group_inputs, .. } = self.geometry;
+        (groups, self.kind) == (1, Kind::Forward)
+            && self.geometry.is_pointwise()
+            && self.storage != Storage::Columns
+            && group_inputs > 0
+    }
+
+    /// The pixels of a pointwise product.
+    fn input_rows(&self) -> usize {
+        self.geometry.output.into_iter().fold(self.geometry.batch, usize::saturating_mul)
     }
 
     /// Output channels.

@@ -18,6 +18,7 @@ struct Case {
     /// One row for each output channel.
     weights: Vec<i8>,
     seed: u64,
+    is_linear: bool,
 }
 
 impl Case {
@@ -29,12 +30,12 @@ impl Case {
             weights.iter_mut().for_each(|weight| *weight >>= 4);
         }
         let input = bytes(batch * input[0] * input[1] * groups * group_inputs, seed);
-        Self { geometry, kind, storage, group: usize::MAX, input, weights, seed }
+        Self { geometry, kind, storage, group: usize::MAX, input, weights, seed, is_linear: false }
     }
 
     fn linear(rows: [usize; 2], sizes: [usize; 2], storage: Storage, seed: u64) -> Self {
         let product = Product::linear(Engine::best(Isa::PORTABLE), rows, sizes, storage);
-        Self::new(product.geometry, Kind::Forward, storage, seed)
+        Self { is_linear: true, ..Self::new(product.geometry, Kind::Forward, storage, seed) }
     }
 
     fn channels(&self) -> usize {
@@ -119,16 +120,11 @@ impl Case {
         let filter = self.stored();
         for engine in Engine::available() {
             let Geometry { batch, input, group_inputs, group_outputs, .. } = self.geometry;
-            let product = match self.storage {
-                Storage::Rows | Storage::Columns => {
-                    Product::convolution(engine, self.geometry, self.kind, self.storage)
-                }
-                _ => Product::linear(
-                    engine,
-                    [batch, input[0]],
-                    [group_inputs, group_outputs],
-                    self.storage,
-                ),
+            let product = if self.is_linear {
+                let sizes = [group_inputs, group_outputs];
+                Product::linear(engine, [batch, input[0]], sizes, self.storage)
+            } else {
+                Product::convolution(engine, self.geometry, self.kind, self.storage)
             };
             let prepacked = product.prepacked_len().map(|len| {
                 let mut panels = vec![0; len];
@@ -244,7 +240,7 @@ proptest! {
 
     #[test]
     fn linear_layers_are_exact(
-        rows in prop_oneof![Just([1, 1]), pair(1..3), pair(2..5)],
+        rows in prop_oneof![Just([1, 1]), pair(1..3), pair(2..7)],
         sizes in [1_usize..150, 1_usize..40],
         storage in prop_oneof![Just(Storage::Rows), Just(Storage::Columns), Just(Storage::Nibbles)],
         from in affine(), to in encoding(), seed: u64,
@@ -408,5 +404,17 @@ fn sparse_windows_need_little_scratch() {
         assert!(product.scratch_len(1) < 1 << 16);
         Case::new(geometry, Kind::Forward, Storage::Rows, 0)
             .check_sums(Affine { scale: 1.0, zero_point: 5 });
+    }
+}
+
+#[test]
+fn linear_layers_of_many_rows_or_many_groups_are_exact() {
+    let affine = Affine { scale: 0.5, zero_point: -128 };
+    for storage in [Storage::Rows, Storage::Nibbles] {
+        Case::linear([131, 1], [70, 37], storage, 1).check_sums(affine);
+    }
+    for (rows, groups) in [(3, 35), (40, 2)] {
+        let case = Case::linear([rows, 1], [groups * GROUP_UNIT, 67], Storage::NibbleGroups, 2);
+        Case { group: GROUP_UNIT, ..case }.check_groups(affine);
     }
 }
