@@ -22,23 +22,23 @@ mod blob;
 mod contents;
 #[cfg(feature = "export")]
 mod export;
+mod lift;
 #[cfg(test)]
 mod tests;
 mod weights;
 
 use std::sync::Arc;
 
-use unladen_backend_api::internal::{Gain, Lift, LiftCall};
+use unladen_backend_api::internal::{Lift, LiftCall};
 use unladen_backend_api::{
-    Access, Backend, Blob, Contents, Delegate, InitContext, Limits, Requirements, Result,
+    Backend, Blob, Contents, Delegate, InitContext, Limits, Requirements, Result,
 };
 use unladen_engine::{Fragment, Options, graph};
-use unladen_tensor::store::Argument;
 
 use crate::contents::OpenBlob;
 #[cfg(feature = "export")]
 pub use crate::export::XnnPartitioner;
-use crate::graph::{Constant, Role};
+use crate::graph::Constant;
 
 /// The backend for what ExecuTorch lowers to XNNPACK.
 ///
@@ -70,17 +70,7 @@ impl Backend for XnnBackend {
         if !Options::read(context)?.fusion {
             return Ok(None);
         }
-        let fragment = load(blob, context)?;
-        let read = |&value| Argument { value, access: Access::Read };
-        let mut operands: Vec<_> = call.arguments.iter().map(read).collect();
-        for value in &fragment.graph.values {
-            if let Role::Output(position) = value.role
-                && let Some(operand) = operands.get_mut(position)
-            {
-                operand.access = Access::Write;
-            }
-        }
-        Ok(Some(Lift { body: Box::new(fragment), operands, gain: Gain::Always }))
+        Ok(Some(lift::lift(load(blob, context)?, call)))
     }
 
     fn requirements(

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use unladen::backend::Profile;
 use unladen::data::MemoryMap;
-use unladen::export::graph::{Builder, Constant};
-use unladen::export::{Export, Route, XnnPartitioner, sizes};
+use unladen::export::graph::Builder;
+use unladen::export::{Constant, Export, Route, XnnPartitioner, sizes};
 use unladen::{
     Batch, CallOptions, CancelToken, ErrorKind, Model, Module, OutputBuffer, ScalarType, Source,
     Tensor,
@@ -26,7 +26,7 @@ fn two_layers(is_delegated: bool) -> Module {
     let mut y = x;
     for (seed, name) in ["first", "second"].into_iter().enumerate() {
         let weight = Constant::from_tensor(&matrix(WIDTH, seed)).unwrap().named(name).unwrap();
-        y = b.linear(y, b.constant(weight).unwrap(), None).unwrap();
+        y = b.linear(y, b.constant(weight), None).unwrap();
     }
     b.output("y", b.add(x, y).unwrap());
     let folder = tempfile::tempdir().unwrap();

@@ -27,7 +27,7 @@ fn replies_together(models: &[LanguageModel], prompts: &[&[u32]]) -> Vec<Vec<u32
 fn each_reply_in_a_batch_is_the_reply_alone() {
     let rows = [
         ("llama", "lora", None),
-        ("llama", "dora", Some(WeightFormat::Int4)),
+        ("llama", "rslora", Some(WeightFormat::Int4)),
         ("gemma3", "gemma3-lora", Some(WeightFormat::Int8)),
         ("lfm2", "lfm2-lora", None),
         ("qwen3_5", "qwen3_5-lora", None),

@@ -55,7 +55,10 @@ fn what_no_overlay_can_express_is_listed_and_refused() {
     let diff = before.diff(&after, None).unwrap();
     let added = diff.entries().iter().filter(|entry| matches!(entry.change, Change::Added { .. }));
     assert_eq!((added.count(), diff.entries().len()), (4, 8));
-    assert_refused(diff.write_overlay(folder.path("a.ptd"), &options()), &["unladen refit"]);
+    assert_refused(
+        diff.write_overlay(folder.path("a.ptd"), &options()),
+        &["a refit matches them up"],
+    );
 }
 
 #[test]

@@ -6,14 +6,14 @@
 use unladen_kernels::elementwise::{Binary, Clamp, Unary};
 
 use super::builder::Builder;
-use super::{Action, Function, Link, MAX_LINKS, Step, View};
+use super::{Action, Function, Home, Link, MAX_LINKS, Step, View};
 use crate::graph::{Datatype, Dims, Node, Op, Role, ValueId};
 use crate::kernel::Form;
 
 impl Builder<'_> {
     /// Works in the order in which the operands lie, where that saves transposing them.
     pub(super) fn elementwise(&mut self, node: &Node, dims: Dims) -> View {
-        if let Some(unchanged) = self.times_ones(node, &dims) {
+        if let Some(unchanged) = self.unchanged(node, &dims) {
             return unchanged;
         }
         let order = self.shared_order(node, &dims);
@@ -28,21 +28,24 @@ impl Builder<'_> {
         order.map_or(result, |order| result.transposed(&order.inverse()))
     }
 
-    /// The first operand of a product with a constant that is all ones, as an adapter's gains are
-    /// unless it is DoRA.
-    fn times_ones(&self, node: &Node, dims: &Dims) -> Option<View> {
-        let (Op::Binary(Binary::Multiply), &[x, factors]) = (node.op, &node.inputs[..]) else {
-            return None;
+    /// The first operand, if the second is a constant that changes nothing. The gains and shifts of
+    /// an adapter's slot are such constants unless the adapter is DoRA or has trained biases.
+    fn unchanged(&self, node: &Node, dims: &Dims) -> Option<View> {
+        let neutral: f32 = match node.op {
+            Op::Binary(Binary::Multiply) => 1.0,
+            // Adding a positive zero would change a negative one.
+            Op::Binary(Binary::Add) => -0.0,
+            _ => return None,
         };
-        let Role::Constant(constant) = self.compiled.graph[factors].role else { return None };
-        let factors = self.view(factors);
-        let x = self.view(x);
-        let bytes = self.compiled.weights[constant.0].bytes().get(..factors.len)?;
+        let [x, other] = [0, 1].map(|position| self.view(node.inputs[position]));
+        let Home::Constant(constant) = self.plan.buffers[other.buffer.0].home else { return None };
+        let bytes =
+            self.compiled.weights[constant.0].bytes().get(other.offset..)?.get(..other.len)?;
         let suits = self.compiled.options.fusion
             && node.clamp == Clamp::NONE
             && x.dims == *dims
-            && [x.datatype, factors.datatype] == [Datatype::F32; 2]
-            && bytes.chunks_exact(4).all(|factor| factor == 1.0_f32.to_ne_bytes());
+            && [x.datatype, other.datatype] == [Datatype::F32; 2]
+            && bytes.chunks_exact(4).all(|number| number == neutral.to_ne_bytes());
         suits.then_some(x)
     }
 

@@ -39,10 +39,12 @@ pub(crate) struct Slots {
     pub(crate) embedding: Fingerprints,
 }
 
-/// One run of zeros and one of ones, which all empty slots share.
+/// Runs of the numbers that change nothing, which all empty slots share.
 pub(crate) struct Blanks {
     zeros: Bytes,
     ones: Bytes,
+    /// Adding these keeps even the sign of a zero, so the runtime may leave that out.
+    negative_zeros: Bytes,
 }
 
 impl Blanks {
@@ -50,7 +52,8 @@ impl Blanks {
     pub(crate) fn new(rank: usize, [outputs, inputs]: [usize; 2]) -> Result<Self> {
         let largest = Layout::new(ScalarType::F32, [rank.max(1), outputs.max(inputs)])?;
         let zeros = Bytes::build(largest.byte_len(), |_| {})?;
-        Ok(Self { zeros, ones: Bytes::from_vec(vec![1.0_f32; outputs]) })
+        let [ones, negative_zeros] = [1.0_f32, -0.0].map(|it| Bytes::from_vec(vec![it; outputs]));
+        Ok(Self { zeros, ones, negative_zeros })
     }
 }
 
@@ -92,7 +95,7 @@ impl Slots {
             shift: self
                 .biased
                 .contains(name)
-                .then(|| cut(&blanks.zeros, &[outputs]))
+                .then(|| cut(&blanks.negative_zeros, &[outputs]))
                 .transpose()?,
         })
     }
