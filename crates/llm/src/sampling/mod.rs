@@ -1,6 +1,7 @@
 //! Chooses the next token from its logits.
 
 mod adjust;
+mod draw;
 mod probabilities;
 mod select;
 
@@ -84,53 +85,35 @@ fn require(what: &str, value: f32, range: &str, is_allowed: impl Fn(f32) -> bool
 pub(crate) struct Sampler {
     settings: Sampling,
     random: fastrand::Rng,
-    /// Kept to reuse its memory.
+    /// These two are kept to reuse their memory.
     candidates: Vec<Scored>,
+    weights: Vec<f32>,
 }
 
 impl Sampler {
     pub(crate) fn new(settings: &Sampling) -> Self {
         let random = settings.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        Self { settings: settings.clone(), random, candidates: Vec::new() }
+        Self { settings: settings.clone(), random, candidates: Vec::new(), weights: Vec::new() }
     }
 
     /// There is none if every token is banned.
     pub(crate) fn choose(&mut self, logits: &[f32]) -> Option<u32> {
-        select::highest(logits, 1, f32::NEG_INFINITY, &mut self.candidates);
+        select::highest(logits, 1, &mut self.candidates);
         let likeliest = *self.candidates.first()?;
         if self.settings.temperature == 0.0 || likeliest.score == f32::INFINITY {
             return Some(likeliest.token);
         }
-        self.gather(logits, likeliest.score);
-        let mut point = self.random.f64() * select::total(&self.candidates);
-        for candidate in &self.candidates {
-            point -= f64::from(candidate.score);
-            if point < 0.0 {
-                return Some(candidate.token);
-            }
+        let Sampling { temperature, top_k, .. } = self.settings;
+        self.weights.clear();
+        if top_k == 0 {
+            self.weights.extend_from_slice(logits);
+        } else {
+            select::highest(logits, top_k, &mut self.candidates);
+            self.weights.extend(self.candidates.iter().map(|candidate| candidate.score));
         }
-        Some(likeliest.token)
-    }
-
-    /// Makes the candidates those that may be drawn, with weights of which the highest is 1.
-    fn gather(&mut self, logits: &[f32], highest: f32) {
-        let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
-        let count = if top_k == 0 { logits.len() } else { top_k };
-        // Only top-p needs the weights of the tokens that min-p will drop.
-        let floor = match top_p < 1.0 {
-            true => f32::NEG_INFINITY,
-            false => (highest + temperature * (min_p.ln() - 1.0)).next_down(),
-        };
-        select::highest(logits, count, floor, &mut self.candidates);
-        for candidate in &mut self.candidates {
-            candidate.score = ((candidate.score - highest) / temperature).exp();
-        }
-        if top_p < 1.0 {
-            select::keep_nucleus(&mut self.candidates, top_p.into());
-        }
-        if min_p > 0.0 {
-            self.candidates.retain(|candidate| candidate.score >= min_p);
-        }
+        draw::weigh(&mut self.weights, likeliest.score, temperature);
+        let position = draw::draw(&mut self.weights, &self.settings, &mut self.random);
+        Some(if top_k == 0 { position as u32 } else { self.candidates[position].token })
     }
 }
 

@@ -31,7 +31,7 @@ impl Choice {
             Candidate { token, log_probability }
         };
         let mut best = Vec::new();
-        highest(logits, alternatives, f32::NEG_INFINITY, &mut best);
+        highest(logits, alternatives, &mut best);
         best.sort_unstable_by(best_first);
         let likeliest = best.iter().map(|it| candidate(it.token)).collect();
         Self { chosen: candidate(token), likeliest }
