@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 import unladen
 
 LINEAGE = Path(__file__).parents[2] / "tests/lineage"
+DIGITS = Path(__file__).parents[2] / "examples/digits"
 SAMPLING: dict[str, Any] = {"greedy": {}, "top-p 0.9": {"temperature": 1.0, "top_p": 0.9}}
 
 
@@ -36,6 +38,18 @@ def call_costs(folder: Path) -> None:
     print(f"A call: {statistics.median(times) * 1e6:.1f} µs from Python, {report['median_ms'] * 1e3:.1f} µs from Rust")
 
 
+def scaling() -> None:
+    module = unladen.Module(DIGITS / "digits.pte", DIGITS / "digits.ptd", threads=1)
+    images = [np.zeros((64, 1, 8, 8), np.float32)] * 200
+    best = {1: float("inf"), 2: float("inf")}
+    for callers in [1, 2] * 20:
+        with ThreadPoolExecutor(callers) as pool:
+            start = time.perf_counter()
+            list(pool.map(module.run, images))
+            best[callers] = min(best[callers], time.perf_counter() - start)
+    print(f"Two callers: {best[1] / best[2]:.2f} times the throughput of one, at {best[1] / 200 * 1e3:.2f} ms a call")
+
+
 def step_times(program: str, data: list[str], threads: int) -> None:
     model = unladen.LanguageModel(unladen.Module(program, data, threads=threads))
     sessions = {name: model.session() for name in SAMPLING}
@@ -54,5 +68,6 @@ def step_times(program: str, data: list[str], threads: int) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         call_costs(Path(scratch))
+    scaling()
     for count in (1, 2):
         step_times(sys.argv[1], sys.argv[2:], count)

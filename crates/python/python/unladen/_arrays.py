@@ -6,6 +6,7 @@ import numpy as np
 
 # Each kind of number can become any that follows it.
 KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+LENDS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def to_lender(value: Any, expected: str | None) -> tuple[Any, str | None]:
@@ -24,7 +25,8 @@ def to_lender(value: Any, expected: str | None) -> tuple[Any, str | None]:
     if array.dtype.kind in "OSUT":
         raise TypeError(f"it is {type(value).__name__}, not an array of numbers")
     if array.dtype.type.__module__.startswith("ml_dtypes"):
-        return array.view(f"u{array.itemsize}"), array.dtype.name
+        bits = array.view(f"u{array.itemsize}")
+        return bits if bits.flags.writeable or LENDS_READ_ONLY else bits.copy(), array.dtype.name
     return array.astype(array.dtype.newbyteorder("="), order="C"), None
 
 
