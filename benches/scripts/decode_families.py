@@ -22,7 +22,6 @@ from safetensors.torch import save_file
 
 LARGEST_CHECKPOINT = 2 << 30
 POSITION = 64
-LONG_CONTEXT = 32768
 THREADS = (1, 2)
 # Four bits for each weight, and a scale of two bytes for 32 of them.
 BYTES_PER_WEIGHT = 0.5 + 2 / 32
@@ -78,10 +77,10 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def step(unladen: Path, program: Path, position: int, threads: int) -> dict[str, float]:
-    """The figures of `unladen bench` for one token at `position`."""
+def step(unladen: Path, program: Path, threads: int) -> dict[str, float]:
+    """The figures of `unladen bench` for one token at POSITION."""
     inputs = program.with_name("step.safetensors")
-    save_file({"0": torch.tensor([[5]]), "1": torch.tensor([position])}, inputs)
+    save_file({"0": torch.tensor([[5]]), "1": torch.tensor([POSITION])}, inputs)
     flags = [f"--data={program.with_suffix('.ptd')}", f"--input={inputs}", f"--threads={threads}"]
     return json.loads(output_of(unladen, "bench", program, *flags, "--runs=20", "--json"))
 
@@ -97,8 +96,6 @@ def export_family(unladen: Path, model_type: str, folder: Path) -> None:
     write_checkpoint(model_type, folder)
     command: list[str | Path] = [unladen, "export", folder, "--quantize=8da4w"]
     command += ["--output", folder / "model.pte", "--weights", folder / "model.ptd"]
-    if model_type == "mistral":
-        command.append(f"--context={LONG_CONTEXT}")
     peak = peak_anonymous_mib(command)
     (folder / "model.safetensors").unlink()
     (folder / "peak_mib").write_text(f"{peak:.0f}")
@@ -115,23 +112,13 @@ def measure_family(args: argparse.Namespace, folder: Path, limits: Path) -> str:
     shares: dict[int, list[float]] = {threads: [] for threads in THREADS}
     for _ in range(args.rounds):
         for threads, bandwidth in bandwidths(limits, program.with_suffix(".ptd")).items():
-            times[threads].append(step(args.unladen, program, POSITION, threads)["median_ms"])
+            times[threads].append(step(args.unladen, program, threads)["median_ms"])
             shares[threads].append(100 * read / (times[threads][-1] / 1e3) / bandwidth)
     cells = [folder.name, config["num_hidden_layers"], (folder / "peak_mib").read_text(), f"{read / 2**20:.0f}"]
     for threads in THREADS:
         low, middle, high = min(shares[threads]), statistics.median(shares[threads]), max(shares[threads])
         cells += [f"{statistics.median(times[threads]):.1f}", f"{middle:.0f} ({low:.0f} to {high:.0f})"]
     return "| " + " | ".join(map(str, cells)) + " |"
-
-
-def measure_window(args: argparse.Namespace, program: Path) -> list[str]:
-    """Steps of Mistral, whose layers all slide, before and past its window."""
-    lines = ["| Mistral's position | Step, ms | Private MiB |", "|--:|--:|--:|"]
-    for position in (POSITION, 4096, 8192, LONG_CONTEXT - 1):
-        rounds = [step(args.unladen, program, position, 1) for _ in range(args.rounds)]
-        milliseconds, private = (statistics.median(it[name] for it in rounds) for name in ("median_ms", "private_mib"))
-        lines.append(f"| {position} | {milliseconds:.1f} | {private:.0f} |")
-    return lines
 
 
 def main() -> None:
@@ -152,8 +139,6 @@ def main() -> None:
         headings += [f"Step on {threads}, ms", "% of the bandwidth"]
     lines = ["| " + " | ".join(headings) + " |", "|---|" + "--:|" * (len(headings) - 1)]
     lines += [measure_family(args, args.folder / family, limits) for family in args.families]
-    if "mistral" in args.families:
-        lines += ["", *measure_window(args, args.folder / "mistral" / "model.pte")]
     print("", *lines, sep="\n")
 
 
