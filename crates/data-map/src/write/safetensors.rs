@@ -36,8 +36,9 @@ pub fn write_safetensors<'a>(
         };
         let start = end;
         end += tensor.layout().byte_len();
+        // In sorted order, so that the bytes do not depend on serde_json's features.
         let info =
-            json!({ "dtype": dtype, "shape": tensor.shape()[..], "data_offsets": [start, end] });
+            json!({ "data_offsets": [start, end], "dtype": dtype, "shape": tensor.shape()[..] });
         if *key == METADATA_KEY || header.insert(key, info).is_some() {
             return Err(WriteError::entry(key, "the file has that key already"));
         }

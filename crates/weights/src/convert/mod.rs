@@ -186,7 +186,10 @@ fn with_origin(
     origin: &Origin,
 ) -> BTreeMap<String, String> {
     if !origin.is_empty() {
-        metadata.insert(SafetensorsMap::ORIGIN_KEY.into(), serde_json::json!(origin).to_string());
+        let mut note = serde_json::json!(origin);
+        // The order would otherwise depend on serde_json's features.
+        note.sort_all_objects();
+        metadata.insert(SafetensorsMap::ORIGIN_KEY.into(), note.to_string());
     }
     metadata
 }
