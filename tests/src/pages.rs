@@ -17,6 +17,7 @@ pages! {
     llm: "docs/llm.md",
     patches: "docs/weights/patches.md",
     security: "docs/security.md",
+    serving: "docs/serving.md",
     tasks: "docs/tasks.md",
     tutorial: "docs/tutorial.md",
     updates: "docs/weights/updates.md",

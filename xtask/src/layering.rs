@@ -26,15 +26,18 @@ const LAYERS: &[(&str, &str)] = &[
     ("backend-executor", "tensor threads data-map program backend-api runtime exporter?"),
     ("weights", "schema tensor data-map patch program backend-api runtime"),
     ("llm", "schema tensor data-map program backend-api runtime exporter?"),
+    ("serve", "tensor llm"),
     (
         "unladen",
         "tensor threads data-map program backend-api runtime ops backend-xnn backend-executor \
-         schema? patch? exporter? weights? llm?",
+         schema? patch? exporter? weights? llm? serve?",
     ),
 ];
 
 /// What a build that only runs programs must not contain. `cc` stands for any C code.
 const NOT_FOR_RUNNING: &[&str] = &["unladen-exporter", "clap", "tokenizers", "ureq", "cc"];
+/// What only the features `serve` and `constrain` may bring in.
+const ONLY_FOR_SERVING: &[&str] = &["unladen-serve", "tokio", "hyper", "llguidance"];
 
 pub(crate) fn check() -> Result<()> {
     let metadata = capture(&mut cargo("metadata --format-version 1 --no-deps"))?;
@@ -42,14 +45,23 @@ pub(crate) fn check() -> Result<()> {
     let packages = metadata["packages"].as_array().context("cargo listed no packages")?;
     let mut faults: Vec<String> = packages.iter().flat_map(faults_of).collect();
 
-    let tree = "tree -p unladen --no-default-features --edges no-dev --prefix none";
-    let tree = capture(&mut cargo(tree))?;
-    let used: BTreeSet<&str> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
-    let unwanted = NOT_FOR_RUNNING.iter().filter(|name| used.contains(*name));
-    faults.extend(unwanted.map(|name| format!("a build that only runs programs includes {name}")));
+    for name in built_with("", NOT_FOR_RUNNING)? {
+        faults.push(format!("a build that only runs programs includes {name}"));
+    }
+    for name in built_with("download,export,llm,ndarray,patch,weights", ONLY_FOR_SERVING)? {
+        faults.push(format!("a build with no server includes {name}"));
+    }
 
     ensure!(faults.is_empty(), "dependency rules are broken:\n  {}", faults.join("\n  "));
     Ok(())
+}
+
+/// Those of the `packages` that `unladen` builds with just these features.
+fn built_with<'a>(features: &str, packages: &[&'a str]) -> Result<Vec<&'a str>> {
+    let mut tree = cargo("tree -p unladen --no-default-features --edges no-dev --prefix none");
+    let tree = capture(tree.args(["--features", features]))?;
+    let used: BTreeSet<&str> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
+    Ok(packages.iter().copied().filter(|name| used.contains(name)).collect())
 }
 
 /// A workspace package's folder under `crates/`.

@@ -84,6 +84,15 @@ impl Convention {
         if self.prefill.is_some() { model.session_with_shared_state() } else { model.session() }
     }
 
+    /// The arenas of a session whose context is full.
+    pub(crate) fn session_bytes(&self, model: &Model) -> Result<usize> {
+        let mut bytes = 0_usize;
+        for reader in self.readers() {
+            bytes = bytes.saturating_add(model.memory_use(&reader.method)?.arenas);
+        }
+        Ok(bytes)
+    }
+
     pub(crate) fn has_same_methods(&self, other: &Self) -> bool {
         self.readers().map(|it| &it.method).eq(other.readers().map(|it| &it.method))
     }
@@ -117,7 +126,8 @@ impl Convention {
     }
 
     /// The method that reads on from `start` in a text of `len` tokens, and how many it is given.
-    pub(crate) fn next_call(&self, start: usize, len: usize) -> (&Reader, usize) {
+    /// That is no more than `most`, unless the program needs more.
+    pub(crate) fn next_call(&self, start: usize, len: usize, most: usize) -> (&Reader, usize) {
         let unread = len - start;
         if !self.has_cache() {
             return (&self.decode, unread);
@@ -126,7 +136,7 @@ impl Convention {
             Some(prefill) if unread > 1 && unread >= *prefill.lengths.start() => prefill,
             _ => &self.decode,
         };
-        let mut wanted = MAX_CHUNK.max(*reader.lengths.start());
+        let mut wanted = MAX_CHUNK.min(most).max(*reader.lengths.start());
         if let Some(short) = self.short_context.filter(|_| self.is_long(len)) {
             wanted = wanted.max((short + 1).saturating_sub(start));
         }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use unladen_backend_api::CancelToken;
 
+#[cfg(feature = "constrain")]
+use crate::constraint::Guide;
 use crate::rules::Rules;
 use crate::sampling::{Adjuster, Sampler};
 use crate::text::{StopStrings, TextStream};
@@ -26,6 +28,8 @@ pub struct Generation {
     cancel_token: Option<CancelToken>,
     adjuster: Adjuster,
     sampler: Sampler,
+    #[cfg(feature = "constrain")]
+    guide: Option<Guide>,
     stop_tokens: Vec<u32>,
     stop_strings: StopStrings,
     pieces: TextStream,
@@ -37,9 +41,12 @@ impl Generation {
     pub(crate) fn new(model: &LanguageModel, prompt: Vec<u32>, options: &Options) -> Result<Self> {
         let tokenizer = model.tokenizer();
         let rules = tokenizer.rules();
-        let stop_tokens = tokenizer.stop_tokens();
+        let stop_tokens = if options.ignores_end { Vec::new() } else { tokenizer.stop_tokens() };
         let max_tokens = max_tokens(options, rules, prompt.len())?;
         check_biases(options, model.vocabulary())?;
+        let pieces = TextStream::new(tokenizer).showing(&options.shown_tokens);
+        #[cfg(feature = "constrain")]
+        let pieces = if options.constraint.is_some() { pieces.exact() } else { pieces };
         Ok(Self {
             reply: Completion {
                 text: String::new(),
@@ -60,11 +67,13 @@ impl Generation {
             cancel_token: options.cancel_token.clone(),
             adjuster: Adjuster::new(&options.sampling, rules, &stop_tokens, prompt.len()),
             sampler: Sampler::new(&options.sampling),
+            #[cfg(feature = "constrain")]
+            guide: options.constraint.as_ref().map(|it| Guide::new(it, tokenizer)).transpose()?,
             stop_tokens,
             stop_strings: StopStrings::new(
                 [&options.stop_strings[..], &rules.stop_strings].concat(),
             ),
-            pieces: TextStream::new(tokenizer),
+            pieces,
             scores: Vec::new(),
             tokens: prompt,
         })
@@ -130,8 +139,15 @@ impl Generation {
         }
         let (text, is_stopped) = self.stop_strings.push(&self.pieces.push(token)?);
         if is_stopped {
-            self.end(Stop::StopString, text)
-        } else if self.max_tokens == Some(self.reply.tokens.len()) {
+            return self.end(Stop::StopString, text);
+        }
+        #[cfg(feature = "constrain")]
+        if let Some(guide) = &mut self.guide
+            && guide.advance(token)?
+        {
+            return self.end(Stop::EndToken, text);
+        }
+        if self.max_tokens == Some(self.reply.tokens.len()) {
             self.end(Stop::MaxTokens, text)
         } else if self.tokens.len() > self.context {
             self.end(Stop::ContextFull, text)
@@ -153,6 +169,10 @@ impl Generation {
             return Err(Error::NotALanguageModel(problem.into()));
         }
         self.adjuster.apply(&mut self.scores, &self.tokens);
+        #[cfg(feature = "constrain")]
+        if let Some(guide) = &mut self.guide {
+            guide.restrict(&mut self.scores, &self.stop_tokens)?;
+        }
         let problem = || Error::InvalidArgument("every token is ruled out as the next one".into());
         self.sampler.choose(&self.scores).ok_or_else(problem)
     }

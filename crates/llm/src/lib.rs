@@ -1,7 +1,8 @@
 //! Generates text with language models, and exports them from Hugging Face checkpoints.
 //!
 //! A [`LanguageModel`] is shared, and each of its [`Session`]s has its own cache and may have its
-//! own LoRA [`Adapter`]. This crate knows no backend by name, and nothing of the command line.
+//! own LoRA [`Adapter`]. A [`Scheduler`] writes many replies at once. This crate knows no backend by
+//! name, and nothing of the command line.
 //!
 //! ```no_run
 //! use unladen_llm::{Adapter, LanguageModel, Message, Options};
@@ -30,12 +31,15 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `constrain` | [`Constraint`], which holds a reply to a JSON schema or a regular expression |
 //! | `export` | [`Checkpoint`], which turns a folder that transformers saved into an export |
 //! | `download` | [`Hub`], which fetches such a folder by name. Its TLS needs a C compiler |
 
 #![forbid(unsafe_code)]
 
 mod adapter;
+#[cfg(feature = "constrain")]
+mod constraint;
 mod convention;
 mod error;
 #[cfg(feature = "export")]
@@ -52,12 +56,15 @@ mod reader;
 mod rewind;
 mod rules;
 mod sampling;
+mod scheduler;
 mod session;
 mod text;
 
 #[doc(hidden)]
 pub use adapter::Choices;
 pub use adapter::{Adapter, Remedy, Room};
+#[cfg(feature = "constrain")]
+pub use constraint::Constraint;
 pub use error::{Error, Result};
 #[cfg(feature = "export")]
 pub use export::{Checkpoint, Lora};
@@ -67,6 +74,7 @@ pub use hub::{Hub, Transfer};
 pub use model::LanguageModel;
 pub use options::{Completion, Options, Prompt, Stop};
 pub use sampling::{Candidate, Choice, Sampling};
+pub use scheduler::{Capacity, Load, Progress, Scheduler, Ticket};
 pub use session::Session;
 pub use text::{Chat, Json, Message, Tokenizer};
 pub use unladen_backend_api::{CancelToken, Limits};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use unladen_data_map::MemoryMap;
 use unladen_runtime::Model;
+use unladen_tensor::Source;
 
 use crate::convention::Convention;
 use crate::text::{ChatSettings, TextFiles};
@@ -78,12 +79,30 @@ impl LanguageModel {
     /// [`Error::AdapterMismatch`](crate::Error::AdapterMismatch) if it is for another model, and
     /// [`Error::SlotsTooSmall`](crate::Error::SlotsTooSmall) if the export left no room for it.
     pub fn with_adapter(&self, adapter: &Adapter) -> Result<Self> {
+        let weights = adapter.weights_for(&self.foundation.weights)?;
+        let weights = self.foundation.weights.with_overlay_map(Arc::new(weights))?;
+        self.variant(weights, &adapter.text, &adapter.name())
+    }
+
+    /// As [`with_adapter`](Self::with_adapter), for a data file whose weights replace those under
+    /// the same keys, such as an adapter that was [written](Adapter::write) as one.
+    pub fn with_overlay(&self, overlay: impl Into<Source>) -> Result<Self> {
+        let settings = self.foundation.weights.settings();
+        let overlay = overlay.into().or_limits(settings.limits).lenient(settings.unchecked);
+        let overlay = overlay.open().map_err(unladen_data_map::DataError::from)?;
+        let name = overlay.name.clone();
+        let overlay = unladen_data_map::open(overlay)?;
+        let weights = self.foundation.weights.with_overlay_map(Arc::clone(&overlay))?;
+        let text = TextFiles::in_data(&attachments(&weights, overlay.keys())?)?;
+        self.variant(weights, &text, &name)
+    }
+
+    /// The foundation with other `weights`, and with the `text` of the file or folder `name`.
+    fn variant(&self, weights: Model, text: &TextFiles, name: &str) -> Result<Self> {
         let foundation = Arc::clone(&self.foundation);
-        let weights = adapter.weights_for(&foundation.weights)?;
-        let weights = foundation.weights.with_overlay_map(Arc::new(weights))?;
         foundation.convention.prepare(&weights)?;
-        let tokenizer = foundation.tokenizer.overridden_by(&adapter.text, &adapter.name())?;
-        if adapter.text.has_vocabulary() {
+        let tokenizer = foundation.tokenizer.overridden_by(text, name)?;
+        if text.has_vocabulary() {
             tokenizer.warn_unless_it_fits(self.vocabulary());
         }
         Ok(Self { foundation, weights, tokenizer })
@@ -121,6 +140,15 @@ impl LanguageModel {
         self.convention().context
     }
 
+    pub(crate) fn shares_foundation_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.foundation, &other.foundation)
+    }
+
+    /// Whether what one computes is sure to be what the other would.
+    pub(crate) fn has_weights_of(&self, other: &Self) -> bool {
+        self.shares_foundation_with(other) && Arc::ptr_eq(self.weights.data(), other.weights.data())
+    }
+
     pub(crate) fn convention(&self) -> &Convention {
         &self.foundation.convention
     }
@@ -145,9 +173,14 @@ impl LanguageModel {
 
 /// What an export put beside the program's code. A data file overrides it, as for weights.
 pub(crate) fn carried(model: &Model) -> Result<MemoryMap> {
-    let mut carried = MemoryMap::new(model.program().name());
     let own = model.program().named_data().keys().map(String::as_str);
-    for key in own.chain(model.data().keys()).filter(|key| key.starts_with("unladen.llm.")) {
+    attachments(model, own.chain(model.data().keys()))
+}
+
+/// The entries of those `keys` that are about text.
+fn attachments<'a>(model: &Model, keys: impl IntoIterator<Item = &'a str>) -> Result<MemoryMap> {
+    let mut carried = MemoryMap::new(model.program().name());
+    for key in keys.into_iter().filter(|key| key.starts_with("unladen.llm.")) {
         if let Some(entry) = model.attachment(key)? {
             carried.insert_entry(key, entry);
         }

@@ -71,6 +71,13 @@ pub struct Options {
     pub log_probabilities: Option<usize>,
     /// Lets another thread end the reply with [`Stop::Cancelled`], even in the middle of the prompt.
     pub cancel_token: Option<CancelToken>,
+    /// Goes on past the model's stop tokens, as a benchmark may want.
+    pub ignores_end: bool,
+    /// Special tokens that the text shows and does not leave out, such as one that opens a tool call.
+    pub shown_tokens: Vec<u32>,
+    /// The form that the reply must have.
+    #[cfg(feature = "constrain")]
+    pub constraint: Option<crate::Constraint>,
 }
 
 impl Options {
@@ -78,6 +85,11 @@ impl Options {
     pub fn check(&self) -> Result<()> {
         if self.stop_strings.iter().any(String::is_empty) {
             return Err(Error::InvalidArgument("a stop string cannot be empty".into()));
+        }
+        #[cfg(feature = "constrain")]
+        if self.ignores_end && self.constraint.is_some() {
+            let problem = "a reply cannot both have a given form and go on past its end";
+            return Err(Error::InvalidArgument(problem.into()));
         }
         self.sampling.check()
     }
@@ -87,7 +99,7 @@ impl Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
-    /// The model chose one of its stop tokens.
+    /// The model chose one of its stop tokens, or a constraint lets nothing follow.
     EndToken,
     /// The text reached one of [`Options::stop_strings`], or of the checkpoint's.
     StopString,

@@ -1,5 +1,7 @@
 //! One conversation's cache, and the steps that generate from it.
 
+mod sharing;
+
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -27,6 +29,8 @@ pub struct Session {
     /// what it has to lose before the next call: forgotten tokens, or part of a failed call.
     reached: usize,
     logits: Vec<f32>,
+    /// The most tokens to read in one step, where the program allows so few.
+    pub(crate) longest_piece: usize,
 }
 
 /// Some tokens, and the call that reads them.
@@ -39,7 +43,15 @@ struct Piece {
 impl Session {
     pub(crate) fn new(model: LanguageModel) -> Self {
         let runtime = model.convention().session(&model.weights);
-        Self { model, runtime, cached: Vec::new(), is_long: false, reached: 0, logits: Vec::new() }
+        Self {
+            model,
+            runtime,
+            cached: Vec::new(),
+            is_long: false,
+            reached: 0,
+            logits: Vec::new(),
+            longest_piece: usize::MAX,
+        }
     }
 
     /// The model that the session runs.
@@ -198,14 +210,8 @@ impl Session {
     fn keep_prefix(&mut self, tokens: &[u32]) -> Result<()> {
         let convention = self.model.convention();
         convention.check_length(tokens.len())?;
-        let is_long = convention.is_long(tokens.len());
-        if !convention.has_cache() || is_long != self.is_long {
-            self.cached.clear();
-        }
-        self.is_long = is_long;
-        let reusable = &tokens[..tokens.len() - 1];
-        let common = self.cached.iter().zip(reusable).take_while(|(old, new)| old == new).count();
-        self.cached.truncate(common);
+        self.cached.truncate(self.reusable(tokens));
+        self.is_long = convention.is_long(tokens.len());
         self.rewind()
     }
 
@@ -229,7 +235,8 @@ impl Session {
     /// The call that reads some of the `tokens` that follow those of the cache.
     fn next_piece(&mut self, tokens: &[u32], cancel: Option<&CancelToken>) -> Result<Piece> {
         let start = self.cached.len();
-        let (reader, len) = self.model.convention().next_call(start, tokens.len());
+        let (reader, len) =
+            self.model.convention().next_call(start, tokens.len(), self.longest_piece);
         let tokens = tokens[start..start + len].to_vec();
         self.reached = start + len;
         let inputs = reader.inputs(&mut self.runtime, &tokens, start, cancel);

@@ -23,6 +23,8 @@
 //! | `patch` | The module `patch` |
 //! | `llm` | The module `llm`, which generates text; with `export`, it exports checkpoints too |
 //! | `export`, `llm` and `weights` together | The module `refit` |
+//! | `constrain` | `llm::Constraint`, for replies that follow a JSON schema or a regular expression |
+//! | `serve` | The module `serve`, a server of OpenAI's protocol |
 //! | `download` | Fetching those checkpoints from Hugging Face |
 //! | `ndarray` | `TryFrom` between tensors and the arrays of `ndarray` 0.17 |
 //! | `cli`, the default | The `unladen` command, and all other features but `ndarray` |
@@ -62,6 +64,9 @@ pub use unladen_runtime::{
     Batch, CallOptions, MemoryUse, Method, Model, OutputBuffer, Outputs, Port, PortKind, Session,
     Signature, StateTensor,
 };
+/// Serves a language model and its adapters over HTTP.
+#[cfg(feature = "serve")]
+pub use unladen_serve as serve;
 pub use unladen_tensor::{
     Bytes, DimOrder, Element, FileChanged, Layout, MAX_RANK, OpenSource, ScalarType, Shape, Source,
     SourceError, Tensor, TensorError, TensorMut, TensorView, bf16, f16,

@@ -9,12 +9,14 @@ mod batches;
 mod checkpoints;
 mod choosing;
 mod configs;
+mod constraints;
 mod downloads;
 mod exporters;
 mod families;
 mod generation;
 mod mock_hub;
 mod rewinding;
+mod scheduling;
 mod text_files;
 mod tokenizers;
 

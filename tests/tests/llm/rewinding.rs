@@ -9,7 +9,7 @@ use unladen::{Module, ScalarType};
 
 use crate::{at_most, checkpoint, fixture};
 
-fn open(program: &Path) -> LanguageModel {
+pub(crate) fn open(program: &Path) -> LanguageModel {
     let module = Module::builder(program).threads(1).open().unwrap();
     let tokenizer = Tokenizer::open(fixture("llama/tokenizer.json")).unwrap();
     LanguageModel::with_tokenizer(&module, &tokenizer).unwrap()

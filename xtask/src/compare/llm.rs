@@ -16,6 +16,7 @@ use crate::{capture, run};
 const CHECKPOINT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// The release whose source archive holds the llama.cpp that is built. Prebuilt ones are far slower.
 const BINDINGS_VERSION: &str = "0.3.38";
+const TOOLS: [&str; 3] = ["llama-bench", "llama-batched-bench", "llama-quantize"];
 
 /// The flags of each of our exports, and the nearest format of llama.cpp.
 pub(super) const FORMATS: [([&str; 2], &str); 3] =
@@ -32,7 +33,14 @@ const STEP: usize = 1;
 
 pub(super) struct Llama {
     folder: PathBuf,
-    checkpoint: PathBuf,
+    pub(super) checkpoint: PathBuf,
+}
+
+/// What `llama-batched-bench` prints of one test.
+#[derive(Deserialize)]
+struct BatchedRun {
+    /// The seconds for the prompts and the replies together.
+    t: f64,
 }
 
 /// What `llama-bench` prints of one test.
@@ -71,7 +79,7 @@ pub(super) fn download(peers: &Peers) -> Result<PathBuf> {
 pub(super) fn export(
     comparison: &Comparison<'_>,
     checkpoint: &Path,
-    flags: [&str; 2],
+    flags: &[&str],
     folder: &Path,
 ) -> Result<()> {
     let mut export = comparison.benchmark(UNLADEN);
@@ -81,9 +89,14 @@ pub(super) fn export(
 }
 
 impl Llama {
+    /// Where it is, or would be installed.
+    pub(super) fn locate(peers: &Peers) -> Result<Self> {
+        Ok(Self { folder: peers.path("llama"), checkpoint: download(peers)? })
+    }
+
     pub(super) fn install(peers: &Peers) -> Result<Self> {
-        let llama = Self { folder: peers.path("llama"), checkpoint: download(peers)? };
-        if !llama.tool("llama-quantize").exists() || !llama.tool("llama-bench").exists() {
+        let llama = Self::locate(peers)?;
+        if !TOOLS.iter().all(|tool| llama.tool(tool).exists()) {
             llama.build(peers)?;
         }
         for (_, format) in FORMATS.into_iter().filter(|(_, format)| !llama.model(format).exists()) {
@@ -116,7 +129,7 @@ impl Llama {
             peers.tool("cmake")?,
             &format!("-S {source}/vendor/llama.cpp -B build {native} {off}"),
         )?;
-        step(peers.tool("cmake")?, "--build build --target llama-bench llama-quantize")
+        step(peers.tool("cmake")?, &format!("--build build --target {}", TOOLS.join(" ")))
     }
 
     fn tool(&self, name: &str) -> PathBuf {
@@ -132,7 +145,7 @@ impl Llama {
         for (flags, format) in FORMATS {
             let folder = exports.path().join(format);
             fs::create_dir(&folder)?;
-            export(comparison, &self.checkpoint, flags, &folder)?;
+            export(comparison, &self.checkpoint, &flags, &folder)?;
         }
         let mut table = Table::new([
             "Export, and llama.cpp's format",
@@ -204,6 +217,32 @@ impl Llama {
         let times =
             std::array::from_fn(|at| [prefills, steps].map(|it| [it[2 * at], it[2 * at + 1]]));
         Ok(Repeat { times, rounded_prefill, peer_export_step })
+    }
+
+    /// The tokens per second of the replies of `sequences` together, in four bits, with the time for
+    /// their prompts counted. There is none unless llama.cpp is installed.
+    pub(super) fn batched(
+        &self,
+        sequences: usize,
+        prompt: usize,
+        reply: usize,
+        threads: usize,
+    ) -> Result<Option<f64>> {
+        let tool = self.tool("llama-batched-bench");
+        let model = self.model(FORMATS[FOUR_BITS].1);
+        if !tool.exists() || !model.exists() {
+            return Ok(None);
+        }
+        let context = sequences * (prompt + reply).next_multiple_of(256);
+        let flags = format!(
+            "-c {context} -npp {prompt} -ntg {reply} -npl {sequences} -t {threads} -tb {threads} \
+             --output-format jsonl"
+        );
+        let output = capture(Command::new(tool).arg("-m").arg(model).args(flags.split(' ')))?;
+        let line = output.lines().find(|line| line.starts_with('{'));
+        let run: BatchedRun =
+            serde_json::from_str(line.context("llama-batched-bench ran no test")?)?;
+        Ok(Some((sequences * reply) as f64 / run.t))
     }
 
     /// The milliseconds of one call.

@@ -1,6 +1,7 @@
 //! Times unladen beside its peers, and writes the figures into `docs/performance.md`.
 
 mod chart;
+mod clients;
 mod llm;
 mod machine;
 mod peers;
@@ -24,7 +25,7 @@ use crate::{cargo, root, run};
 #[command(bin_name = "cargo xtask compare")]
 pub(crate) struct Options {
     /// What to measure. The other parts of the page keep their figures.
-    #[arg(default_values = ["machine", "models", "zoo", "llm", "serving", "verifying"])]
+    #[arg(default_values = ["machine", "models", "zoo", "llm", "clients", "serving", "verifying"])]
     parts: Vec<Part>,
     /// Where the peers and the models are kept between runs: about 12 GB.
     #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir().join("unladen-peers"))]
@@ -54,6 +55,8 @@ enum Part {
     Zoo,
     /// Our own exports of SmolLM2, beside llama.cpp.
     Llm,
+    /// Clients of the server on eight adapters, beside llama.cpp once `llm` has installed that.
+    Clients,
     /// Changing lengths, two callers of one method, and a model at rest.
     Serving,
     /// The cost of checksums, on our own exports of SmolLM2.
@@ -63,7 +66,8 @@ enum Part {
 pub(crate) fn compare(options: &Options) -> Result<()> {
     let peers = Peers::install(&options.peers)?;
     let wants = |part| options.parts.contains(&part);
-    let needs_models = options.parts.iter().any(|part| !matches!(part, Part::Zoo | Part::Serving));
+    let needs_models =
+        options.parts.iter().any(|part| !matches!(part, Part::Zoo | Part::Clients | Part::Serving));
     let models = if needs_models { peers.models()? } else { Vec::new() };
     let zoo = if wants(Part::Zoo) { peers.zoo()? } else { Vec::new() };
     let llama = wants(Part::Llm).then(|| llm::Llama::install(&peers)).transpose()?;
@@ -87,6 +91,9 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
     }
     if let Some(llama) = llama {
         page.replace("llm", &llama.compare(&comparison)?)?;
+    }
+    if wants(Part::Clients) {
+        page.replace("clients", &clients::measure(&comparison)?)?;
     }
     if let Some(model) = lengths {
         page.replace("serving", &serving::measure(&comparison, &model)?)?;

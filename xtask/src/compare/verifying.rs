@@ -22,7 +22,7 @@ pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
     for (flags, format) in FORMATS {
         let folder = exports.path().join(format);
         fs::create_dir(&folder)?;
-        export(comparison, &checkpoint, flags, &folder)?;
+        export(comparison, &checkpoint, &flags, &folder)?;
         for ((input, _), phase) in PHASES.into_iter().zip(["a prefill", "a step"]) {
             let input = comparison.peers.path("models/smollm2").join(input);
             for threads in &comparison.options.threads {

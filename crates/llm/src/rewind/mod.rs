@@ -94,17 +94,42 @@ impl State {
 
     /// Empties the rows of these positions.
     pub(crate) fn empty(&self, session: &mut Session, positions: Range<usize>) -> Result<()> {
-        for &Cache { slot, layout, dim } in &self.caches {
-            let shape = layout.shape();
-            let rows = shape[dim];
-            let row_len = shape[dim + 1..].iter().product::<usize>() * layout.dtype().size();
-            let start = positions.start.min(rows);
-            let end = positions.end.min(rows);
-            // The dimensions before that of the positions are the batch and perhaps the heads.
-            let first_rows = (0..shape[..dim].iter().product()).map(|outer: usize| outer * rows);
-            let ranges = first_rows.map(|first| (first + start) * row_len..(first + end) * row_len);
-            session.reset_part(&self.method, slot, ranges)?;
+        for cache in &self.caches {
+            session.reset_part(&self.method, cache.slot, cache.bytes_of(positions.clone()))?;
         }
         Ok(())
+    }
+
+    /// Copies the rows of these positions from one session to another.
+    pub(crate) fn copy(
+        &self,
+        source: &mut Session,
+        target: &mut Session,
+        positions: Range<usize>,
+    ) -> Result<()> {
+        for cache in &self.caches {
+            target.copy_part(
+                source,
+                &self.method,
+                cache.slot,
+                cache.bytes_of(positions.clone()),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Cache {
+    /// Where the rows of these positions lie.
+    fn bytes_of(&self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let shape = self.layout.shape();
+        let rows = shape[self.dim];
+        let row_len = shape[self.dim + 1..].iter().product::<usize>() * self.layout.dtype().size();
+        let start = positions.start.min(rows);
+        let end = positions.end.min(rows);
+        // The dimensions before that of the positions are the batch and perhaps the heads.
+        let outers = shape[..self.dim].iter().product();
+        let first_rows = (0..outers).map(move |outer: usize| outer * rows);
+        first_rows.map(move |first| (first + start) * row_len..(first + end) * row_len)
     }
 }

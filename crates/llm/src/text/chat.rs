@@ -38,6 +38,12 @@ impl Json {
         objects.iter().map(Self::new).collect()
     }
 
+    /// The value in a file.
+    #[doc(hidden)]
+    pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
+        Self::new(&files::json::<Value>(path, limits)?)
+    }
+
     pub(super) fn to_value(&self) -> Result<Value> {
         files::parse_json("the JSON", self.0.as_bytes())
     }

@@ -1,6 +1,7 @@
 //! Between text and tokens: the tokenizer, the chat template and the stop tokens.
 
 mod assemble;
+mod bytes;
 mod chat;
 mod class;
 mod folder;
@@ -25,6 +26,8 @@ pub use self::chat::{Chat, Json, Message};
 pub(crate) use self::settings::ChatSettings;
 pub(crate) use self::stops::StopStrings;
 pub(crate) use self::stream::TextStream;
+#[cfg(feature = "constrain")]
+use crate::constraint::Vocabulary;
 use crate::rules::Rules;
 use crate::{Error, Result, files};
 
@@ -81,6 +84,9 @@ impl TextFiles {
 pub struct Tokenizer {
     files: Arc<TextFiles>,
     inner: Arc<tokenizers::Tokenizer>,
+    /// Built for the first constraint.
+    #[cfg(feature = "constrain")]
+    indexed: Arc<std::sync::OnceLock<Vocabulary>>,
 }
 
 impl Tokenizer {
@@ -108,7 +114,12 @@ impl Tokenizer {
     pub(crate) fn new(files: TextFiles, name: impl fmt::Display) -> Result<Self> {
         let vocabulary = files.vocabulary.as_ref().ok_or(Error::NoTokenizer)?;
         let inner = assemble::tokenizer(vocabulary, &files.chat, &name.to_string())?;
-        Ok(Self { files: Arc::new(files), inner: Arc::new(inner) })
+        Ok(Self {
+            files: Arc::new(files),
+            inner: Arc::new(inner),
+            #[cfg(feature = "constrain")]
+            indexed: Arc::default(),
+        })
     }
 
     /// This tokenizer, with whatever the folder `name` has in its place.
@@ -118,14 +129,14 @@ impl Tokenizer {
             return Self::new(files, name);
         }
         files.vocabulary.clone_from(&self.files.vocabulary);
-        Ok(Self { files: Arc::new(files), inner: self.inner.clone() })
+        Ok(Self { files: Arc::new(files), ..self.clone() })
     }
 
     /// This tokenizer, with whatever it lacks taken from a program, whose stop tokens always count.
     pub(crate) fn completed_by(&self, program: &TextFiles) -> Self {
         let mut files = program.overridden_by(&self.files);
         files.chat.stop_ids.extend(&program.chat.stop_ids);
-        Self { files: Arc::new(files), inner: self.inner.clone() }
+        Self { files: Arc::new(files), ..self.clone() }
     }
 
     /// The tokens of plain text, with those that the model expects around it, such as a start token.
@@ -174,6 +185,39 @@ impl Tokenizer {
         let once = self.inner.decode(&[token], false).map_err(failure)?;
         let twice = self.inner.decode(&[token, token], false).map_err(failure)?;
         Ok(twice.strip_prefix(&once).filter(|it| !it.is_empty()).unwrap_or(&once).to_owned())
+    }
+
+    /// The bytes of one token, special or not, which may be only part of a character.
+    pub fn token_bytes(&self, token: u32) -> Result<Vec<u8>> {
+        let text = self.token_text(token)?;
+        let spelling = self.inner.id_to_token(token);
+        let partial = spelling.filter(|_| text.contains(char::REPLACEMENT_CHARACTER));
+        Ok(partial.as_deref().and_then(bytes::spelled_by).unwrap_or_else(|| text.into_bytes()))
+    }
+
+    /// The token that the vocabulary spells like this, if it has one.
+    pub fn token_id(&self, spelling: &str) -> Option<u32> {
+        self.inner.token_to_id(spelling)
+    }
+
+    /// Whether a reply's text leaves this token out.
+    pub fn is_special(&self, token: u32) -> bool {
+        let added = self.inner.get_added_vocabulary();
+        self.inner.id_to_token(token).is_some_and(|spelling| added.is_special_token(&spelling))
+    }
+
+    #[cfg(feature = "constrain")]
+    pub(crate) fn token_count(&self) -> u32 {
+        self.inner.get_vocab_size(true) as u32
+    }
+
+    #[cfg(feature = "constrain")]
+    pub(crate) fn indexed(&self) -> Result<&Vocabulary> {
+        if let Some(vocabulary) = self.indexed.get() {
+            return Ok(vocabulary);
+        }
+        let vocabulary = Vocabulary::of(self)?;
+        Ok(self.indexed.get_or_init(|| vocabulary))
     }
 
     fn join(&self, tokens: &[u32]) -> Result<String> {

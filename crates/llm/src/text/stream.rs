@@ -14,15 +14,42 @@ pub(crate) struct TextStream {
     given: usize,
     /// Text that may yet lose a space, if the tokenizer tidies them.
     untidy: String,
+    tidies_spaces: bool,
+    /// The special tokens that are not left out.
+    shown: Vec<u32>,
 }
 
 impl TextStream {
     pub(crate) fn new(tokenizer: &Tokenizer) -> Self {
-        Self { tokenizer: tokenizer.clone(), tokens: Vec::new(), given: 0, untidy: String::new() }
+        Self {
+            tokenizer: tokenizer.clone(),
+            tokens: Vec::new(),
+            given: 0,
+            untidy: String::new(),
+            tidies_spaces: tokenizer.tidies_spaces(),
+            shown: Vec::new(),
+        }
+    }
+
+    pub(crate) fn showing(self, tokens: &[u32]) -> Self {
+        Self { shown: tokens.to_vec(), ..self }
+    }
+
+    /// Keeps every space, whatever the tokenizer says.
+    #[cfg(feature = "constrain")]
+    pub(crate) fn exact(self) -> Self {
+        Self { tidies_spaces: false, ..self }
     }
 
     /// The text that `token` completes, which is none while a character is unfinished.
     pub(crate) fn push(&mut self, token: u32) -> Result<String> {
+        if self.shown.contains(&token) {
+            let text = self.rest()? + &self.tokenizer.token_text(token)?;
+            self.tokens.clear();
+            self.given = 0;
+            self.untidy.clear();
+            return Ok(text);
+        }
         self.tokens.push(token);
         let piece = self.newest()?;
         if piece.is_empty() || piece.ends_with(char::REPLACEMENT_CHARACTER) {
@@ -30,7 +57,7 @@ impl TextStream {
         }
         self.tokens.drain(..self.given);
         self.given = self.tokens.len();
-        if !self.tokenizer.tidies_spaces() {
+        if !self.tidies_spaces {
             return Ok(piece);
         }
         self.untidy += &piece;
@@ -41,7 +68,7 @@ impl TextStream {
     /// The text that has not been given yet.
     pub(crate) fn rest(&self) -> Result<String> {
         let rest = self.untidy.clone() + &self.newest()?;
-        Ok(if self.tokenizer.tidies_spaces() { spaces::tidy(&rest) } else { rest })
+        Ok(if self.tidies_spaces { spaces::tidy(&rest) } else { rest })
     }
 
     /// The text of the tokens since the last piece.

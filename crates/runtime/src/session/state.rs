@@ -94,6 +94,26 @@ impl Session {
         Ok(())
     }
 
+    /// Copies some bytes of the tensor at `slot` from another session of the same program.
+    /// `ranges` count from the start of the tensor.
+    #[doc(hidden)]
+    pub fn copy_part(
+        &mut self,
+        source: &mut Self,
+        method: &str,
+        slot: Slot,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        self.model.method(method)?.plan().guard.check(&self.model.common().threads)?;
+        let source = source.bytes_from(method, slot)?;
+        let target = self.bytes_from(method, slot)?;
+        for range in ranges {
+            let bytes = source.get(range.clone()).ok_or_else(outside)?;
+            target.get_mut(range).ok_or_else(outside)?.copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
     /// Initial values come from the files, so this verifies those as a call would.
     fn bytes_of(&mut self, method: &str, tensor: &StateTensor) -> Result<&mut [u8]> {
         self.model.method(method)?.plan().guard.check(&self.model.common().threads)?;

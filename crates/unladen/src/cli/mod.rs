@@ -15,6 +15,7 @@ mod generate;
 mod help_tests;
 mod inputs;
 mod inspect;
+mod language;
 mod limits;
 mod logging;
 mod model;
@@ -24,6 +25,7 @@ mod profile;
 mod progress;
 mod refit;
 mod run;
+mod serve;
 #[cfg_attr(windows, path = "signals_windows.rs")]
 mod signals;
 mod text;
@@ -69,6 +71,7 @@ enum Command {
     Diff(weights::Diff),
     Apply(weights::Apply),
     Generate(Box<generate::Generate>),
+    Serve(Box<serve::Serve>),
     Completions(completions::Completions),
 }
 
@@ -102,6 +105,7 @@ pub fn main(arguments: &[OsString]) -> u8 {
         Command::Generate(generate) if io::stdout().is_terminal() => generate.execute(out),
         // A program that reads the reply gets it exactly.
         Command::Generate(generate) => generate.execute(&mut out.0),
+        Command::Serve(serve) => serve.execute(out),
         Command::Completions(completions) => completions.execute(out),
     };
     let flushed = out.flush();

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::{mem, ptr};
 
 use signal_hook::consts::signal::*;
@@ -29,6 +29,8 @@ const NO_FAULT: usize = usize::MAX;
 
 static FAULT_ADDRESS: AtomicUsize = AtomicUsize::new(NO_FAULT);
 static IS_ENDING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static GENTLE_STOP: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
+static IS_STOPPING_GENTLY: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn watch() -> io::Result<()> {
     let endings = Vec::from_iter(ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)));
@@ -46,9 +48,14 @@ pub(crate) fn watch() -> io::Result<()> {
     catch_missing_pages()
 }
 
+/// Makes the first SIGTERM or SIGINT call `stop`, and leave the process to end by itself.
+pub(crate) fn stop_gently(stop: impl Fn() + Send + Sync + 'static) {
+    let _ = GENTLE_STOP.set(Box::new(stop));
+}
+
 /// Does not return if a signal has come, so that the exit status tells of it.
 pub(crate) fn give_way() {
-    while IS_ENDING.load(Ordering::SeqCst) {
+    while IS_ENDING.load(Ordering::SeqCst) && !IS_STOPPING_GENTLY.load(Ordering::SeqCst) {
         std::thread::park();
     }
 }
@@ -60,6 +67,11 @@ fn respond(signal: c_int, errors: &mut File) {
         let file = mapped_at(address).map_or("an input file".into(), |path| one_line(&path));
         let _ = writeln!(errors, "error: {file} was cut short or lost while it was being read");
         low_level::exit(1);
+    }
+    if let Some(stop) = GENTLE_STOP.get().filter(|_| [SIGTERM, SIGINT].contains(&signal))
+        && !IS_STOPPING_GENTLY.swap(true, Ordering::SeqCst)
+    {
+        return stop();
     }
     if signal != WAKE {
         abandon_outputs();

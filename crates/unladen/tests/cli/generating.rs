@@ -247,3 +247,13 @@ fn an_adapter_that_was_read_outlives_its_file() {
     let model = LanguageModel::new(&module.open().expect("a module")).expect("a model");
     assert!(model.with_adapter(&adapter).is_ok());
 }
+
+#[test]
+fn a_reply_follows_a_regular_expression_or_a_schema() {
+    let folder = exported("");
+    let generate = |flags: &str| folder.run(&format!("{GENERATE} --prompt Où? {flags}"), 0).0;
+    assert!(["oui\n", "non\n"].contains(&generate("--regex oui|non").as_str()));
+    std::fs::write(folder.path("schema.json"), "\u{feff}{\"const\": \"é\"}\r\n").unwrap();
+    assert_eq!(generate("--json-schema schema.json"), "\"é\"\n");
+    folder.refuses(&format!("{GENERATE} --prompt x --regex ("), "cannot be enforced");
+}

@@ -7,15 +7,16 @@ mod report;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use unladen::llm::{
-    Adapter, Chat, Completion, Error, LanguageModel, Message, Options, Prompt, Session, Tokenizer,
+    Adapter, Chat, Completion, Constraint, Error, Json, LanguageModel, Message, Options, Prompt,
+    Session,
 };
 
 use self::chat::ChatArgs;
 use self::choosing::ChoosingArgs;
 use crate::cli::adapters::{self, Weighted};
-use crate::cli::model::ModelArgs;
+use crate::cli::language::LanguageArgs;
 use crate::cli::text::counted;
 
 /// Generate text with a language model
@@ -27,17 +28,11 @@ use crate::cli::text::counted;
     unladen generate llama.pte --tokenizer tokenizer.json --raw --prompt 'Once' --max-tokens 50")]
 pub(crate) struct Generate {
     #[command(flatten)]
-    model: ModelArgs,
-    /// The method to call [default: forward, prefill with decode, or text_decoder]
-    #[arg(long, value_name = "NAME")]
-    method: Option<String>,
+    language: LanguageArgs,
     /// A LoRA adapter, as PEFT saves it, for a program exported with --lora-rank; repeat to mix
     /// several
     #[arg(long, value_name = "PEFT_DIR[:WEIGHT]", value_parser = adapters::parser(), value_hint = clap::ValueHint::DirPath)]
     adapter: Vec<Weighted>,
-    /// A tokenizer.json or its folder, for a program that carries none
-    #[arg(long, value_name = "PATH")]
-    tokenizer: Option<PathBuf>,
     /// What to answer [default: chat, taking a message from each line of standard input]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
@@ -50,6 +45,17 @@ pub(crate) struct Generate {
     /// As --json, with each token's log-probability and the N likeliest tokens in its place
     #[arg(long, value_name = "N")]
     logprobs: Option<usize>,
+    /// Hold the reply to the JSON schema in this file
+    #[arg(long, value_name = "FILE")]
+    json_schema: Option<PathBuf>,
+    /// Hold the reply to this regular expression, which must match all of it
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        conflicts_with = "json_schema",
+        allow_hyphen_values = true
+    )]
+    regex: Option<String>,
     #[command(flatten)]
     chat: ChatArgs,
     #[command(flatten)]
@@ -66,7 +72,8 @@ impl Generate {
         self.answer(options, out).map_err(|error| self.with_advice(error))
     }
 
-    fn answer(&self, options: Options, out: &mut impl Write) -> Result<()> {
+    fn answer(&self, mut options: Options, out: &mut impl Write) -> Result<()> {
+        options.constraint = self.constraint()?;
         let mut chat = self.chat.to_chat()?;
         let session = self.open()?.session();
         let as_json = self.json || self.logprobs.is_some();
@@ -94,17 +101,19 @@ impl Generate {
         Ok(())
     }
 
-    fn open(&self) -> Result<LanguageModel> {
-        let module = self.model.open()?;
-        let limits = crate::cli::limits::chosen();
-        let open = if self.model.no_mmap { Adapter::read } else { Adapter::open_with_limits };
-        let adapter = adapters::mix(&self.adapter, open)?;
-        let tokenizer = self.tokenizer.as_ref().map(|it| Tokenizer::open_with_limits(it, limits));
-        let model = match (&self.method, tokenizer.transpose()?) {
-            (Some(method), given) => LanguageModel::with_method(&module, method, given.as_ref())?,
-            (None, Some(tokenizer)) => LanguageModel::with_tokenizer(&module, &tokenizer)?,
-            (None, None) => LanguageModel::new(&module)?,
+    fn constraint(&self) -> Result<Option<Constraint>> {
+        let Some(path) = &self.json_schema else {
+            return Ok(self.regex.as_deref().map(Constraint::regex));
         };
+        let schema = Json::read(path, &crate::cli::limits::chosen())?;
+        Constraint::json_schema(&schema).map(Some).with_context(|| path.display().to_string())
+    }
+
+    fn open(&self) -> Result<LanguageModel> {
+        let no_mmap = self.language.model.no_mmap;
+        let open = if no_mmap { Adapter::read } else { Adapter::open_with_limits };
+        let adapter = adapters::mix(&self.adapter, open)?;
+        let model = self.language.open()?;
         Ok(adapter.map_or(Ok(model.clone()), |adapter| model.with_adapter(&adapter))?)
     }
 
@@ -115,9 +124,7 @@ impl Generate {
             return error;
         }
         match error.downcast::<Error>() {
-            Ok(Error::Runtime(error)) => self.model.with_advice(error),
-            Ok(error @ Error::NoTokenizer) => anyhow!("{error} with --tokenizer"),
-            Ok(error @ Error::SeveralMethods(_)) => anyhow!("{error} with --method"),
+            Ok(Error::Runtime(error)) => self.language.model.with_advice(error),
             Ok(error @ Error::NoChatTemplate) => anyhow!("{error}, with --raw"),
             Ok(error @ Error::PromptTooLong { .. }) => {
                 anyhow!("{error}; shorten it, or export the model with a larger --context")
