@@ -51,6 +51,19 @@ fn each_family_matches_peft_with_an_adapter_built_in_or_in_slots() {
 }
 
 #[test]
+fn a_half_cache_is_f16_and_hardly_moves_each_familys_logits() {
+    for family in FAMILIES {
+        let exported = Exported::new(&checkpoint(family).half_cache(true));
+        let error = Expected::of(family).error(&mut exported.model().session());
+        assert!(error < 5e-3, "{family} is off by {error}");
+        let method = exported.module().method("forward").unwrap();
+        let caches = method.state().iter().filter(|state| state.name.ends_with("_cache"));
+        let dtypes: Vec<_> = caches.map(|state| state.layout.dtype()).collect();
+        assert!(!dtypes.is_empty() && dtypes.iter().all(|&it| it == unladen::ScalarType::F16));
+    }
+}
+
+#[test]
 fn eight_bits_move_each_familys_logits_far_less_than_an_adapter_does() {
     for family in FAMILIES {
         let (adapter, expected) = own_adapter(family);

@@ -47,6 +47,8 @@ pub enum Room {
 #[doc(hidden)]
 pub struct Choices {
     pub context: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub half_cache: bool,
     /// The name of the weights' format, such as `8da4w`.
     pub format: Option<String>,
     /// Globs for the layers that have another format, or stay as they are.

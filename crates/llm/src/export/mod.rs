@@ -16,7 +16,7 @@ use unladen_data_map::internal::Key;
 use unladen_exporter::graph::{Builder, Method, Model, Op};
 use unladen_exporter::{Export, Formats, Parameter, args};
 use unladen_schema::FileKind;
-use unladen_tensor::Limits;
+use unladen_tensor::{Limits, ScalarType};
 
 use self::config::Config;
 use self::decoder::{Inventory, Lengths, Parameters};
@@ -90,6 +90,7 @@ pub struct Checkpoint {
     own_adapter: Option<Adapter>,
     limits: Limits,
     context: Option<usize>,
+    half_cache: bool,
     formats: Option<Formats>,
     lora: Lora,
 }
@@ -116,6 +117,7 @@ impl Checkpoint {
             name: last_name(folder),
             folder: folder.to_owned(),
             context: None,
+            half_cache: false,
             formats: None,
             lora: Lora::None,
         })
@@ -144,6 +146,12 @@ impl Checkpoint {
         Self { context: Some(tokens), ..self }
     }
 
+    /// Keeps attention's keys and values as `f16`, which halves their memory and speeds up the steps
+    /// of a long text. ExecuTorch cannot run such a program.
+    pub fn half_cache(self, half_cache: bool) -> Self {
+        Self { half_cache, ..self }
+    }
+
     /// Stores the projections and the embedding in one [`WeightFormat`](unladen_exporter::WeightFormat)
     /// or in several [`Formats`], not as `f32`. The most sensitive layers keep eight bits.
     pub fn format(self, formats: impl Into<Formats>) -> Self {
@@ -161,7 +169,8 @@ impl Checkpoint {
         let lengths = Lengths::new(architecture, self.checked_context()?);
         let lora = &*self.checked_lora()?;
         let parameters = Parameters::new(architecture, &self.weights, lora)?;
-        let (forward, inventory) = decoder::build(architecture, parameters, lengths)?;
+        let cache = if self.half_cache { ScalarType::F16 } else { ScalarType::F32 };
+        let (forward, inventory) = decoder::build(architecture, parameters, lengths, cache)?;
         self.check_inventory(&inventory, lora)?;
         let text = self.text(lora)?;
         let metadata = self.metadata(lengths, inventory.vocabulary, &text)?;
@@ -290,7 +299,7 @@ impl Checkpoint {
             layers.push((glob.to_owned(), format.map(|format| format.to_string())));
         }
         let format = formats.usual().map(|format| format.to_string());
-        Choices { context: self.context, format, layers }
+        Choices { context: self.context, half_cache: self.half_cache, format, layers }
     }
 
     /// The constant methods that ExecuTorch's runner asks for.

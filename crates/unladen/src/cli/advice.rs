@@ -54,6 +54,8 @@ fn for_remedy(remedy: &Remedy) -> String {
     let [program, weights] = unused_names(&remedy.program);
     let mut words = vec!["unladen".to_owned(), "export".to_owned()];
     words.push(source.unwrap_or("CHECKPOINT").to_owned());
+    let choices = remedy.choices.clone().unwrap_or_default();
+    words.extend(choices.half_cache.then(|| "--half-cache".to_owned()));
     let mut add = |flag: &str, value: &str| {
         if value.starts_with('-') {
             words.push(format!("{flag}={value}"));
@@ -64,7 +66,6 @@ fn for_remedy(remedy: &Remedy) -> String {
     add("--output", &program);
     add("--weights", &weights);
 
-    let choices = remedy.choices.clone().unwrap_or_default();
     if let Some(tokens) = choices.context {
         add("--context", &tokens.to_string());
     }

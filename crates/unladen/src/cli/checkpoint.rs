@@ -44,6 +44,9 @@ pub(crate) struct CheckpointArgs {
     /// How many tokens the cache holds [default: the model's limit, up to 4096]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
+    /// Keep the cache as f16, in half the memory; ExecuTorch cannot run that
+    #[arg(long)]
+    half_cache: bool,
     /// Build in a LoRA adapter, as PEFT saves it; repeat to mix several
     #[arg(long, value_name = "PEFT_DIR[:WEIGHT]", value_parser = adapters::parser(), value_hint = ValueHint::DirPath)]
     #[arg(conflicts_with_all = ["lora_rank", "lora_targets"])]
@@ -69,7 +72,7 @@ impl CheckpointArgs {
     }
 
     pub(crate) fn are_given(&self) -> bool {
-        self.context.is_some() || !self.adapter.is_empty()
+        self.context.is_some() || self.half_cache || !self.adapter.is_empty()
     }
 
     /// Gives the export of a `.pt2` the slots that were asked for.
@@ -115,7 +118,7 @@ impl CheckpointArgs {
         };
         checkpoint = self.context.into_iter().fold(checkpoint, Checkpoint::context);
         checkpoint = formats.into_iter().fold(checkpoint, Checkpoint::format);
-        Ok(checkpoint.lora(lora).to_export()?)
+        Ok(checkpoint.half_cache(self.half_cache).lora(lora).to_export()?)
     }
 
     /// A mistyped path is not sent to a server, and does not fetch a stranger's model.

@@ -152,7 +152,9 @@ impl Export {
         };
         let model: Model = sources.iter().map(import).collect::<Result<_, _>>()?;
         if self.checkpoint.are_given() {
-            crate::cli::wrong_usage("--context and --adapter are for checkpoints, not .pt2");
+            crate::cli::wrong_usage(
+                "--context, --half-cache and --adapter are for checkpoints, not .pt2",
+            );
         }
         let export = formats.into_iter().fold(export::Export::new(model), export::Export::compress);
         Ok(self.checkpoint.add_slots(export))

@@ -38,6 +38,8 @@ impl Decoder<'_> {
             heads.queries = self.rotate(heads.queries, rope)?;
             heads.keys = self.rotate(heads.keys, rope)?;
         }
+        heads.keys = b.cast(heads.keys, self.cache_type)?;
+        heads.values = b.cast(heads.values, self.cache_type)?;
         let attended = match block.window.filter(|&window| window < self.context) {
             Some(window) => self.attend_in_window(heads, &name, block, window)?,
             None => self.attend_to_all(heads, &name, block)?,
@@ -97,7 +99,8 @@ impl Decoder<'_> {
     /// State for the keys and the values of `len` tokens.
     pub(super) fn caches(&self, name: &str, block: &Attention, len: usize) -> Result<[Value; 2]> {
         let shape = [1, len, block.key_heads, block.head_width];
-        let cache = |part: &str| self.b.zeroed_state(&format!("{name}.{part}"), F32, &shape);
+        let cache =
+            |part: &str| self.b.zeroed_state(&format!("{name}.{part}"), self.cache_type, &shape);
         Ok([cache("k_cache")?, cache("v_cache")?])
     }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use unladen_exporter::graph::{Builder, CustomOp, Method, Op, Size, Value};
 use unladen_exporter::{args, sizes};
-use unladen_tensor::ScalarType::I64;
+use unladen_tensor::ScalarType::{self, I64};
 
 pub(super) use self::parameters::{Inventory, Parameters};
 use self::rotation::Angles;
@@ -52,6 +52,7 @@ pub(super) fn build(
     architecture: &Architecture,
     parameters: Parameters<'_>,
     lengths: Lengths,
+    cache_type: ScalarType,
 ) -> Result<(Method, Inventory)> {
     let b = Builder::new();
     let length = b.dynamic(1..=lengths.call as i64);
@@ -62,6 +63,7 @@ pub(super) fn build(
         architecture,
         parameters,
         context: lengths.context,
+        cache_type,
         positions: b.add(b.arange(&length, I64)?, start)?,
         start_index: b.call(Op::Item, args![start])?,
         start,
@@ -80,6 +82,8 @@ struct Decoder<'a> {
     architecture: &'a Architecture,
     parameters: Parameters<'a>,
     context: usize,
+    /// What attention's keys and values are kept as.
+    cache_type: ScalarType,
     /// How many tokens the call has.
     length: Size,
     /// The position of each, `[tokens]`.
