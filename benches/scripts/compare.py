@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `unladen bench` beside ExecuTorch and ONNX Runtime on the folders that export_models.py wrote.
+"""Time `unladen bench` beside ExecuTorch, ONNX Runtime and OpenVINO on what export_models.py or apps.py wrote.
 
 usage: PYTHON compare.py [--unladen BINARY [--variant=FLAGS]...] [--threads N] [--rounds N] [--json] MODEL_DIR ...
 
@@ -32,10 +32,11 @@ def commands(folder: Path, inputs: str, args: argparse.Namespace, scratch: str) 
     for name in case["data"]:
         bench += ["--data", str(folder / name)]
     found = {"executorch": [sys.executable, str(EXECUTORCH), *bench]}
-    if args.all_peers:
+    if args.packed_cache:
         found["executorch+cache"] = [*found["executorch"], "--packed-cache", f"{scratch}/packed"]
-        if (folder / "model.onnx").exists():
-            found["onnxruntime"] = [sys.executable, str(HERE / "onnx_bench.py"), str(folder / "model.onnx"), *flags]
+    if args.onnx_peers and (folder / "model.onnx").exists():
+        for name, script in (("onnxruntime", "onnx_bench.py"), ("openvino", "openvino_bench.py")):
+            found[name] = [sys.executable, str(HERE / script), str(folder / "model.onnx"), *flags]
     if args.unladen:
         found["unladen"] = [args.unladen, *bench]
         found |= {f"unladen {flags}": [args.unladen, *bench, *shlex.split(flags)] for flags in args.variant}
@@ -44,7 +45,7 @@ def commands(folder: Path, inputs: str, args: argparse.Namespace, scratch: str) 
 
 def measure(runtimes: dict[str, list[str]], rounds: int) -> dict[str, Figures]:
     samples: dict[str, list[Figures]] = {name: [] for name in runtimes}
-    # onnx_bench.py measures memory with the function of executorch_cli.py.
+    # The ONNX peers measure memory with the function of executorch_cli.py.
     environment = os.environ | {"PYTHONPATH": str(EXECUTORCH.parent)}
     for _ in range(rounds):
         for name, command in runtimes.items():
@@ -63,7 +64,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--runs", type=int, default=15)
-    parser.add_argument("--all-peers", action="store_true", help="add ONNX Runtime and ExecuTorch's packed cache")
+    parser.add_argument("--onnx-peers", action="store_true", help="add ONNX Runtime and OpenVINO")
+    parser.add_argument("--packed-cache", action="store_true", help="add ExecuTorch with its packed cache")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     results = {}

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::llm::{self, Llama};
+use super::llm::{self, Llama, SHORT_CONTEXT};
 use super::median;
 use super::report::{Table, number, repeated};
 use super::timing::{Comparison, UNLADEN};
@@ -28,7 +28,7 @@ pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
     let llama = Llama::locate(comparison.peers)?;
     let export = tempfile::tempdir_in(comparison.peers.path(""))?;
     let flags = ["--quantize", "8da4w", "--lora-rank", "8"];
-    llm::export(comparison, &llama.checkpoint, &flags, export.path())?;
+    llm::export(comparison, &llama.checkpoint, &flags, SHORT_CONTEXT, export.path())?;
 
     let mut table = Table::new([
         "Threads",

@@ -16,6 +16,8 @@ use crate::{capture, run};
 const CHECKPOINT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// The release whose source archive holds the llama.cpp that is built. Prebuilt ones are far slower.
 const BINDINGS_VERSION: &str = "0.3.38";
+/// The context of exports that read no long prompt.
+pub(super) const SHORT_CONTEXT: usize = 512;
 const TOOLS: [&str; 3] = ["llama-bench", "llama-batched-bench", "llama-quantize"];
 
 /// The flags of each of our exports, and the nearest format of llama.cpp.
@@ -80,10 +82,11 @@ pub(super) fn export(
     comparison: &Comparison<'_>,
     checkpoint: &Path,
     flags: &[&str],
+    context: usize,
     folder: &Path,
 ) -> Result<()> {
     let mut export = comparison.benchmark(UNLADEN);
-    export.arg("export").arg(checkpoint).args(flags).args(["--context", "512"]);
+    export.arg("export").arg(checkpoint).args(flags).arg(format!("--context={context}"));
     export.arg("--output").arg(folder.join("model.pte"));
     run(export.arg("--weights").arg(folder.join("model.ptd")))
 }
@@ -145,7 +148,7 @@ impl Llama {
         for (flags, format) in FORMATS {
             let folder = exports.path().join(format);
             fs::create_dir(&folder)?;
-            export(comparison, &self.checkpoint, &flags, &folder)?;
+            export(comparison, &self.checkpoint, &flags, SHORT_CONTEXT, &folder)?;
         }
         let mut table = Table::new([
             "Export, and llama.cpp's format",
@@ -245,13 +248,13 @@ impl Llama {
         Ok(Some((sequences * reply) as f64 / run.t))
     }
 
-    /// The milliseconds of one call.
-    fn time(&self, format: &str, phase: &str, threads: usize) -> Result<f64> {
+    /// The milliseconds of one call, with flash attention or without, whichever is faster.
+    pub(super) fn time(&self, format: &str, phase: &str, threads: usize) -> Result<f64> {
         let mut bench = Command::new(self.tool("llama-bench"));
         bench.arg("-m").arg(self.model(format)).args(phase.split(' '));
-        bench.args(["-o", "json", "-t", &threads.to_string()]);
+        bench.args(["-fa", "0,1", "-o", "json", "-t", &threads.to_string()]);
         let runs: Vec<LlamaRun> = serde_json::from_str(&capture(&mut bench)?)?;
-        let run = runs.into_iter().next().context("llama-bench ran no test")?;
-        Ok(median(run.samples_ns) / 1e6 / f64::from(run.n_gen.max(1)))
+        let time = |run: LlamaRun| median(run.samples_ns) / 1e6 / f64::from(run.n_gen.max(1));
+        runs.into_iter().map(time).min_by(f64::total_cmp).context("llama-bench ran no test")
     }
 }

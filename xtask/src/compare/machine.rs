@@ -33,6 +33,21 @@ pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
     Ok(format!("{}\n{}", limits_table(&repeats), products_table(&repeats)))
 }
 
+/// Finds how fast a file can be read.
+pub(super) struct Bandwidth(PathBuf);
+
+impl Bandwidth {
+    pub(super) fn new(peers: &Peers) -> Result<Self> {
+        compile(peers, "limits", &[]).map(Self)
+    }
+
+    /// In GB/s.
+    pub(super) fn of(&self, file: &Path, threads: usize) -> Result<f64> {
+        let all = parse(&capture(Command::new(&self.0).arg(file))?)?;
+        Ok(all[threads.clamp(1, all.len()) - 1].bandwidth)
+    }
+}
+
 fn compile(peers: &Peers, name: &str, flags: &[&str]) -> Result<PathBuf> {
     let mut compile = Command::new("cc");
     compile.args(["-O2", "-march=native", "-fopenmp"]).args(flags);

@@ -2,6 +2,7 @@
 
 mod chart;
 mod clients;
+mod contexts;
 mod llm;
 mod machine;
 mod peers;
@@ -20,12 +21,12 @@ use self::report::Page;
 use self::timing::Comparison;
 use crate::{cargo, root, run};
 
-/// Times unladen beside ExecuTorch, ONNX Runtime and llama.cpp, and updates docs/performance.md.
+/// Times unladen beside ExecuTorch, ONNX Runtime, OpenVINO and llama.cpp, and updates docs/performance.md.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask compare")]
 pub(crate) struct Options {
     /// What to measure. The other parts of the page keep their figures.
-    #[arg(default_values = ["machine", "models", "zoo", "llm", "clients", "serving", "verifying"])]
+    #[arg(default_values = ["machine", "apps", "models", "zoo", "llm", "contexts", "clients", "serving", "verifying"])]
     parts: Vec<Part>,
     /// Where the peers and the models are kept between runs: about 12 GB.
     #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir().join("unladen-peers"))]
@@ -49,12 +50,16 @@ pub(crate) struct Options {
 enum Part {
     /// The limits of arithmetic and of memory, and how near we come to them.
     Machine,
+    /// Eight pretrained models that we export, beside every peer.
+    Apps,
     /// Eleven workloads of eight real models, beside every peer that runs them.
     Models,
     /// Small versions of public architectures, beside ExecuTorch.
     Zoo,
     /// Our own exports of SmolLM2, beside llama.cpp.
     Llm,
+    /// Generating after short and long prompts, beside llama.cpp and the bandwidth.
+    Contexts,
     /// Clients of the server on eight adapters, beside llama.cpp once `llm` has installed that.
     Clients,
     /// Changing lengths, two callers of one method, and a model at rest.
@@ -67,10 +72,11 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
     let peers = Peers::install(&options.peers)?;
     let wants = |part| options.parts.contains(&part);
     let needs_models =
-        options.parts.iter().any(|part| !matches!(part, Part::Zoo | Part::Clients | Part::Serving));
+        [Part::Machine, Part::Models, Part::Llm, Part::Verifying].into_iter().any(wants);
     let models = if needs_models { peers.models()? } else { Vec::new() };
     let zoo = if wants(Part::Zoo) { peers.zoo()? } else { Vec::new() };
-    let llama = wants(Part::Llm).then(|| llm::Llama::install(&peers)).transpose()?;
+    let needs_llama = wants(Part::Llm) || wants(Part::Contexts);
+    let llama = needs_llama.then(|| llm::Llama::install(&peers)).transpose()?;
     let lengths = wants(Part::Serving).then(|| peers.varying_lengths()).transpose()?;
     if options.install_only {
         return Ok(());
@@ -81,16 +87,24 @@ pub(crate) fn compare(options: &Options) -> Result<()> {
     if wants(Part::Machine) {
         page.replace("machine", &machine::measure(&comparison)?)?;
     }
+    if wants(Part::Apps) {
+        let apps = peers.apps(&comparison.binaries.join(timing::UNLADEN))?;
+        page.replace("apps", &report::apps(&comparison.run(&apps, &["--onnx-peers"])?))?;
+    }
     if wants(Part::Models) {
-        let results = comparison.run(&models, &["--all-peers", "--variant=--derived-mib 0"])?;
+        let results = comparison
+            .run(&models, &["--onnx-peers", "--packed-cache", "--variant=--derived-mib 0"])?;
         page.replace("models", &report::models(&results))?;
         page.write_chart(&chart::draw(&results))?;
     }
     if wants(Part::Zoo) {
         page.replace("zoo", &report::zoo(&comparison.run(&zoo, &["--runs", "100"])?))?;
     }
-    if let Some(llama) = llama {
+    if let Some(llama) = llama.as_ref().filter(|_| wants(Part::Llm)) {
         page.replace("llm", &llama.compare(&comparison)?)?;
+    }
+    if let Some(llama) = llama.as_ref().filter(|_| wants(Part::Contexts)) {
+        page.replace("contexts", &contexts::measure(&comparison, llama)?)?;
     }
     if wants(Part::Clients) {
         page.replace("clients", &clients::measure(&comparison)?)?;

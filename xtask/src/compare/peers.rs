@@ -24,6 +24,8 @@ impl Peers {
             .tool("pip")?
             .args(["install", "-q", "-r"])
             .arg(root().join("tests/scripts/requirements.txt")))?;
+        // Its dependencies are telemetry, and what is there already.
+        run(peers.tool("pip")?.args(["install", "-q", "--no-deps", "openvino==2026.5.1"]))?;
         Ok(peers)
     }
 
@@ -51,6 +53,13 @@ impl Peers {
     pub(super) fn models(&self) -> Result<Vec<PathBuf>> {
         run(self.python("benches/scripts/export_models.py")?.arg(self.path("models")))?;
         cases(&self.path("models"))
+    }
+
+    /// The folders of the pretrained models, as `unladen` exports them now.
+    pub(super) fn apps(&self, unladen: &Path) -> Result<Vec<PathBuf>> {
+        let mut script = self.python("benches/scripts/apps.py")?;
+        run(script.arg(self.path("apps")).arg("--unladen").arg(unladen))?;
+        cases(&self.path("apps"))
     }
 
     /// The folder of MiniLM for any length up to 128.

@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use super::timing::{
-    CACHED, EXECUTORCH, Figures, NO_COPIES, ONNX_RUNTIME, Results, UNLADEN, Workload,
+    CACHED, EXECUTORCH, Figures, NO_COPIES, ONNX_RUNTIME, OPENVINO, Results, UNLADEN, Workload,
 };
 use super::{Options, median};
 use crate::root;
@@ -98,13 +98,42 @@ fn speed(workload: &Workload) -> String {
     repeated(workload.speeds(UNLADEN))
 }
 
+const ALL_RUNTIMES: [&str; 4] = [UNLADEN, EXECUTORCH, ONNX_RUNTIME, OPENVINO];
+
+pub(super) fn apps(all: &[Results]) -> String {
+    let mut table = Table::new([
+        "Workload",
+        "Threads",
+        "Speed over the fastest peer's",
+        "Call, ms: unladen / ET / ORT / OV",
+        "First result, ms, likewise",
+        "Private MiB, likewise",
+    ]);
+    for results in all {
+        let threads = results.threads.to_string();
+        for (name, workload) in &results.workloads {
+            let cells = [
+                threads.clone(),
+                repeated(workload.leads()),
+                figures(workload, &ALL_RUNTIMES, |run| run.median_ms),
+                figures(workload, &ALL_RUNTIMES, |run| run.load_ms + run.first_ms),
+                figures(workload, &ALL_RUNTIMES, |run| run.private_mib),
+            ];
+            table.row(name, cells);
+        }
+        table.row("**Geometric mean**", [threads, format!("**{}**", number(results.mean_lead()))]);
+    }
+    table.to_string()
+}
+
 pub(super) fn models(all: &[Results]) -> String {
     let mut table = Table::new([
         "Workload",
         "Threads",
         "Speed",
         "With no copies",
-        "Call, ms: unladen / ET / ORT",
+        "Over the fastest peer's",
+        "Call, ms: unladen / ET / ORT / OV",
         "Load, ms: unladen / ET / cached",
         "First result, ms: unladen / ET",
         "Private MiB: unladen / no copies / ET / cached",
@@ -116,7 +145,8 @@ pub(super) fn models(all: &[Results]) -> String {
                 threads.clone(),
                 speed(workload),
                 number(workload.speed(NO_COPIES)),
-                figures(workload, &[UNLADEN, EXECUTORCH, ONNX_RUNTIME], |run| run.median_ms),
+                repeated(workload.leads()),
+                figures(workload, &ALL_RUNTIMES, |run| run.median_ms),
                 figures(workload, &[UNLADEN, EXECUTORCH, CACHED], |run| run.load_ms),
                 figures(workload, &[UNLADEN, EXECUTORCH], |run| run.load_ms + run.first_ms),
                 figures(workload, &[UNLADEN, NO_COPIES, EXECUTORCH, CACHED], |run| run.private_mib),
@@ -124,7 +154,8 @@ pub(super) fn models(all: &[Results]) -> String {
             table.row(name, cells);
         }
         let [mean, no_copies] = [UNLADEN, NO_COPIES].map(|name| number(results.mean_speed(name)));
-        table.row("**Geometric mean**", [threads, format!("**{mean}**"), no_copies]);
+        let lead = format!("**{}**", number(results.mean_lead()));
+        table.row("**Geometric mean**", [threads, format!("**{mean}**"), no_copies, lead]);
     }
     table.to_string()
 }
@@ -169,5 +200,16 @@ mod tests {
         let table = zoo(&[results]);
         assert!(table.contains("| net | **2.00** (4.00, 0.50, 2.00) | 10.0 / 5.00 |"), "{table}");
         assert!(table.contains("| **Geometric mean** | **2.00** |"), "{table}");
+    }
+
+    #[test]
+    fn a_lead_is_over_whichever_peer_is_fastest_in_its_repeat() {
+        let repeat = |times: [f64; 4]| {
+            let run =
+                |median_ms| Figures { load_ms: 0.0, first_ms: 0.0, median_ms, private_mib: 0.0 };
+            ALL_RUNTIMES.map(String::from).into_iter().zip(times.map(run)).collect()
+        };
+        let workload = Workload([[2.0, 8.0, 3.0, 9.0], [2.0, 8.0, 3.0, 1.0]].map(repeat).into());
+        assert_eq!(workload.leads(), [1.5, 0.5]);
     }
 }

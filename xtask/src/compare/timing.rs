@@ -14,6 +14,7 @@ use crate::capture;
 pub(super) const EXECUTORCH: &str = "executorch";
 pub(super) const CACHED: &str = "executorch+cache";
 pub(super) const ONNX_RUNTIME: &str = "onnxruntime";
+pub(super) const OPENVINO: &str = "openvino";
 pub(super) const UNLADEN: &str = "unladen";
 pub(super) const NO_COPIES: &str = "unladen --derived-mib 0";
 
@@ -47,6 +48,16 @@ impl Workload {
         self.0.iter().filter_map(speed).collect()
     }
 
+    /// How many times as fast as that repeat's fastest peer we were, in each repeat.
+    pub(super) fn leads(&self) -> Vec<f64> {
+        let lead = |repeat: &ByRuntime| {
+            let peers = [EXECUTORCH, CACHED, ONNX_RUNTIME, OPENVINO].map(|peer| repeat.get(peer));
+            let best = peers.into_iter().flatten().map(|it| it.median_ms).min_by(f64::total_cmp);
+            Some(best? / repeat.get(UNLADEN)?.median_ms)
+        };
+        self.0.iter().filter_map(lead).collect()
+    }
+
     pub(super) fn speed(&self, runtime: &str) -> f64 {
         median(self.speeds(runtime))
     }
@@ -61,7 +72,16 @@ pub(super) struct Results {
 impl Results {
     /// The geometric mean of the workloads' speeds.
     pub(super) fn mean_speed(&self, runtime: &str) -> f64 {
-        let logarithms = self.workloads.values().map(|workload| workload.speed(runtime).ln());
+        self.mean(|workload| workload.speed(runtime))
+    }
+
+    /// The same for their leads over the fastest peer.
+    pub(super) fn mean_lead(&self) -> f64 {
+        self.mean(|workload| median(workload.leads()))
+    }
+
+    fn mean(&self, ratio: impl Fn(&Workload) -> f64) -> f64 {
+        let logarithms = self.workloads.values().map(|workload| ratio(workload).ln());
         (logarithms.sum::<f64>() / self.workloads.len() as f64).exp()
     }
 

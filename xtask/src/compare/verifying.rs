@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::llm::{FORMATS, PHASES, download, export};
+use super::llm::{FORMATS, PHASES, SHORT_CONTEXT, download, export};
 use super::median;
 use super::report::{Table, number, repeated};
 use super::timing::Comparison;
@@ -22,7 +22,7 @@ pub(super) fn measure(comparison: &Comparison<'_>) -> Result<String> {
     for (flags, format) in FORMATS {
         let folder = exports.path().join(format);
         fs::create_dir(&folder)?;
-        export(comparison, &checkpoint, &flags, &folder)?;
+        export(comparison, &checkpoint, &flags, SHORT_CONTEXT, &folder)?;
         for ((input, _), phase) in PHASES.into_iter().zip(["a prefill", "a step"]) {
             let input = comparison.peers.path("models/smollm2").join(input);
             for threads in &comparison.options.threads {
