@@ -1,6 +1,6 @@
 //! Choosing how to compute a product, by its sizes alone, so that threads do not change results.
 
-use super::{Product, scaled_rows, swapped};
+use super::{Product, scaled_rows, short_dots, swapped};
 use crate::simd::Isa;
 
 /// The most rows for dot products, and the most values in those: they are read again for every few
@@ -23,6 +23,7 @@ const SWAP: f32 = 1.5 * MOVE;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
     Dots,
+    ShortDots,
     ScaledRows,
     Swapped,
     Blocked,
@@ -35,6 +36,8 @@ impl Method {
         let by_dots = a.column_stride == 1 && b.row_stride == 1;
         if a.columns == 0 {
             return Self::Blocked;
+        } else if by_dots && short_dots::suits(product) {
+            return Self::ShortDots;
         } else if !by_dots && b.column_stride == 1 && a.rows <= scaled_rows::MAX_ROWS {
             return Self::ScaledRows;
         }

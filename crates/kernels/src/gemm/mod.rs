@@ -36,6 +36,7 @@ pub(crate) mod prefetch;
 #[cfg(target_arch = "x86_64")]
 mod rounded;
 mod scaled_rows;
+mod short_dots;
 pub(crate) mod split;
 mod swapped;
 #[cfg(test)]
@@ -110,6 +111,7 @@ pub fn gemm(isa: Isa, threads: &Threads, product: &Product<'_>, mut c: MatrixMut
         Method::Blocked => blocked::multiply(isa, threads, a, b, a.columns, epilogue, c),
         Method::Swapped => swapped::multiply(isa, threads, product, &swapped::Exact, c),
         Method::Dots => few_rows::by_dots(isa, threads, product, c),
+        Method::ShortDots => short_dots::multiply(isa, product, c),
         Method::ScaledRows => few_rows::by_scaled_rows(isa, threads, product, c),
     }
 }

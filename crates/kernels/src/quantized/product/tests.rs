@@ -411,9 +411,11 @@ fn sparse_windows_need_little_scratch() {
 fn linear_layers_of_many_rows_or_many_groups_are_exact() {
     let affine = Affine { scale: 0.5, zero_point: -128 };
     for storage in [Storage::Rows, Storage::Nibbles] {
-        Case::linear([131, 1], [70, 37], storage, 1).check_sums(affine);
+        for rows in [128, 131] {
+            Case::linear([rows, 1], [70, 37], storage, 1).check_sums(affine);
+        }
     }
-    for (rows, groups) in [(3, 35), (40, 2)] {
+    for (rows, groups) in [(3, 35), (40, 2), (131, 2)] {
         let case = Case::linear([rows, 1], [groups * GROUP_UNIT, 67], Storage::NibbleGroups, 2);
         Case { group: GROUP_UNIT, ..case }.check_groups(affine);
     }

@@ -11,8 +11,6 @@ mod coding;
 mod slab;
 mod stored;
 
-use std::ops::Range;
-
 use unladen_threads::Threads;
 
 use self::coding::{Coding, MOST_INPUTS, Nibbles, Pairs, Quads, Record, SLAB_VECTORS};
@@ -27,18 +25,18 @@ use crate::quantized::packed::{CACHE_LINE, MAX_BYTES, Multiplier, Packed, engage
 use crate::simd::{Floats, Ints, Simd};
 use crate::split::per_task;
 
-/// The most rows of a task, whose sums stay in the first-level cache.
-const TASK_ROWS: usize = 128;
+/// The sums of this many rows stay in the first-level cache.
+const MOST_ROWS: usize = 128;
 /// The multiply-adds that are worth a thread, and those that are worth a task of its several.
 const THREAD_WORK: usize = 48 << 10;
 const TASK_WORK: usize = 8 << 20;
 
 pub(super) fn suits(product: &Product) -> bool {
-    // Fewer rows do not repay the transposition. Without dot products, a slab is only one vector
-    // wide, and many rows go faster through packed panels.
+    // Fewer rows do not repay the transposition. More go faster through packed panels, and sooner
+    // without dot products, where a slab is only one vector wide.
     let rows = match (product.engine.full_range(), product.storage) {
-        (true, Storage::Rows) => 3..=usize::MAX,
-        (true, _) => 2..=usize::MAX,
+        (true, Storage::Rows) => 3..=MOST_ROWS,
+        (true, _) => 2..=MOST_ROWS,
         (false, Storage::Rows) => 5..=32,
         (false, _) => 2..=32,
     };
@@ -49,7 +47,7 @@ pub(super) fn suits(product: &Product) -> bool {
 pub(super) fn scratch_len(product: &Product) -> usize {
     let slabs = product.geometry.group_inputs.div_ceil(Pairs::INPUTS);
     let row = slabs.saturating_mul(size_of::<Record>()).saturating_add(2 * MAX_BYTES);
-    let len = row.saturating_mul(product.input_rows().min(TASK_ROWS) + 1);
+    let len = row.saturating_mul(product.input_rows() + 1);
     len.checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX)
 }
 
@@ -61,8 +59,7 @@ pub(super) fn run(
     output: &mut [u8],
     scratch: &mut [u8],
 ) {
-    let count = product.input_rows();
-    let rows = count.div_ceil(count.div_ceil(TASK_ROWS));
+    let rows = product.input_rows();
     let channels = product.channels();
     let width = 2 * product.engine.lanes();
     let work = (rows + 1).saturating_mul(channels * product.geometry.group_inputs);
@@ -70,31 +67,30 @@ pub(super) fn run(
     let columns = per_task(threads, channels.div_ceil(width), worth) * width;
 
     let size = finish.element_size();
-    MatrixMut::new(output, count, channels * size).for_each_block_init(
+    MatrixMut::new(output, rows, channels * size).for_each_block_init(
         threads,
         [rows, columns * size],
         &mut scratch[..scratch_len(product) * threads.count()],
-        |scratch| Staged { scratch, rows: 0..0 },
-        |[row, byte], block, staged| {
-            let rows = row..row + block.rows();
+        |scratch| Staged { scratch, has_records: false },
+        |[_, byte], block, staged| {
             let task = Task { product, operands, finish, rows, first: byte / size };
             engage!(product.engine, |by| task.run(by, block, staged));
         },
     );
 }
 
-/// A thread's scratch memory, and the rows whose records are in it.
+/// A thread's scratch memory, which keeps the rows' records from one task to the next.
 struct Staged<'a> {
     scratch: &'a mut [u8],
-    rows: Range<usize>,
+    has_records: bool,
 }
 
-/// Some rows, and the channels from `first` on.
+/// All rows, and the channels from `first` on.
 struct Task<'a> {
     product: &'a Product,
     operands: &'a Operands<'a>,
     finish: &'a Finish<'a>,
-    rows: Range<usize>,
+    rows: usize,
     first: usize,
 }
 
@@ -119,13 +115,13 @@ impl Task<'_> {
     ) {
         let simd = by.simd();
         let width = M::Simd::HALVES;
-        let rows = self.rows.len() + 1;
+        let rows = self.rows + 1;
         let slabs = self.product.geometry.group_inputs.div_ceil(C::INPUTS);
         let (sums, records) = staged.scratch.split_at_mut(rows * 2 * M::Simd::BYTES);
         let records = bytemuck::cast_slice_mut(&mut records[..slabs * rows * size_of::<Record>()]);
-        if staged.rows != self.rows {
+        if !staged.has_records {
             self.stage::<M::Simd, C>(records);
-            staged.rows = self.rows.clone();
+            staged.has_records = true;
         }
 
         let size = self.finish.element_size();
@@ -159,8 +155,8 @@ impl Task<'_> {
     fn affine(&self, row: usize) -> Affine {
         match self.operands.affines {
             &[shared] => shared,
-            each if each.len() == self.product.input_rows() => each[row],
-            each => each[row * each.len() / self.product.input_rows()],
+            each if each.len() == self.rows => each[row],
+            each => each[row * each.len() / self.rows],
         }
     }
 
@@ -168,11 +164,11 @@ impl Task<'_> {
     #[inline(always)]
     fn stage<S: Packed, C: Coding>(&self, records: &mut [Record]) {
         let len = self.product.geometry.group_inputs;
-        let rows = self.rows.len() + 1;
-        for (place, row) in self.rows.clone().enumerate() {
+        let rows = self.rows + 1;
+        for row in 0..self.rows {
             let zero_point = self.affine(row).zero_point as i8;
             let mut whole = self.operands.input[row * len..][..len].chunks_exact(C::INPUTS);
-            let mut records = records[place..].iter_mut().step_by(rows);
+            let mut records = records[row..].iter_mut().step_by(rows);
             for (inputs, record) in whole.by_ref().zip(&mut records) {
                 *record = C::stage::<S>(inputs, zero_point);
             }
@@ -204,7 +200,7 @@ impl Task<'_> {
             _ => &[][..],
         };
         let scales = Stored { bytes: scales, row_len: scales.len() / self.product.channels() };
-        let rows = self.rows.len() + 1;
+        let rows = self.rows + 1;
         let slabs_per_group = records.len() / rows / (scales.row_len / 2).max(1);
 
         let ahead = channel + M::Simd::HALVES;
@@ -260,8 +256,8 @@ impl Task<'_> {
         let channels = self.finish.channels(simd, first);
         let (sums, weight_sums) = sums.split_at(sums.len() - 2 * S::BYTES);
         let weight_sums = load_line(simd, weight_sums);
-        for (place, line) in sums.chunks_exact(2 * S::BYTES).enumerate() {
-            let affine = self.affine(self.rows.start + place);
+        for (row, line) in sums.chunks_exact(2 * S::BYTES).enumerate() {
+            let affine = self.affine(row);
             let zero = C::zero::<S>(affine.zero_point as i8);
             let mut sums = load_line(simd, line);
             for (sum, weights) in sums.iter_mut().zip(weight_sums) {
@@ -272,7 +268,7 @@ impl Task<'_> {
                     *sum - weights * simd.splat_i32(zero)
                 };
             }
-            self.finish.store(simd, sums, affine.scale, &channels, block.row(place));
+            self.finish.store(simd, sums, affine.scale, &channels, block.row(row));
         }
     }
 }
