@@ -20,6 +20,9 @@ pub(crate) const MAX_WIDTH: usize = 4 * MAX_LANES;
 /// Steps of the sum between bursts of prefetches.
 pub(super) const BURST_STEPS: usize = 32;
 
+/// The steps that one vector of a row serves, where products can take a lane of it.
+const LANE_STEPS: usize = 4;
+
 /// After a sum of so few steps, the next would not hide the wait for the output's cache lines.
 const SHORT_DEPTH: usize = 192;
 
@@ -209,6 +212,14 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(
             steps -= burst;
             // Not unrolled: the compiler then keeps a pointer for each row and step, and spills.
             let end = panel.wrapping_add(burst * V * S::LANES);
+            if S::MULTIPLIES_BY_LANE && left.step == 1 {
+                for _ in 0..burst / LANE_STEPS {
+                    // SAFETY: these are steps of the sum, for which the caller vouches.
+                    unsafe { add_by_lane(simd, &mut sums, rows, at, panel) };
+                    at = at.wrapping_add(LANE_STEPS);
+                    panel = panel.wrapping_add(LANE_STEPS * V * S::LANES);
+                }
+            }
             while panel != end {
                 // SAFETY: this is a step of the sum, for which the caller vouches.
                 let panel_row = unsafe { std::slice::from_raw_parts(panel, V * S::LANES) };
@@ -228,6 +239,40 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(
         }
     }
     sums
+}
+
+/// Adds [`LANE_STEPS`] steps, with one load from each row.
+///
+/// # Safety
+/// Each row must have that many values from `at` on, and `panel` have `V` vectors for each.
+#[inline(always)]
+unsafe fn add_by_lane<S: Simd, const R: usize, const V: usize>(
+    simd: S,
+    sums: &mut [[S::F32; V]; R],
+    rows: [*const f32; R],
+    at: usize,
+    panel: *const f32,
+) {
+    // SAFETY: the caller vouches for the length.
+    let panel = unsafe { std::slice::from_raw_parts(panel, LANE_STEPS * V * S::LANES) };
+    let mut left = [simd.zero(); R];
+    for (left, row) in left.iter_mut().zip(rows) {
+        // SAFETY: likewise.
+        *left = simd.load(unsafe { std::slice::from_raw_parts(row.add(at), LANE_STEPS) });
+    }
+    // Written out, since the compiler finds a loop too long to unroll, and a lane is a constant.
+    macro_rules! lanes {
+        ($($lane:literal)*) => {$(
+            let panel_row = &panel[$lane * V * S::LANES..];
+            for vector in 0..V {
+                let right = simd.load(&panel_row[vector * S::LANES..]);
+                for (sums, left) in sums.iter_mut().zip(left) {
+                    sums[vector] = simd.mul_add_lane(right, left, $lane, sums[vector]);
+                }
+            }
+        )*};
+    }
+    lanes!(0 1 2 3);
 }
 
 /// Applies the epilogue to a tile, and stores it. The output's edge may cut its last vector short.

@@ -2,46 +2,36 @@
 
 use std::sync::LazyLock;
 
-#[cfg(target_arch = "aarch64")]
-use super::Neon;
-#[cfg(target_arch = "x86_64")]
-use super::{Avx2, Avx512};
 use super::{Portable, Simd, with_token};
 
-/// An instruction set that this CPU runs. Each variant holds the token that proves it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Isa {
-    /// Plain Rust, which the compiler vectorises for the target's baseline.
-    Portable(Portable),
-    /// AVX2 with FMA and F16C.
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
-    /// AVX-512 F, BW, DQ and VL.
-    #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
-    /// NEON.
-    #[cfg(target_arch = "aarch64")]
-    Neon(Neon),
+macro_rules! define_isa {
+    ($($doc:literal cfg $cfg:tt $module:ident::$token:ident $multipliers:tt;)*) => {
+        /// An instruction set that this CPU runs. Each variant holds the token that proves it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Isa {
+            $(#[doc = $doc] #[cfg $cfg] $token(super::$token),)*
+        }
+
+        impl Isa {
+            /// Every instruction set that this CPU runs, fastest first.
+            pub fn available() -> impl Iterator<Item = Self> {
+                [$(#[cfg $cfg] super::$token::detect().map(Self::$token),)*].into_iter().flatten().rev()
+            }
+
+            /// A short lowercase name, such as `avx2`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(#[cfg $cfg] Self::$token(_) => stringify!($module),)*
+                }
+            }
+        }
+    };
 }
+crate::instruction_sets!([define_isa]);
 
 impl Isa {
     /// The instruction set that every CPU runs.
     pub const PORTABLE: Self = Self::Portable(Portable);
-
-    /// Every instruction set that this CPU runs, fastest first.
-    pub fn available() -> impl Iterator<Item = Self> {
-        [
-            #[cfg(target_arch = "x86_64")]
-            Avx512::detect().map(Self::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            Avx2::detect().map(Self::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            Neon::detect().map(Self::Neon),
-            Some(Self::PORTABLE),
-        ]
-        .into_iter()
-        .flatten()
-    }
 
     /// The fastest instruction set that this CPU runs, unless the environment variable
     /// `UNLADEN_ISA` [names](Self::name) another that it runs. Any other name is warned of.
@@ -77,19 +67,6 @@ impl Isa {
         Self::available().find(|isa| isa.name().eq_ignore_ascii_case(name))
     }
 
-    /// A short lowercase name, such as `avx2`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Portable(_) => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "avx512",
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => "neon",
-        }
-    }
-
     /// Elements in a vector.
     #[inline]
     pub fn lanes(self) -> usize {
@@ -122,16 +99,15 @@ impl Default for Isa {
 /// This is for code that only chooses among kernels, each of which calls `vectorize` itself.
 #[macro_export]
 macro_rules! with_token {
-    ($isa:expr, |$simd:ident| $body:expr) => {
+    (@ $isa:expr, $simd:ident, $body:expr;
+        $($doc:literal cfg $cfg:tt $module:ident::$token:ident $multipliers:tt;)*
+    ) => {
         match $isa {
-            $crate::simd::Isa::Portable($simd) => $body,
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2($simd) => $body,
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx512($simd) => $body,
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Isa::Neon($simd) => $body,
+            $(#[cfg $cfg] $crate::simd::Isa::$token($simd) => $body,)*
         }
+    };
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        $crate::instruction_sets!([$crate::with_token] @ $isa, $simd, $body;)
     };
 }
 

@@ -27,6 +27,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod isa;
+mod list;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -36,14 +37,14 @@ mod traits;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) mod wrap;
 
-#[cfg(target_arch = "x86_64")]
-pub use avx2::Avx2;
-#[cfg(target_arch = "x86_64")]
-pub use avx512::Avx512;
+macro_rules! export_tokens {
+    ($($doc:literal cfg $cfg:tt $module:ident::$token:ident $multipliers:tt;)*) => {
+        $(#[cfg $cfg] pub use $module::$token;)*
+    };
+}
+crate::instruction_sets!([export_tokens]);
+
 pub use isa::Isa;
-#[cfg(target_arch = "aarch64")]
-pub use neon::Neon;
-pub use portable::Portable;
 pub use traits::{Bits, Floats, Ints, Mask, Simd};
 
 pub use crate::{dispatch, with_token};

@@ -194,6 +194,7 @@ impl Ints for I32x4 {
 impl Simd for Neon {
     const LANES: usize = LANES;
     const REGISTERS: usize = 32;
+    const MULTIPLIES_BY_LANE: bool = true;
 
     type F32 = F32x4;
     type I32 = I32x4;
@@ -248,6 +249,15 @@ impl Simd for Neon {
             sums
         }
 
+        fn mul_add_lane(self, values: F32x4, factors: F32x4, lane: usize, addend: F32x4) -> F32x4 {
+            F32x4(match lane {
+                0 => vfmaq_laneq_f32::<0>(addend.0, values.0, factors.0),
+                1 => vfmaq_laneq_f32::<1>(addend.0, values.0, factors.0),
+                2 => vfmaq_laneq_f32::<2>(addend.0, values.0, factors.0),
+                _ => vfmaq_laneq_f32::<3>(addend.0, values.0, factors.0),
+            })
+        }
+
         fn splat(self, value: f32) -> F32x4 { F32x4(vdupq_n_f32(value)) }
         fn splat_i32(self, value: i32) -> I32x4 { I32x4(vdupq_n_s32(value)) }
         fn first_lanes(self, count: usize) -> Mask4 {
@@ -257,7 +267,8 @@ impl Simd for Neon {
         fn load(self, from: &[f32]) -> F32x4 { F32x4(vld1q_f32(from[..LANES].as_ptr())) }
         fn load_i32(self, from: &[i32]) -> I32x4 { I32x4(vld1q_s32(from[..LANES].as_ptr())) }
         fn load_f16(self, from: &[f16]) -> F32x4 {
-            F32x4(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from[..LANES].as_ptr().cast()))))
+            // The intrinsics that load or reinterpret halves need `fp16`, and would stay calls.
+            F32x4(vcvt_f32_f16(from[..LANES].as_ptr().cast::<float16x4_t>().read_unaligned()))
         }
         fn load_bf16(self, from: &[bf16]) -> F32x4 {
             F32x4(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from[..LANES].as_ptr().cast()))))
@@ -284,7 +295,7 @@ impl Simd for Neon {
             vst1q_s32(to[..LANES].as_mut_ptr(), vector.0);
         }
         fn store_f16(self, vector: F32x4, to: &mut [f16]) {
-            vst1_u16(to[..LANES].as_mut_ptr().cast(), vreinterpret_u16_f16(vcvt_f16_f32(vector.0)));
+            to[..LANES].as_mut_ptr().cast::<float16x4_t>().write_unaligned(vcvt_f16_f32(vector.0));
         }
         fn store_i8(self, vector: I32x4, to: &mut [i8]) {
             let halves = vqmovn_s32(vector.0);

@@ -12,6 +12,13 @@ const LANES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Portable;
 
+impl Portable {
+    /// The token, which every CPU has.
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 /// Four values. Masks are `Lanes<u32>` with all bits of a lane equal, as vector units have them.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(16))]

@@ -18,6 +18,8 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     const LANES: usize;
     /// Vector registers, which bound the size of a tile.
     const REGISTERS: usize;
+    /// Whether [`Self::mul_add_lane`] is one instruction, so that a load serves a product for each lane.
+    const MULTIPLIES_BY_LANE: bool = false;
 
     /// A vector of `f32`.
     type F32: Floats<Ints = Self::I32, Mask = Self::Mask>;
@@ -38,6 +40,20 @@ pub trait Simd: Copy + Debug + Send + Sync + 'static {
     fn splat_i32(self, value: i32) -> Self::I32;
     /// A mask of the first `count` lanes, or of all if there are fewer.
     fn first_lanes(self, count: usize) -> Self::Mask;
+
+    /// [`Floats::mul_add`] with one `lane` of `factors` in every lane.
+    #[inline(always)]
+    fn mul_add_lane(
+        self,
+        values: Self::F32,
+        factors: Self::F32,
+        lane: usize,
+        addend: Self::F32,
+    ) -> Self::F32 {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(factors, &mut lanes);
+        values.mul_add(self.splat(lanes[lane]), addend)
+    }
 
     /// Loads a whole vector.
     fn load(self, from: &[f32]) -> Self::F32;

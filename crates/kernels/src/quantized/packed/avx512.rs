@@ -179,6 +179,7 @@ impl Multiplier for Vnni {
     type Simd = Avx512;
 
     const FULL_RANGE: bool = true;
+    const PAIR_COST: f32 = 2.0;
 
     #[inline(always)]
     fn simd(self) -> Avx512 {

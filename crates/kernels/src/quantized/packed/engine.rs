@@ -1,15 +1,9 @@
 //! Choosing how products multiply bytes.
 
-use super::Packed;
-#[cfg(target_arch = "x86_64")]
-use super::avx512::Vnni;
-#[cfg(target_arch = "aarch64")]
-use super::neon::DotProduct;
-#[cfg(target_arch = "aarch64")]
-use crate::simd::Neon;
-#[cfg(target_arch = "x86_64")]
-use crate::simd::{Avx2, Avx512};
-use crate::simd::{Isa, Portable, Simd};
+use std::convert::Infallible;
+
+use super::{ByLane, Matrices, Packed};
+use crate::simd::{Isa, Simd};
 
 /// The integer vector of a [`Multiplier`].
 pub(in crate::quantized) type Vector<M> = <<M as Multiplier>::Simd as Simd>::I32;
@@ -21,6 +15,8 @@ pub(in crate::quantized) trait Multiplier: Copy {
     /// Whether partial sums hold any number of any products. Otherwise they hold eight quads, one
     /// of whose operands must lie in `-8..8`.
     const FULL_RANGE: bool;
+    /// How much longer a product of halves takes than the best product of two `i8`.
+    const PAIR_COST: f32 = 1.0;
 
     fn simd(self) -> Self::Simd;
     /// Like [`Simd::vectorize`].
@@ -39,6 +35,18 @@ pub(in crate::quantized) trait Multiplier: Copy {
     #[inline(always)]
     fn add_pairs(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
         sum + self.simd().dot_pairs(a, b)
+    }
+
+    /// The instructions that take their inputs from one lane, if it has them.
+    #[inline(always)]
+    fn by_lane(self) -> Option<impl ByLane<Self::Simd>> {
+        None::<Infallible>
+    }
+
+    /// The instructions that multiply small matrices, if it has them.
+    #[inline(always)]
+    fn matrices(self) -> Option<impl Matrices<Self::Simd>> {
+        None::<Infallible>
     }
 }
 
@@ -73,41 +81,54 @@ impl<S: Packed> Multiplier for S {
 #[derive(Clone, Copy, Debug)]
 pub struct Engine(pub(in crate::quantized) Choice);
 
-#[derive(Clone, Copy, Debug)]
-pub(in crate::quantized) enum Choice {
-    Portable(Portable),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
-    #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
-    #[cfg(target_arch = "x86_64")]
-    Vnni(Vnni),
-    #[cfg(target_arch = "aarch64")]
-    Neon(Neon),
-    #[cfg(target_arch = "aarch64")]
-    DotProduct(DotProduct),
+macro_rules! define_choice {
+    ($($doc:literal cfg $cfg:tt $module:ident::$token:ident [$($multiplier:ident),*];)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(in crate::quantized) enum Choice {$(
+            #[cfg $cfg] $token(crate::simd::$token),
+            $(#[cfg $cfg] $multiplier(super::$module::$multiplier),)*
+        )*}
+
+        impl Engine {
+            /// Calls `visit` with each engine of `isa` that this CPU runs, slowest first.
+            fn for_each(isa: Isa, mut visit: impl FnMut(Self)) {
+                match isa {$(
+                    #[cfg $cfg]
+                    Isa::$token(simd) => {
+                        visit(Self(Choice::$token(simd)));
+                        $(if let Some(found) = super::$module::$multiplier::detect(simd) {
+                            visit(Self(Choice::$multiplier(found)));
+                        })*
+                    }
+                )*}
+            }
+
+            fn facts(self) -> Facts {
+                match self.0 {$(
+                    #[cfg $cfg] Choice::$token(by) => Facts::of(by),
+                    $(#[cfg $cfg] Choice::$multiplier(by) => Facts::of(by),)*
+                )*}
+            }
+        }
+    };
 }
+crate::instruction_sets!([define_choice]);
 
 /// Like [`crate::dispatch`], with the [`Multiplier`] of an [`Engine`].
 macro_rules! engage {
-    ($engine:expr, |$multiplier:ident| $body:expr) => {{
-        use $crate::quantized::packed::Choice;
-        match $engine.0 {
-            Choice::Portable($multiplier) => engage!(@ $multiplier, $body),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Avx2($multiplier) => engage!(@ $multiplier, $body),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Avx512($multiplier) => engage!(@ $multiplier, $body),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Vnni($multiplier) => engage!(@ $multiplier, $body),
-            #[cfg(target_arch = "aarch64")]
-            Choice::Neon($multiplier) => engage!(@ $multiplier, $body),
-            #[cfg(target_arch = "aarch64")]
-            Choice::DotProduct($multiplier) => engage!(@ $multiplier, $body),
-        }
+    (@ $engine:expr, $by:ident, $body:expr;
+        $($doc:literal cfg $cfg:tt $module:ident::$token:ident [$($multiplier:ident),*];)*
+    ) => {{
+        use $crate::quantized::packed::{self, Choice};
+        match $engine.0 {$(
+            #[cfg $cfg]
+            Choice::$token($by) => packed::Multiplier::enter($by, #[inline(always)] || $body),
+            $(#[cfg $cfg]
+            Choice::$multiplier($by) => packed::Multiplier::enter($by, #[inline(always)] || $body),)*
+        )*}
     }};
-    (@ $multiplier:ident, $body:expr) => {
-        $crate::quantized::packed::Multiplier::enter($multiplier, #[inline(always)] || $body)
+    ($engine:expr, |$by:ident| $body:expr) => {
+        $crate::instruction_sets!([engage] @ $engine, $by, $body;)
     };
 }
 pub(in crate::quantized) use engage;
@@ -115,76 +136,64 @@ pub(in crate::quantized) use engage;
 impl Engine {
     /// The fastest engine that goes with `isa`.
     pub fn best(isa: Isa) -> Self {
-        Self(match isa {
-            Isa::Portable(simd) => Choice::Portable(simd),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(simd) => Choice::Avx2(simd),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(simd) => Vnni::detect(simd).map_or(Choice::Avx512(simd), Choice::Vnni),
-            #[cfg(target_arch = "aarch64")]
-            Isa::Neon(simd) => {
-                DotProduct::detect(simd).map_or(Choice::Neon(simd), Choice::DotProduct)
-            }
-        })
+        let mut best = Self(Choice::Portable(crate::simd::Portable));
+        Self::for_each(isa, |engine| best = engine);
+        best
     }
 
     /// Every engine that this CPU runs.
     #[cfg(test)]
     pub(in crate::quantized) fn available() -> Vec<Self> {
-        let engines = Isa::available().map(Self::best);
-        #[cfg(target_arch = "x86_64")]
-        let engines = engines.chain(
-            Avx512::detect()
-                .filter(|&simd| Vnni::detect(simd).is_some())
-                .map(|simd| Self(Choice::Avx512(simd))),
-        );
-        #[cfg(target_arch = "aarch64")]
-        let engines = engines.chain(Neon::detect().map(|simd| Self(Choice::Neon(simd))));
-        engines.collect()
+        let mut engines = Vec::new();
+        for isa in Isa::available() {
+            Self::for_each(isa, |engine| engines.push(engine));
+        }
+        engines
     }
 
     /// [`Multiplier::FULL_RANGE`].
     pub(in crate::quantized) fn full_range(self) -> bool {
-        self.facts().0
+        self.facts().full_range
     }
 
-    /// How much longer a product of halves takes than the best product of two `i8`.
+    /// [`Multiplier::PAIR_COST`].
     pub(in crate::quantized) fn pair_cost(self) -> f32 {
-        match self.0 {
-            #[cfg(target_arch = "x86_64")]
-            Choice::Vnni(_) => 2.0,
-            #[cfg(target_arch = "aarch64")]
-            Choice::DotProduct(_) => 8.0,
-            _ => 1.0,
-        }
+        self.facts().pair_cost
+    }
+
+    /// Whether it has [`Multiplier::matrices`].
+    pub(in crate::quantized) fn has_matrices(self) -> bool {
+        self.facts().has_matrices
     }
 
     /// [`Simd::LANES`].
     pub(in crate::quantized) fn lanes(self) -> usize {
-        self.facts().1
+        self.facts().lanes
     }
 
     /// [`Packed::INPUT_OFFSET`].
     pub(in crate::quantized) fn input_offset(self) -> u8 {
-        self.facts().2
+        self.facts().input_offset
     }
+}
 
-    fn facts(self) -> (bool, usize, u8) {
-        fn of<M: Multiplier>(_: M) -> (bool, usize, u8) {
-            (M::FULL_RANGE, M::Simd::LANES, M::Simd::INPUT_OFFSET)
-        }
-        match self.0 {
-            Choice::Portable(multiplier) => of(multiplier),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Avx2(multiplier) => of(multiplier),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Avx512(multiplier) => of(multiplier),
-            #[cfg(target_arch = "x86_64")]
-            Choice::Vnni(multiplier) => of(multiplier),
-            #[cfg(target_arch = "aarch64")]
-            Choice::Neon(multiplier) => of(multiplier),
-            #[cfg(target_arch = "aarch64")]
-            Choice::DotProduct(multiplier) => of(multiplier),
+/// The constants of a [`Multiplier`].
+struct Facts {
+    full_range: bool,
+    pair_cost: f32,
+    has_matrices: bool,
+    lanes: usize,
+    input_offset: u8,
+}
+
+impl Facts {
+    fn of<M: Multiplier>(by: M) -> Self {
+        Self {
+            full_range: M::FULL_RANGE,
+            pair_cost: M::PAIR_COST,
+            has_matrices: by.matrices().is_some(),
+            lanes: M::Simd::LANES,
+            input_offset: M::Simd::INPUT_OFFSET,
         }
     }
 }

@@ -10,6 +10,7 @@ mod avx2;
 mod avx512;
 mod encoder;
 mod engine;
+mod extensions;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -19,6 +20,7 @@ use half::bf16;
 pub(super) use encoder::Encoder;
 pub use engine::Engine;
 pub(super) use engine::{Choice, Multiplier, Vector, engage};
+pub(super) use extensions::{ByLane, Matrices};
 
 use crate::simd::{Ints, MAX_LANES, Simd};
 
@@ -74,6 +76,13 @@ pub(super) trait Packed: Simd {
     fn split_quads(self, quads: Self::I32) -> [Self::I32; 2];
     /// Turns each lane's eight nibbles, low one first, into two quads of `nibble - 8`.
     fn split_nibbles(self, nibbles: Self::I32) -> [Self::I32; 2];
+
+    /// The low nibble of each byte, and the high one.
+    #[inline(always)]
+    fn mask_nibbles(self, bytes: Self::I32) -> [Self::I32; 2] {
+        let mask = self.splat_bytes(0x0f);
+        [bytes & mask, bytes.shift_right_logical(4) & mask]
+    }
 
     /// Keeps the compiler from regrouping a chain of sums, which would spill registers.
     #[inline(always)]

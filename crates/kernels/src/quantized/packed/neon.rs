@@ -1,4 +1,4 @@
-//! Packed operations in NEON, and its dot products.
+//! Packed operations in NEON, and its dot products and matrix products.
 #![allow(unsafe_code)]
 
 use std::arch::aarch64::*;
@@ -6,7 +6,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use half::bf16;
 
-use super::{Multiplier, Packed, Vector};
+use super::{ByLane, Matrices, Multiplier, Packed, Vector};
 use crate::simd::wrap::intrinsics;
 use crate::simd::{Neon, Simd};
 
@@ -123,6 +123,11 @@ impl Packed for Neon {
             [self.ints(vuzp1q_s32(low, high)), self.ints(vuzp2q_s32(low, high))]
         }
 
+        fn mask_nibbles(self, stored: Lanes) -> [Lanes; 2] {
+            let high = vshrq_n_u8::<4>(vreinterpretq_u8_s32(stored.into()));
+            [stored & self.splat_bytes(0x0f), self.ints(vreinterpretq_s32_u8(high))]
+        }
+
         fn split_nibbles(self, nibbles: Lanes) -> [Lanes; 2] {
             // Flipping its top bit turns `weight + 8` into the weight in two's complement.
             let signed = veorq_s8(bytes(nibbles), vdupq_n_s8(0x88_u8.cast_signed()));
@@ -161,10 +166,42 @@ fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
     sums
 }
 
+/// Like [`sdot`], with the quad in one lane of `b` for every lane of `a`.
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn sdot_lane<const LANE: usize>(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    // SAFETY: it touches these registers only, and the function requires the feature.
+    unsafe {
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]",
+            inout(vreg) sums,
+            in(vreg) a,
+            in(vreg) b,
+            const LANE,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+impl ByLane<Neon> for DotProduct {
+    intrinsics! {
+        fn add(self, sums: Lanes, weights: Lanes, inputs: Lanes, lane: usize) -> Lanes {
+            self.0.ints(match lane {
+                0 => sdot_lane::<0>(sums.into(), weights.into(), inputs.into()),
+                1 => sdot_lane::<1>(sums.into(), weights.into(), inputs.into()),
+                2 => sdot_lane::<2>(sums.into(), weights.into(), inputs.into()),
+                _ => sdot_lane::<3>(sums.into(), weights.into(), inputs.into()),
+            })
+        }
+    }
+}
+
 impl Multiplier for DotProduct {
     type Simd = Neon;
 
     const FULL_RANGE: bool = true;
+    const PAIR_COST: f32 = 8.0;
 
     #[inline(always)]
     fn simd(self) -> Neon {
@@ -191,5 +228,107 @@ impl Multiplier for DotProduct {
     #[inline(always)]
     fn total(self, partial: Vector<Self>) -> Vector<Self> {
         partial
+    }
+
+    #[inline(always)]
+    fn by_lane(self) -> Option<impl ByLane<Neon>> {
+        Some(self)
+    }
+}
+
+/// Proof that this CPU runs `smmla`, and `sdot` too.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::quantized) struct MatrixProduct(DotProduct);
+
+impl MatrixProduct {
+    pub(super) fn detect(simd: Neon) -> Option<Self> {
+        DotProduct::detect(simd).filter(|_| is_aarch64_feature_detected!("i8mm")).map(Self)
+    }
+}
+
+/// The instruction's intrinsic is not stable.
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn smmla(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    // SAFETY: it touches these registers only, and the function requires the feature.
+    unsafe {
+        asm!(
+            "smmla {:v}.4s, {:v}.16b, {:v}.16b",
+            inout(vreg) sums,
+            in(vreg) a,
+            in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+impl Matrices<Neon> for MatrixProduct {
+    intrinsics! {
+        fn add(self, sums: Lanes, weights: Lanes, inputs: Lanes) -> Lanes {
+            self.simd().ints(smmla(sums.into(), weights.into(), inputs.into()))
+        }
+
+        fn zip(self, a: Lanes, b: Lanes) -> [Lanes; 2] {
+            let low = vzip1q_s32(a.into(), b.into());
+            let high = vzip2q_s32(a.into(), b.into());
+            [self.simd().ints(low), self.simd().ints(high)]
+        }
+
+        fn unzip(self, low: Lanes, high: Lanes) -> [Lanes; 2] {
+            let a = vuzp1q_s32(low.into(), high.into());
+            let b = vuzp2q_s32(low.into(), high.into());
+            [self.simd().ints(a), self.simd().ints(b)]
+        }
+
+        fn spread(self, rows: [i32; 2]) -> Lanes {
+            self.simd().ints(vreinterpretq_s32_s64(vdupq_n_s64(bytemuck::cast(rows))))
+        }
+
+        fn pair_rows(self, a: Lanes, b: Lanes) -> [Lanes; 2] {
+            let a = vreinterpretq_s64_s32(a.into());
+            let b = vreinterpretq_s64_s32(b.into());
+            let front = vreinterpretq_s32_s64(vzip1q_s64(a, b));
+            let back = vreinterpretq_s32_s64(vzip2q_s64(a, b));
+            [self.simd().ints(front), self.simd().ints(back)]
+        }
+    }
+}
+
+impl Multiplier for MatrixProduct {
+    type Simd = Neon;
+
+    const FULL_RANGE: bool = true;
+    const PAIR_COST: f32 = 2.0 * DotProduct::PAIR_COST;
+
+    #[inline(always)]
+    fn simd(self) -> Neon {
+        self.0.simd()
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "neon,dotprod,i8mm")]
+        #[inline(never)]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` exists only if `detect` found the features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_quads(self, partial: Lanes, inputs: Lanes, weights: Lanes) -> Lanes {
+        self.0.add_quads(partial, inputs, weights)
+    }
+
+    #[inline(always)]
+    fn total(self, partial: Lanes) -> Lanes {
+        partial
+    }
+
+    #[inline(always)]
+    fn matrices(self) -> Option<impl Matrices<Neon>> {
+        Some(self)
     }
 }

@@ -23,6 +23,13 @@ impl Fetch {
         self.address = self.address.wrapping_add(self.step);
     }
 
+    /// Makes one request in place of `count`, and covers as much as that one can.
+    #[inline(always)]
+    pub(super) fn next_for<S: Packed>(&mut self, simd: S, count: usize) {
+        simd.prefetch(self.address);
+        self.address = self.address.wrapping_add((count * self.step).min(CACHE_LINE));
+    }
+
     /// Asks for what is left. Even a burst beats the scattered loads that packing would make.
     #[inline(always)]
     pub(super) fn finish<S: Packed>(mut self, simd: S) {

@@ -6,7 +6,7 @@ use unladen_threads::Threads;
 
 use super::finish::Finish;
 use super::step::{Bytes, Nibbles, STEP_VECTORS, Step};
-use super::{GROUP_UNIT, Operands, Product, Scales, Storage};
+use super::{GROUP_UNIT, Operands, Product, Scales, Storage, lines};
 use crate::gemm::MatrixMut;
 use crate::quantized::Affine;
 use crate::quantized::packed::{
@@ -18,9 +18,9 @@ use crate::split::per_task;
 const MOST_INPUT_ROWS: usize = 4;
 /// The rows of weights that are read at once. Each is from its own part of a task's rows, since
 /// memory serves several distant streams much faster than one.
-const ROWS: usize = 4;
+pub(super) const ROWS: usize = 4;
 /// How far ahead of their use weights are fetched.
-const PREFETCH_BYTES: usize = 1536;
+pub(super) const PREFETCH_BYTES: usize = 1536;
 /// The bytes of weights that are worth a thread.
 const THREAD_BYTES: usize = 12 << 10;
 /// Threads have more than one task only if each is this long, since a stream is slow to start.
@@ -288,11 +288,11 @@ fn skip<T>(rows: [&[T]; ROWS], count: usize) -> [&[T]; ROWS] {
 }
 
 /// A vector of floats for each row.
-type Reals<M> = [<<M as Multiplier>::Simd as Simd>::F32; ROWS];
+pub(super) type Reals<M> = [<<M as Multiplier>::Simd as Simd>::F32; ROWS];
 
 /// Asks for the bytes `distance` past the start of each row.
 #[inline(always)]
-fn prefetch<S: Packed, T>(simd: S, rows: [&[T]; ROWS], distance: usize) {
+pub(super) fn prefetch<S: Packed, T>(simd: S, rows: [&[T]; ROWS], distance: usize) {
     for row in rows {
         simd.prefetch(row.as_ptr().wrapping_byte_add(distance));
     }
@@ -300,7 +300,7 @@ fn prefetch<S: Packed, T>(simd: S, rows: [&[T]; ROWS], distance: usize) {
 
 /// The same range of each row.
 #[inline(always)]
-fn cut<T>(mut rows: [&[T]; ROWS], start: usize, len: usize) -> [&[T]; ROWS] {
+pub(super) fn cut<T>(mut rows: [&[T]; ROWS], start: usize, len: usize) -> [&[T]; ROWS] {
     for row in &mut rows {
         *row = &row[start..][..len];
     }
@@ -321,7 +321,12 @@ fn dot_steps<M: Multiplier, T: Step<M>>(
     let (steps, last) = steps.split_at(whole * T::LEN);
     let rows = cut(weights, 0, whole * bytes);
     let mut sums = [simd.splat_i32(0); ROWS];
-    for (index, step) in steps.chunks_exact(T::LEN).enumerate() {
+    let done = lines::covered::<M>(whole);
+    if done > 0 {
+        sums = lines::dot_steps(by, kind, &steps[..done * T::LEN], rows);
+    }
+    for (index, step) in steps[done * T::LEN..].chunks_exact(T::LEN).enumerate() {
+        let index = done + index;
         prefetch(simd, rows, index * bytes + PREFETCH_BYTES);
         for (sum, weights) in sums.iter_mut().zip(cut(rows, index * bytes, bytes)) {
             *sum = *sum + kind.dot(step, weights);
@@ -352,7 +357,12 @@ fn dot_short_groups<M: Multiplier>(
     let (rows, row_scales) = (cut(weights, 0, whole * bytes), cut(scales, 0, whole * per_step));
     let mut sums = [simd.zero(); ROWS];
     prefetch(simd, scales, PREFETCH_BYTES / 4);
-    for (index, step) in steps.chunks_exact(step_len).enumerate() {
+    let done = lines::covered::<M>(whole);
+    if done > 0 {
+        sums = lines::dot_short_groups(by, nibbles, &steps[..done * step_len], rows, row_scales);
+    }
+    for (index, step) in steps[done * step_len..].chunks_exact(step_len).enumerate() {
+        let index = done + index;
         prefetch(simd, rows, index * bytes + PREFETCH_BYTES);
         let weights = cut(rows, index * bytes, bytes);
         let scales = cut(row_scales, index * per_step, per_step);

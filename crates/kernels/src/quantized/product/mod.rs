@@ -9,10 +9,12 @@
 
 mod axis;
 mod band;
+mod blocks;
 mod depthwise;
 mod fetch;
 mod few_rows;
 mod finish;
+mod lines;
 mod panel;
 mod plan;
 mod prepacked;

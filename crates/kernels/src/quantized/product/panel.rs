@@ -3,6 +3,7 @@
 //! A panel is a sequence of *lines* of two vectors, with one lane for each channel: the bias, the
 //! scale, the sum of the weights, then the scales of groups, then the weights, a pair or a quad to
 //! a lane. Runs start on new lines, and end in zeros where they do not fill their last.
+//! For instructions that multiply matrices, [`blocks::arrange`] then reorders the quads.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use super::band::Run;
 use super::finish::Channels;
 use super::plan::Plan;
 use super::task::Job;
-use super::{GROUP_UNIT, Scales, Storage};
+use super::{GROUP_UNIT, Scales, Storage, blocks};
 use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed, Vector, engage};
 use crate::simd::{Floats, Ints, MAX_LANES, Simd};
 
@@ -127,6 +128,9 @@ fn pack_by<M: Multiplier>(
     }
     let sums = if pairs { [simd.splat_i32(0); 2] } else { sum_quads(by, weights, scales) };
     store_line(simd, sums, &mut header[2 * line_len..]);
+    if !pairs {
+        blocks::arrange(by, weights, run_lines);
+    }
 }
 
 /// Adds what depends on the call to the header that [`pack`] left.

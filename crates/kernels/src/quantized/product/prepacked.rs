@@ -7,6 +7,7 @@ use super::band::Run;
 use super::plan::Plan;
 use super::{Kind, Product, Scales, Storage, few_rows, panel, winograd};
 use crate::conv::Geometry;
+use crate::quantized::packed::BLOCK_BYTES;
 
 /// With more pixels than this, packing is under a hundredth of the work.
 const MOST_PIXELS: usize = 1024;
@@ -17,9 +18,12 @@ impl Product {
     pub fn prepacked_len(&self) -> Option<usize> {
         let Geometry { batch, output: [height, width], groups, group_inputs, .. } = self.geometry;
         // With whole quads at each tap, panels do not depend on how taps are joined into runs.
+        // Matrices reorder each block of a run, so they need whole blocks.
+        let has_taps = self.geometry.kernel != [1, 1];
+        let unit = if has_taps && self.engine.has_matrices() { BLOCK_BYTES } else { 4 };
         let suits = (self.kind, self.storage, groups) == (Kind::Forward, Storage::Rows, 1)
             && self.engine.full_range()
-            && group_inputs.is_multiple_of(4)
+            && group_inputs.is_multiple_of(unit)
             && batch.saturating_mul(height).saturating_mul(width) <= MOST_PIXELS
             && !self.is_empty()
             && !few_rows::suits(self)

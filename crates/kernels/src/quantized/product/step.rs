@@ -1,7 +1,7 @@
 //! Multiplies one vector of stored weights by the *step* of prepared inputs that it meets.
 
 use crate::quantized::packed::{MAX_BYTES, Multiplier, Packed, Vector};
-use crate::simd::{Ints, Simd};
+use crate::simd::Simd;
 
 /// The most vectors in a step.
 pub(super) const STEP_VECTORS: usize = 3;
@@ -15,6 +15,9 @@ pub(super) trait Step<M: Multiplier>: Copy {
     fn prepare(self, inputs: &[u8], step: &mut [u8]);
     /// Lanes that add up to the product. `weights` may end early, where the inputs are padding.
     fn dot(self, step: &[u8], weights: &[u8]) -> Vector<M>;
+    /// Adds [`Self::dot`] of a whole vector to the difference of two `sums`. It needs
+    /// [`Multiplier::FULL_RANGE`].
+    fn accumulate(self, sums: [Vector<M>; 2], step: &[u8], weights: &[u8]) -> [Vector<M>; 2];
 }
 
 /// For 8-bit weights. A step is a vector of inputs or, without an instruction for quads, two of
@@ -64,6 +67,15 @@ impl<M: Multiplier> Step<M> for Bytes<M> {
         simd.dot_pairs(simd.load_bytes(step), simd.load_widened_partial(low))
             + simd
                 .dot_pairs(simd.load_bytes(&step[Self::INPUTS..]), simd.load_widened_partial(high))
+    }
+
+    #[inline(always)]
+    fn accumulate(self, sums: [Vector<M>; 2], step: &[u8], weights: &[u8]) -> [Vector<M>; 2] {
+        let simd = self.by.simd();
+        let weights = simd.load_bytes(weights);
+        let zero = simd.splat_bytes(self.zero_point.cast_unsigned() ^ M::Simd::INPUT_OFFSET);
+        let gross = self.by.add_quads(sums[0], simd.load_bytes(step), weights);
+        [gross, self.by.add_quads(sums[1], zero, weights)]
     }
 }
 
@@ -128,9 +140,17 @@ impl<M: Multiplier> Step<M> for Nibbles<M> {
     #[inline(always)]
     fn dot(self, step: &[u8], weights: &[u8]) -> Vector<M> {
         let (simd, bytes) = (self.by.simd(), M::Simd::BYTES);
-        let (stored, mask) = (simd.load_bytes_partial(weights), simd.splat_bytes(0x0f));
-        let nibbles = [stored & mask, stored.shift_right_logical(4) & mask];
+        let nibbles = simd.mask_nibbles(simd.load_bytes_partial(weights));
         let inputs = [simd.load_bytes(step), simd.load_bytes(&step[bytes..])];
         self.by.total(self.add(simd.load_bytes(&step[2 * bytes..]), nibbles, inputs))
+    }
+
+    #[inline(always)]
+    fn accumulate(self, sums: [Vector<M>; 2], step: &[u8], weights: &[u8]) -> [Vector<M>; 2] {
+        let simd = self.by.simd();
+        let bytes = M::Simd::BYTES;
+        let nibbles = simd.mask_nibbles(simd.load_bytes(weights));
+        let inputs = [simd.load_bytes(step), simd.load_bytes(&step[bytes..])];
+        [self.add(sums[0], nibbles, inputs), sums[1] - simd.load_bytes(&step[2 * bytes..])]
     }
 }

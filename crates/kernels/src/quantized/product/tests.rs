@@ -274,7 +274,7 @@ proptest! {
 
     #[test]
     fn prepacked_convolutions_are_exact(
-        geometry in geometry((Just(1), (1_usize..4).prop_map(|quads| 4 * quads), 1_usize..72)),
+        geometry in geometry((Just(1), (1_usize..9).prop_map(|quads| 4 * quads), 1_usize..72)),
         from in affine(), to in encoding(), seed: u64,
     ) {
         Case::new(geometry, Kind::Forward, Storage::Rows, seed).check_requantized(from, to);
@@ -415,8 +415,18 @@ fn linear_layers_of_many_rows_or_many_groups_are_exact() {
             Case::linear([rows, 1], [70, 37], storage, 1).check_sums(affine);
         }
     }
-    for (rows, groups) in [(3, 35), (40, 2), (131, 2)] {
+    for (rows, groups) in [(1, 35), (3, 35), (40, 2), (131, 2)] {
         let case = Case::linear([rows, 1], [groups * GROUP_UNIT, 67], Storage::NibbleGroups, 2);
         Case { group: GROUP_UNIT, ..case }.check_groups(affine);
+    }
+}
+
+#[test]
+fn the_largest_sums_of_groups_become_floats_exactly() {
+    for (input, weight) in [(i8::MIN, -8), (i8::MIN, 7), (i8::MAX, -8)] {
+        let mut case = Case::linear([6, 1], [2 * GROUP_UNIT, 9], Storage::NibbleGroups, 3);
+        case.input.fill(input);
+        case.weights.fill(weight);
+        Case { group: GROUP_UNIT, ..case }.check_groups(Affine { scale: 1.0, zero_point: 0 });
     }
 }

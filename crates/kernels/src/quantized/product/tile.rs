@@ -1,6 +1,7 @@
 //! Multiplies a few pixels by a panel, in registers.
 
 use super::band::{Pixel, Run};
+use super::blocks;
 use super::fetch::Fetch;
 use super::finish::Block;
 use super::panel::{GROUP_LINES, Panel, load_line, load_real_line};
@@ -272,7 +273,9 @@ impl Tile for Quads {
             (weights, rest) = rest.split_at(inputs.lines * line_len);
             if M::FULL_RANGE {
                 let rows = inputs.at(run.offset, 4 * inputs.lines);
-                sums = add_quads(multiplier, sums, rows, weights, Some(fetch));
+                let done = blocks::add(multiplier, &mut sums, rows, weights, Some(fetch));
+                let rows = inputs.at(run.offset + 4 * done, 4 * (inputs.lines - done));
+                sums = add_quads(multiplier, sums, rows, &weights[done * line_len..], Some(fetch));
                 continue;
             }
             for (index, weights) in weights.chunks(GROUP_LINES * line_len).enumerate() {
@@ -308,7 +311,11 @@ impl Tile for ScaledQuads {
         {
             fetch.next(simd);
             let rows = inputs.at(index * 4 * GROUP_LINES, 4 * GROUP_LINES);
-            let parts = dot_quads(multiplier, rows, weights);
+            // A group is whole blocks, so they take all of it or none.
+            let mut parts = [[simd.splat_i32(0); 2]; R];
+            if blocks::add(multiplier, &mut parts, rows, weights, None) == 0 {
+                parts = dot_quads(multiplier, rows, weights);
+            }
             let scales = load_real_line(simd, scales);
             for (sums, parts) in sums.iter_mut().zip(parts) {
                 for half in 0..2 {

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::quantized::packed::{Multiplier, Packed, Vector};
-use crate::simd::{Ints, Simd};
+use crate::simd::Simd;
 
 /// The vectors of weights in a slab. Each meets one word of a row's inputs.
 pub(super) const SLAB_VECTORS: usize = 8;
@@ -24,6 +24,8 @@ pub(super) trait Coding {
     const WORDS: usize;
     /// The inputs that a slab meets.
     const INPUTS: usize;
+    /// Whether a record's addend can be other than zero.
+    const HAS_ADDEND: bool = false;
 
     /// Stages the first [`INPUTS`](Self::INPUTS) of `inputs`.
     fn stage<S: Packed>(inputs: &[i8], zero_point: i8) -> Record;
@@ -52,6 +54,7 @@ pub(super) struct Nibbles;
 impl Coding for Nibbles {
     const WORDS: usize = SLAB_VECTORS / 2;
     const INPUTS: usize = MOST_INPUTS;
+    const HAS_ADDEND: bool = true;
 
     #[inline(always)]
     fn stage<S: Packed>(inputs: &[i8], _: i8) -> Record {
@@ -88,10 +91,9 @@ impl Coding for Nibbles {
 
     #[inline(always)]
     fn split<S: Packed>(simd: S, words: &[S::I32]) -> [S::I32; SLAB_VECTORS] {
-        let mask = simd.splat_bytes(0x0f);
-        let mut vectors = [mask; SLAB_VECTORS];
+        let mut vectors = [words[0]; SLAB_VECTORS];
         for (pair, &word) in vectors.as_chunks_mut().0.iter_mut().zip(&words[..Self::WORDS]) {
-            *pair = [word & mask, word.shift_right_logical(4) & mask];
+            *pair = simd.mask_nibbles(word);
         }
         vectors
     }

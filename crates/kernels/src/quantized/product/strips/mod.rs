@@ -8,6 +8,7 @@
 //! One more row, of ones, gives the sums of the weights, by which zero points are taken off.
 
 mod coding;
+mod matrices;
 mod slab;
 mod stored;
 
@@ -47,7 +48,7 @@ pub(super) fn suits(product: &Product) -> bool {
 pub(super) fn scratch_len(product: &Product) -> usize {
     let slabs = product.geometry.group_inputs.div_ceil(Pairs::INPUTS);
     let row = slabs.saturating_mul(size_of::<Record>()).saturating_add(2 * MAX_BYTES);
-    let len = row.saturating_mul(product.input_rows() + 1);
+    let len = row.saturating_mul(product.input_rows() + 2);
     len.checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX)
 }
 
@@ -115,12 +116,15 @@ impl Task<'_> {
     ) {
         let simd = by.simd();
         let width = M::Simd::HALVES;
-        let rows = self.rows + 1;
+        let rows = self.staged_rows(by);
         let slabs = self.product.geometry.group_inputs.div_ceil(C::INPUTS);
         let (sums, records) = staged.scratch.split_at_mut(rows * 2 * M::Simd::BYTES);
         let records = bytemuck::cast_slice_mut(&mut records[..slabs * rows * size_of::<Record>()]);
         if !staged.has_records {
-            self.stage::<M::Simd, C>(records);
+            self.stage::<M::Simd, C>(records, rows);
+            if by.matrices().is_some() {
+                matrices::pair_records::<GROUPED>(records);
+            }
             staged.has_records = true;
         }
 
@@ -148,8 +152,19 @@ impl Task<'_> {
                     }
                 },
             );
+            if let Some(unit) = by.matrices() {
+                matrices::separate_sums(simd, unit, sums);
+            }
+            let sums = &sums[..(self.rows + 1) * 2 * M::Simd::BYTES];
             self.store::<M::Simd, C, GROUPED>(simd, first, sums, &mut block);
         }
+    }
+
+    /// The rows of the input and the row of ones. Matrices take two rows, so they may need another.
+    #[inline(always)]
+    fn staged_rows<M: Multiplier>(&self, by: M) -> usize {
+        let rows = self.rows + 1;
+        if by.matrices().is_some() { rows.next_multiple_of(2) } else { rows }
     }
 
     fn affine(&self, row: usize) -> Affine {
@@ -162,9 +177,8 @@ impl Task<'_> {
 
     /// Writes the records of each slab: one for each row, and then that of the ones.
     #[inline(always)]
-    fn stage<S: Packed, C: Coding>(&self, records: &mut [Record]) {
+    fn stage<S: Packed, C: Coding>(&self, records: &mut [Record], rows: usize) {
         let len = self.product.geometry.group_inputs;
-        let rows = self.rows + 1;
         for row in 0..self.rows {
             let zero_point = self.affine(row).zero_point as i8;
             let mut whole = self.operands.input[row * len..][..len].chunks_exact(C::INPUTS);
@@ -179,7 +193,9 @@ impl Task<'_> {
                 *record = C::stage::<S>(&inputs, zero_point);
             }
         }
-        records[rows - 1..].iter_mut().step_by(rows).for_each(|record| *record = C::ones());
+        for place in self.rows..rows {
+            records[place..].iter_mut().step_by(rows).for_each(|record| *record = C::ones());
+        }
     }
 
     /// Adds up `W` vectors of the strip that starts at the channel `first`, from its `half` on.
@@ -200,7 +216,7 @@ impl Task<'_> {
             _ => &[][..],
         };
         let scales = Stored { bytes: scales, row_len: scales.len() / self.product.channels() };
-        let rows = self.rows + 1;
+        let rows = self.staged_rows(by);
         let slabs_per_group = records.len() / rows / (scales.row_len / 2).max(1);
 
         let ahead = channel + M::Simd::HALVES;

@@ -1,7 +1,8 @@
 //! Multiplies every row of the input by the weights that are in registers.
 
 use super::coding::{Coding, Record, SLAB_VECTORS};
-use crate::quantized::packed::{Multiplier, Packed, Vector};
+use super::matrices;
+use crate::quantized::packed::{ByLane, Multiplier, Packed, Vector};
 use crate::simd::{Floats, Ints, Simd};
 
 /// The rows that are multiplied together.
@@ -20,6 +21,9 @@ impl<M: Multiplier, const W: usize> Slab<M, W> {
     /// Adds its products with each record to that row's `sums`.
     #[inline(always)]
     pub(super) fn add<C: Coding, const GROUPED: bool>(&self, records: &[Record], sums: &mut [u8]) {
+        if let Some(unit) = self.by.matrices() {
+            return matrices::add::<M, C, W, GROUPED>(unit, self, records, sums);
+        }
         // A dot product instruction is slow to give its sum, so several rows take turns.
         let tiled = if M::FULL_RANGE { records.len() / TILE_ROWS * TILE_ROWS } else { 0 };
         let (tiled_sums, other_sums) = sums.split_at_mut(tiled * 2 * M::Simd::BYTES);
@@ -42,11 +46,15 @@ impl<M: Multiplier, const W: usize> Slab<M, W> {
             for (partials, record) in partials.iter_mut().zip(records) {
                 *partials = [C::start(by, record); W];
             }
-            for index in 0..SLAB_VECTORS {
-                for (partials, record) in partials.iter_mut().zip(records) {
-                    let inputs = simd.splat_i32(record.words[index]);
-                    for (partial, weights) in partials.iter_mut().zip(&self.weights) {
-                        *partial = C::add(by, *partial, inputs, weights[index]);
+            if let Some(unit) = by.by_lane() {
+                self.add_by_lane(unit, records, &mut partials);
+            } else {
+                for index in 0..SLAB_VECTORS {
+                    for (partials, record) in partials.iter_mut().zip(records) {
+                        let inputs = simd.splat_i32(record.words[index]);
+                        for (partial, weights) in partials.iter_mut().zip(&self.weights) {
+                            *partial = C::add(by, *partial, inputs, weights[index]);
+                        }
                     }
                 }
             }
@@ -65,5 +73,28 @@ impl<M: Multiplier, const W: usize> Slab<M, W> {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn add_by_lane<const R: usize>(
+        &self,
+        unit: impl ByLane<M::Simd>,
+        records: &[Record; R],
+        partials: &mut [[Vector<M>; W]; R],
+    ) {
+        // Written out, since the compiler finds a loop too long to unroll, and a lane is a constant.
+        macro_rules! vectors {
+            ($($index:literal)*) => {$(
+                let lane = $index % M::Simd::LANES;
+                for (partials, record) in partials.iter_mut().zip(records) {
+                    let inputs = self.by.simd().load_i32(&record.words[$index - lane..]);
+                    for (partial, weights) in partials.iter_mut().zip(&self.weights) {
+                        *partial = unit.add(*partial, weights[$index], inputs, lane);
+                    }
+                }
+            )*};
+        }
+        const { assert!(SLAB_VECTORS == 8) };
+        vectors!(0 1 2 3 4 5 6 7);
     }
 }
