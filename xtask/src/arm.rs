@@ -4,21 +4,21 @@ use anyhow::{Context, Result};
 
 use crate::{cargo, run};
 
-const TARGET: &str = "aarch64-unknown-linux-gnu";
+pub(crate) const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 const NEEDS: &str = "this needs `rustup target add aarch64-unknown-linux-gnu`, and Debian's \
                      gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user";
 
-/// The kernels choose among all that a CPU has, so their tests on the newest cover every choice.
-/// The corpus runs on the oldest, where an instruction that was not asked about would fault.
-const SUITES: [(&str, &str); 2] = [
-    ("max", "-p unladen-kernels --lib"),
-    ("cortex-a53", "-p unladen-tests --test library corpus::"),
-];
+/// One with `smmla`, one with only `sdot`, and one with neither. On the last two, an instruction that
+/// was not asked about would fault.
+const CPUS: [&str; 3] = ["max", "neoverse-n1", "cortex-a53"];
+
+const SUITES: [&str; 2] = ["-p unladen-kernels --lib", "-p unladen-tests --test library corpus::"];
 
 /// `filters` choose tests by name, as those of `cargo test` do.
 pub(crate) fn test(filters: &[&str]) -> Result<()> {
-    for (cpu, suite) in SUITES {
+    for (suite, cpu) in SUITES.into_iter().flat_map(|suite| CPUS.map(|cpu| (suite, cpu))) {
+        eprintln!("On QEMU's {cpu}:");
         let mut test = cargo(&format!("test --locked --target {TARGET} {suite}"));
         // Emulation of unoptimised kernels would take longer than optimising them does.
         test.args(["--config", "profile.dev.package.unladen-kernels.opt-level=2", "--"]);

@@ -8,6 +8,7 @@ mod compare;
 mod fuzz;
 mod install;
 mod layering;
+mod mca;
 mod package;
 mod sanitize;
 mod workspace;
@@ -27,6 +28,7 @@ usage: cargo xtask TASK
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
   arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
+  mca [--write]    estimate the speed of the hot NEON loops with llvm-mca (see --help)
   fuzz [TARGET]    fuzz the parsers and the runtime (see --help)
   sanitize         run the tests under AddressSanitizer and ThreadSanitizer (see --help)
   compare          time unladen beside its peers, and update docs/performance.md (see --help)
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e"))
             .and_then(|()| run(&mut cargo("test -p unladen-tests --test library separation::"))),
         ["arm", ref filters @ ..] => arm::test(filters),
+        ["mca", ..] => mca::estimate(&mca::Options::parse_from(&args)),
         ["fuzz", ..] => fuzz::fuzz(&fuzz::Options::parse_from(&args)),
         ["sanitize", ..] => sanitize::sanitize(&sanitize::Options::parse_from(&args)),
         ["compare", ..] => compare::compare(&compare::Options::parse_from(&args)),
