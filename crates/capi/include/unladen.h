@@ -169,7 +169,7 @@ typedef struct UnladenLimit {
 } UnladenLimit;
 
 typedef struct UnladenOptions {
-  // How many threads work on one call. Zero gives one for each core.
+  // How many threads work on one call. Zero gives one for each fast core.
   size_t threads;
   // Reads the files at paths into memory, instead of mapping them.
   bool no_mmap;

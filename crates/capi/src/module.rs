@@ -29,7 +29,7 @@ pub struct UnladenLimit {
 
 #[repr(C)]
 pub struct UnladenOptions {
-    /// How many threads work on one call. Zero gives one for each core.
+    /// How many threads work on one call. Zero gives one for each fast core.
     threads: usize,
     /// Reads the files at paths into memory, instead of mapping them.
     no_mmap: bool,

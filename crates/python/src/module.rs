@@ -52,7 +52,7 @@ impl Opened {
 /// A program (.pte) with its weights (.ptd or safetensors). Any number of threads may call it.
 ///
 /// Each file is a path, or its contents as bytes. `threads` is how many work on one call, by default
-/// one for each core. `mmap=False` reads the files into memory, `unchecked=True` skips their
+/// one for each fast core. `mmap=False` reads the files into memory, `unchecked=True` skips their
 /// checksums, and `limits` changes bounds such as "arena_bytes".
 #[pyclass(frozen, module = "unladen")]
 pub(crate) struct Module(Mutex<Option<Arc<Opened>>>);

@@ -18,12 +18,12 @@
 //! assert_eq!(squares[9], 81);
 //! ```
 
+mod cores;
 mod crew;
 mod lanes;
 mod parts;
 
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use crew::Crew;
@@ -32,8 +32,9 @@ pub use parts::{Chunks, Parts};
 
 /// The threads that run a model. Clones share them, and any number of callers may use them at once.
 ///
-/// The default has one thread for each core. Threads start when they are first needed, and sleep
-/// when there is no work. If they had started before a fork, the child does all the work itself.
+/// The default has one thread for each core, or for each fast one where cores differ. Threads start
+/// when they are first needed, and sleep when there is no work. If they had started before a fork,
+/// the child does all the work itself.
 #[derive(Clone)]
 pub struct Threads {
     crew: Option<Arc<Crew>>,
@@ -127,7 +128,7 @@ impl Threads {
 
 impl Default for Threads {
     fn default() -> Self {
-        Self::new(std::thread::available_parallelism().map_or(1, NonZero::get))
+        Self::new(cores::default_count())
     }
 }
 

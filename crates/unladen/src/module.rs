@@ -109,7 +109,7 @@ impl ModuleBuilder {
     }
 
     /// Runs on a number of threads, on a rayon pool, or on the [`Threads`] of another module. The
-    /// default is one thread for each core.
+    /// default is one thread for each fast core.
     pub fn threads(mut self, threads: impl Into<Threads>) -> Self {
         self.threads = Some(threads.into());
         self

@@ -20,7 +20,7 @@ impl Crcs {
         }
     }
 
-    /// Reads every entry, on all cores.
+    /// Reads every entry, on several threads.
     pub(crate) fn verify(&self) -> Result<(), Problem> {
         let entries = Vec::from_iter(&self.0);
         let damaged = OnceLock::new();

@@ -14,7 +14,7 @@ use crate::cli::files::FileArgs;
 pub(crate) struct ModelArgs {
     #[command(flatten)]
     files: FileArgs,
-    /// How many threads to run on [default: one for each core]
+    /// How many threads to run on [default: one for each fast core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
     /// MiB of memory that a method may spend on faster forms of its weights [default: 32]
