@@ -76,6 +76,10 @@ def test_cached_tokens_count_only_under_the_same_weights(client):
     assert usage("lora").prompt_tokens_details.cached_tokens < 4
 
 
+def test_a_count_may_be_written_with_a_point(client):
+    assert chat(client, max_tokens=3.0, n=1.0).usage.completion_tokens == 3
+
+
 def test_a_stop_string_ends_the_reply(client):
     form = {"structured_outputs": {"regex": "one, two, three"}}
     reply = chat(client, stop=[", th"], extra_body=form).choices[0]

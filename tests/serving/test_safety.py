@@ -84,11 +84,14 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(exported)
 def test_stalled_clients_hold_up_nobody_and_are_dropped(exported):
     with harness.Server(exported, "--batch", "1", "--client-timeout", "2") as server:
         silent = server.connect()
+        idle = server.send("/health")
+        idle.getresponse().read()
         half_sent = server.connect()
         half_sent.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         unread = server.send(TEXT, LONG | {"max_tokens": 100, "logprobs": 20})
         assert server.ask(TEXT, SHORT)[0] == 200
         assert read_to_end(silent) == "" and read_to_end(half_sent).startswith("HTTP/1.1 408")
+        assert read_to_end(idle.sock) == ""
         unread.close()
 
 

@@ -11,6 +11,8 @@ use crate::{Error, Json, Result, Tokenizer};
 
 /// The white space between two parts of JSON. With no bound, a model could write it for ever.
 const JSON_SPACE: &str = r"[\x20\x0A\x0D\x09]{1,24}";
+/// Each takes a kilobyte or two, and every reply has its own.
+const MAX_LEXER_STATES: usize = 50_000;
 
 /// The form that a reply must have. A reply that a limit cuts short is only the start of that form.
 ///
@@ -96,7 +98,9 @@ impl Vocabulary {
         };
         let parsers = llguidance::panic_utils::catch_unwind(index);
         let mut parsers = parsers.map_err(|error| Error::Tokenizer(error.to_string()))?;
-        parsers.quiet().limits_mut().verbose_errors = false;
+        let limits = parsers.quiet().limits_mut();
+        limits.verbose_errors = false;
+        limits.max_lexer_states = MAX_LEXER_STATES;
         Ok(Self { parsers, len })
     }
 }

@@ -34,6 +34,12 @@ impl Fields {
 
     fn new(prefix: String, mut rest: Map<String, Value>) -> Self {
         rest.retain(|_, value| !value.is_null());
+        // Some clients have only one type of number, and write a count as 6.0.
+        for value in rest.values_mut().filter(|value| value.is_f64()) {
+            if let Some(number) = value.as_f64().filter(|&it| it == f64::from(it as i32)) {
+                *value = (number as i32).into();
+            }
+        }
         Self { prefix, rest }
     }
 
