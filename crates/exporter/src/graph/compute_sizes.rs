@@ -9,7 +9,7 @@ use crate::args;
 
 impl Graph {
     /// Adds the nodes that read and combine dynamic sizes, so that every integer argument is either
-    /// [fixed](Size::fixed) or [a value](Size::value). This comes last, since other passes are
+    /// [fixed](Size::fixed) or a value. This comes last, since other passes are
     /// simpler without such nodes.
     pub fn compute_sizes(&mut self) -> Result<()> {
         let mut body = std::mem::take(&mut self.body);

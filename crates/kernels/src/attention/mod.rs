@@ -2,7 +2,7 @@
 //!
 //! Keys and values are read in place, with any strides. Scores exist for one block of keys at a
 //! time, and each query keeps its largest score and the total of its weights so far. There are two
-//! methods: [`few`] is bound by memory, as decoding is, and [`many`] by arithmetic.
+//! methods: `few` is bound by memory, as decoding is, and `many` by arithmetic.
 
 mod few;
 mod many;
