@@ -7,10 +7,20 @@
 /// Tells one product of a delegate from every other. Keys sort in the order in which they are met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProductKey {
-    /// Where the product is in the delegate's graph.
-    pub place: [usize; 2],
-    /// Where its weights, their scales and its bias are in memory.
-    pub addresses: [usize; 3],
+    /// How far the delegate has come.
+    pub place: usize,
+    /// The product's node in the delegate's graph.
+    pub node: usize,
+    /// The sizes of its filter, which may be a slice that depends on the call.
+    pub sizes: [usize; 2],
+    /// The filter's strides.
+    pub strides: [usize; 2],
+    /// The address of the filter.
+    pub filter: usize,
+    /// That of its scales, or zero.
+    pub scales: usize,
+    /// That of the bias, or zero.
+    pub bias: usize,
 }
 
 /// The input of the product at which a call waits.

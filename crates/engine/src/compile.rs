@@ -43,7 +43,7 @@ fn compile(
     let node_count = graph.nodes.len();
     if !fused.originals.is_empty() {
         graph.nodes.append(&mut fused.originals);
-        // What only originals read can be overwritten by them too.
+        // The values between originals have no other reader. A plan needs their counts to fuse them.
         for (uses, with_originals) in uses.iter_mut().zip(graph.count_uses()) {
             if *uses == 0 {
                 *uses = with_originals;

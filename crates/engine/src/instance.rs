@@ -163,9 +163,11 @@ impl Instance {
 
         let progress = run(&self.compiled, &self.plan, &mut bytes, turn, context)?;
 
-        for &number in self.widened.iter().filter(|_| progress == Progress::Finished) {
-            if let ArgumentBytes::Output(indices) = &mut bytes[number] {
-                widen_indices(indices);
+        if progress == Progress::Finished {
+            for &number in &self.widened {
+                if let ArgumentBytes::Output(indices) = &mut bytes[number] {
+                    widen_indices(indices);
+                }
             }
         }
         self.arguments = recycle(bytes);

@@ -37,9 +37,12 @@ pub(crate) fn run(
     let profile = context.profile();
     let token = context.cancel_token();
     let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
+    let first = match &turn {
+        Some(Turn { rows, result: Some(_) }) => rows.step,
+        _ => 0,
+    };
     let mut next_result = turn.as_ref().and_then(|turn| turn.result);
     let mut rows = turn.map(|turn| turn.rows);
-    let first = next_result.and(rows.as_ref()).map_or(0, |rows| rows.step);
     for (number, step) in plan.steps.iter().enumerate().skip(first) {
         if step.absorbed {
             continue;
@@ -130,23 +133,19 @@ impl<'a> Frame<'a, '_> {
     ) -> Result<()> {
         let views = &self.plan.operands[step.inputs.clone()];
         let mut first = None;
-        match step.action {
-            Action::Copy => self.copy(self.input(&views[0]).bytes, &views[0].strides, step, output),
-            Action::Fill(element) => {
+        match (step.action, result) {
+            (Action::Copy, _) => {
+                self.copy(self.input(&views[0]).bytes, &views[0].strides, step, output)
+            }
+            (Action::Fill(element), _) => {
                 self.copy(&element, &[0; MAX_RANK][..step.output.dims.len()], step, output);
             }
-            Action::Cast => self.cast(self.input(&views[0]), step.output.datatype, output),
-            Action::Kernel { residual, clamp } if result.is_some() => {
+            (Action::Cast, _) => self.cast(self.input(&views[0]), step.output.datatype, output),
+            (Action::Kernel { residual, clamp }, Some(result)) => {
                 let residual = residual.map(|at| self.floats(&self.plan.operands[at]).data);
-                take_result(
-                    result.unwrap_or_default(),
-                    residual,
-                    clamp,
-                    step.output.datatype,
-                    output,
-                );
+                take_result(result, residual, clamp, step.output.datatype, output);
             }
-            Action::Kernel { residual, clamp } => {
+            (Action::Kernel { residual, clamp }, None) => {
                 let mut inputs = [self.input(&views[0]); MAX_INPUTS];
                 for (input, view) in inputs.iter_mut().zip(views).skip(1) {
                     *input = self.input(view);
@@ -162,10 +161,10 @@ impl<'a> Frame<'a, '_> {
                     threads: self.threads,
                 })?;
             }
-            Action::Attention(number) => {
+            (Action::Attention(number), _) => {
                 self.attend(&self.plan.attentions[number], output, scratch)
             }
-            Action::Links => first = views.first().map(|view| self.floats(view)),
+            (Action::Links, _) => first = views.first().map(|view| self.floats(view)),
         }
         if !step.links.is_empty() {
             self.run_links(first, step, cast_slice_mut(output));

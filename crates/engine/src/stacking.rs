@@ -43,11 +43,16 @@ impl<'a> Stackable<'a> {
 
     /// Copies `input`, the bytes of the step's first operand, to `rows`.
     pub(crate) fn hand_over(&self, input: &[u8], rows: &mut Rows) {
-        let address = |at: usize| self.weights.get(at).and_then(|view| self.constant(view));
-        let address = |at: usize| address(at).map_or(0, |input| input.bytes.as_ptr().addr());
+        let address = |view| self.constant(view).map_or(0, |input| input.bytes.as_ptr().addr());
+        let filter = &self.weights[0];
         rows.key = ProductKey {
-            place: [self.compiled.place_of(self.step.node), self.step.node],
-            addresses: [address(0), self.kernel.scales_address(), address(1)],
+            place: self.compiled.place_of(self.step.node),
+            node: self.step.node,
+            sizes: [self.input.dims.width(), self.step.output.dims.width()],
+            strides: [0, 1].map(|axis| filter.strides.aligned(2, axis)),
+            filter: address(filter),
+            scales: self.kernel.scales_address(),
+            bias: self.weights.get(1).map_or(0, address),
         };
         rows.count = self.input.dims.rows();
         rows.elements.clear();

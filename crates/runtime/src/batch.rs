@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fmt, mem};
 
 use unladen_backend_api::internal::{ProductKey, Progress, Rows, Turn};
-use unladen_backend_api::{Chunks, Error, Result, RunContext, Threads, Work};
+use unladen_backend_api::{Chunks, Result, RunContext, Threads, Work};
 use unladen_tensor::{Layout, TensorView};
 
 use crate::instance::Running;
@@ -33,8 +33,7 @@ pub struct Batch<'a, 'memory> {
 struct Lane<'a, 'memory> {
     call: Running<'a, 'memory>,
     context: RunContext<'a>,
-    /// Tells programs apart, and the methods of each.
-    method: [usize; 2],
+    method: MethodId,
     rows: Rows,
     state: State,
 }
@@ -46,8 +45,20 @@ enum State {
     Ended(Result<()>),
 }
 
-/// Where calls wait. Those that are furthest behind go first, so that they catch up.
-type Meeting = ([usize; 2], usize, ProductKey);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct MethodId {
+    /// The address of what a model shares with its overlays.
+    program: usize,
+    position: usize,
+}
+
+/// Where calls wait. Those that are furthest behind sort first, and go first to catch up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Meeting {
+    method: MethodId,
+    step: usize,
+    product: ProductKey,
+}
 
 impl<'a, 'memory> Batch<'a, 'memory> {
     /// A batch with no calls.
@@ -101,17 +112,23 @@ fn run_together(lanes: &mut [&mut Lane<'_, '_>], common: &Common, is_uneven: boo
     while let Some(first) = lanes.iter().filter_map(|lane| lane.meeting()).min() {
         lanes.sort_by_key(|lane| lane.meeting() != Some(first));
         let count = lanes.partition_point(|lane| lane.meeting() == Some(first));
-        let group = &mut lanes[..count];
-        match multiply(group, &mut context) {
-            Ok(result) => take_turns(group, result, threads),
-            Err(error) => {
-                for lane in group {
-                    lane.state = State::Ended(Err(Error::new(error.kind(), error.to_string())));
-                }
-            }
-        }
+        serve(&mut lanes[..count], &mut context, threads);
     }
     *spare() = scratch;
+}
+
+/// Takes lanes that wait for one product past it, and on to their next.
+fn serve(group: &mut [&mut Lane<'_, '_>], context: &mut RunContext<'_>, threads: &Threads) {
+    match multiply(group, context) {
+        Ok(result) => take_turns(group, result, threads),
+        Err(error) if group.len() == 1 => group[0].state = State::Ended(Err(error)),
+        // All the rows together may pass a limit that those of each call keep to.
+        Err(_) => {
+            let (first, second) = group.split_at_mut(group.len() / 2);
+            serve(first, context, threads);
+            serve(second, context, threads);
+        }
+    }
 }
 
 /// Multiplies the rows of `group`, and makes each lane ready for its part of the result.
@@ -149,7 +166,8 @@ impl<'a, 'memory> Lane<'a, 'memory> {
         options: CallOptions<'a, 'a, 'memory>,
     ) -> Result<Self> {
         let model = session.model();
-        let identity = [Arc::as_ptr(model.common()).addr(), model.position(method)?];
+        let program = Arc::as_ptr(model.common()).addr();
+        let identity = MethodId { program, position: model.position(method)? };
         let (instance, context) = session.prepare_call(method, options.token, options.profile)?;
         let call = instance.begin(&mut inputs.into_iter(), options.buffers, &context)?;
         Ok(Self {
@@ -163,7 +181,11 @@ impl<'a, 'memory> Lane<'a, 'memory> {
 
     fn meeting(&self) -> Option<Meeting> {
         let is_waiting = matches!(self.state, State::Waiting);
-        is_waiting.then_some((self.method, self.call.position(), self.rows.key))
+        is_waiting.then_some(Meeting {
+            method: self.method,
+            step: self.call.position(),
+            product: self.rows.key,
+        })
     }
 
     fn take_turn(&mut self, result: &[u8]) {

@@ -7,8 +7,8 @@ use unladen::data::MemoryMap;
 use unladen::export::graph::Builder;
 use unladen::export::{Constant, Export, Route, XnnPartitioner, sizes};
 use unladen::{
-    Batch, CallOptions, CancelToken, ErrorKind, Model, Module, OutputBuffer, ScalarType, Source,
-    Tensor,
+    Batch, CallOptions, CancelToken, ErrorKind, Limits, Model, Module, ModuleBuilder, OutputBuffer,
+    ScalarType, Source, Tensor,
 };
 use unladen_tests::{assert_each, cases, mismatch, read_tensors};
 
@@ -20,7 +20,7 @@ fn matrix(rows: usize, seed: usize) -> Tensor {
 }
 
 /// `x + second(first(x))` for up to eight rows.
-fn two_layers(is_delegated: bool) -> Module {
+fn two_layers(is_delegated: bool) -> ModuleBuilder {
     let b = Builder::new();
     let x = b.input("x", ScalarType::F32, sizes![b.dynamic(1..=8), WIDTH]).unwrap();
     let mut y = x;
@@ -29,6 +29,10 @@ fn two_layers(is_delegated: bool) -> Module {
         y = b.linear(y, b.constant(weight), None).unwrap();
     }
     b.output("y", b.add(x, y).unwrap());
+    exported(b, is_delegated)
+}
+
+fn exported(b: Builder, is_delegated: bool) -> ModuleBuilder {
     let folder = tempfile::tempdir().unwrap();
     let [program, data] = ["model.pte", "model.ptd"].map(|name| folder.path().join(name));
     let mut export = Export::new(b.finish("forward").unwrap()).swappable(true);
@@ -36,7 +40,7 @@ fn two_layers(is_delegated: bool) -> Module {
         export = export.partitioner(XnnPartitioner::default());
     }
     export.weights(Route::rest(&data)).write(&program).unwrap();
-    Module::builder(Source::read(program)).data(Source::read(data)).threads(2).open().unwrap()
+    Module::builder(Source::read(program)).data(Source::read(data)).threads(2)
 }
 
 fn alone(model: &Model, input: &Tensor) -> Vec<Tensor> {
@@ -68,7 +72,7 @@ fn every_case_gives_its_outputs_in_a_batch() {
 #[test]
 fn rows_are_stacked_wherever_the_weights_are_the_same_bytes() {
     for is_delegated in [false, true] {
-        let base = two_layers(is_delegated);
+        let base = two_layers(is_delegated).open().unwrap();
         let mut update = MemoryMap::new("update");
         update.insert_tensor("first", matrix(WIDTH, 9));
         let updated = base.with_overlay_map(Arc::new(update)).unwrap();
@@ -96,7 +100,7 @@ fn rows_are_stacked_wherever_the_weights_are_the_same_bytes() {
 
 #[test]
 fn a_call_that_fails_leaves_the_others_and_its_session_whole() {
-    let module = two_layers(true);
+    let module = two_layers(true).open().unwrap();
     let input = matrix(2, 3);
     let too_long = matrix(9, 3);
     let cancelled = CancelToken::new();
@@ -123,4 +127,40 @@ fn a_call_that_fails_leaves_the_others_and_its_session_whole() {
     for session in &mut sessions {
         assert_eq!(session.run("forward", [&input]).unwrap().to_tensors().unwrap(), expected);
     }
+}
+
+#[track_caller]
+fn assert_as_alone(model: &Model, inputs: &[Tensor]) {
+    let mut sessions: Vec<_> = inputs.iter().map(|_| model.session()).collect();
+    let mut batch = Batch::new();
+    for (session, input) in sessions.iter_mut().zip(inputs) {
+        batch.add(session, "forward", [input], CallOptions::new());
+    }
+    for (outputs, input) in batch.run().into_iter().zip(inputs) {
+        let outputs = outputs.unwrap().to_tensors().unwrap();
+        assert_eq!(mismatch(&outputs, &alone(model, input), 1e-5, 1e-5), None);
+    }
+}
+
+#[test]
+fn slices_of_one_weight_are_stacked_only_if_they_are_equal() {
+    let b = Builder::new();
+    let len = b.dynamic(2..=64);
+    let x = b.input("x", ScalarType::F32, sizes![1, &len]).unwrap();
+    let table = Constant::from_tensor(&matrix(64, 1)).unwrap().named("table").unwrap();
+    let rows = b.narrow(b.constant(table), 0, 0, &len).unwrap();
+    b.output("y", b.matmul(x, rows).unwrap());
+    let module = exported(b, false).open().unwrap();
+    let row = |len: usize| Tensor::new((0..len).map(|at| at as f32).collect::<Vec<_>>(), [1, len]);
+    for lens in [[64, 48, 48], [48, 64, 56]] {
+        assert_as_alone(&module, &lens.map(|len| row(len).unwrap()));
+    }
+}
+
+#[test]
+fn calls_that_each_keep_to_a_limit_do_not_fail_together() {
+    let mut limits = Limits::default();
+    limits.arena_bytes = 16 << 10;
+    let module = two_layers(true).limits(limits).open().unwrap();
+    assert_as_alone(&module, &Vec::from_iter((0..12).map(|seed| matrix(8, seed))));
 }

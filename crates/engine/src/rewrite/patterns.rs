@@ -85,6 +85,7 @@ impl Matcher<'_> {
     }
 
     /// `y + (x Aᵀ * scale) Bᵀ`, with or without the scale, which is `y` while no adapter fills `B`.
+    /// That is exactly what the layer gives with no slot, where the nodes would make NaN of an infinity.
     fn empty_slot(&self, node: &Node) -> Option<Rewrite> {
         for [y, change] in either_order(self.plain(node, ADD)?) {
             let Some([scaled, b]) = self.private(change, LINEAR) else { continue };

@@ -63,6 +63,7 @@ impl<'a> Running<'a, '_> {
             unreachable!("only a delegate waits")
         };
         contain_panic(move || machine.delegates[number].multiply_stacked(parts, context))
+            .map_err(|error| plan.steps.blame(self.position, error))
     }
 
     pub(crate) fn finish(

@@ -36,7 +36,10 @@ pub(super) trait Coding {
     /// The vectors of a slab, from its first [`WORDS`](Self::WORDS) stored words.
     fn split<S: Packed>(simd: S, words: &[S::I32]) -> [S::I32; SLAB_VECTORS];
     /// The partial sum that a record starts from.
-    fn start<M: Multiplier>(by: M, record: &Record) -> Vector<M>;
+    #[inline(always)]
+    fn start<M: Multiplier>(by: M, _: &Record) -> Vector<M> {
+        by.simd().splat_i32(0)
+    }
     fn add<M: Multiplier>(
         by: M,
         partial: Vector<M>,
@@ -44,7 +47,10 @@ pub(super) trait Coding {
         weights: Vector<M>,
     ) -> Vector<M>;
     /// The value of a record's partial sum.
-    fn total<M: Multiplier>(by: M, partial: Vector<M>, record: &Record) -> Vector<M>;
+    #[inline(always)]
+    fn total<M: Multiplier>(_: M, partial: Vector<M>, _: &Record) -> Vector<M> {
+        partial
+    }
 }
 
 /// 4-bit weights. As stored, with eight added, they take the place of the unsigned operand. The low
@@ -64,7 +70,8 @@ impl Coding for Nibbles {
             let pairs = (spread | spread >> 8) & 0x0000_ffff_0000_ffff;
             (pairs | pairs >> 16) & 0xffff_ffff
         };
-        // Eight inputs at a time, since the compiler would take them one by one.
+        // Eight inputs at a time, since the compiler would take them one by one. Each goes to a
+        // quarter of a word, where flipping its sign raises it by 128 and the sums cannot overflow.
         let mut staged: [u64; 4] =
             bytemuck::pod_read_unaligned(bytemuck::cast_slice(&inputs[..MOST_INPUTS]));
         let mut raised_sums = 0;
@@ -74,6 +81,7 @@ impl Coding for Nibbles {
             raised_sums += (even ^ SIGNS) + (odd ^ SIGNS);
             *eight = gather(even) | gather(odd) << 32;
         }
+        // The product has the sum of the four quarters in its highest.
         let raised_sum = raised_sums.wrapping_mul(0x0001_0001_0001_0001) >> 48;
         let sum = raised_sum as i32 - 128 * MOST_INPUTS as i32;
         Record { words: bytemuck::cast(staged), addend: -8 * sum }
@@ -154,11 +162,6 @@ impl Coding for Quads {
     }
 
     #[inline(always)]
-    fn start<M: Multiplier>(by: M, _: &Record) -> Vector<M> {
-        by.simd().splat_i32(0)
-    }
-
-    #[inline(always)]
     fn add<M: Multiplier>(
         by: M,
         partial: Vector<M>,
@@ -166,11 +169,6 @@ impl Coding for Quads {
         weights: Vector<M>,
     ) -> Vector<M> {
         by.add_quads(partial, inputs, weights)
-    }
-
-    #[inline(always)]
-    fn total<M: Multiplier>(_: M, partial: Vector<M>, _: &Record) -> Vector<M> {
-        partial
     }
 }
 
@@ -210,11 +208,6 @@ impl Coding for Pairs {
     }
 
     #[inline(always)]
-    fn start<M: Multiplier>(by: M, _: &Record) -> Vector<M> {
-        by.simd().splat_i32(0)
-    }
-
-    #[inline(always)]
     fn add<M: Multiplier>(
         by: M,
         partial: Vector<M>,
@@ -222,10 +215,5 @@ impl Coding for Pairs {
         weights: Vector<M>,
     ) -> Vector<M> {
         by.add_pairs(partial, inputs, weights)
-    }
-
-    #[inline(always)]
-    fn total<M: Multiplier>(_: M, partial: Vector<M>, _: &Record) -> Vector<M> {
-        partial
     }
 }
