@@ -22,7 +22,7 @@ pub(super) fn gather_chains(graph: &mut Graph) {
                 ends[chain] = position;
                 chain
             }
-            op if op.is_view() => match chain_of_value[node.inputs[0].0] {
+            op if op.is_view() || op == Op::EmptySlot => match chain_of_value[node.inputs[0].0] {
                 Some(chain) => chain,
                 None => continue,
             },
