@@ -5,7 +5,7 @@ use std::sync::Arc;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{Error, Json, Result, Tokenizer};
 
@@ -13,6 +13,9 @@ use crate::{Error, Json, Result, Tokenizer};
 const JSON_SPACE: &str = r"[\x20\x0A\x0D\x09]{1,24}";
 /// Each takes a kilobyte or two, and every reply has its own.
 const MAX_LEXER_STATES: usize = 50_000;
+
+/// llguidance holds numbers as `f64`, which has every integer up to this.
+const LARGEST_INTEGER: i64 = (1 << 53) - 1;
 
 /// The form that a reply must have. A reply that a limit cuts short is only the start of that form.
 ///
@@ -39,7 +42,7 @@ impl Constraint {
     /// # Errors
     /// [`Error::InvalidArgument`] if `schema` is no object.
     pub fn json_schema(schema: &Json) -> Result<Self> {
-        let grammar = TopLevelGrammar::from_json_schema(with_bounded_space(schema)?);
+        let grammar = TopLevelGrammar::from_json_schema(enforceable(schema)?);
         Ok(Self { kind: "JSON schema", grammar: Arc::new(grammar) })
     }
 
@@ -58,16 +61,56 @@ impl Constraint {
     /// What stands in a [`lark`](Self::lark) grammar for JSON that is valid under `schema`.
     #[doc(hidden)]
     pub fn lark_for(schema: &Json) -> Result<String> {
-        Ok(format!("%json {}", with_bounded_space(schema)?))
+        Ok(format!("%json {}", enforceable(schema)?))
     }
 }
 
-fn with_bounded_space(schema: &Json) -> Result<Value> {
+fn enforceable(schema: &Json) -> Result<Value> {
     let Ok(Value::Object(mut schema)) = serde_json::to_value(schema) else {
         return Err(Error::InvalidArgument("a JSON schema must be an object".into()));
     };
+    keep_numbers_exact(&mut schema)?;
     schema.insert("x-guidance".into(), json!({ "whitespace_pattern": JSON_SPACE }));
     Ok(schema.into())
+}
+
+/// Narrows the bounds that are wider than [`LARGEST_INTEGER`], as those of 64-bit types are, and
+/// refuses a larger integer that a reply would have to keep to.
+fn keep_numbers_exact(schema: &mut Map<String, Value>) -> Result<()> {
+    for (keyword, value) in schema {
+        let number = value.as_f64().filter(|number| number.abs() > LARGEST_INTEGER as f64);
+        match (keyword.as_str(), number) {
+            ("maximum" | "exclusiveMaximum", Some(0.0..)) => *value = LARGEST_INTEGER.into(),
+            ("minimum" | "exclusiveMinimum", Some(..0.0)) => *value = (-LARGEST_INTEGER).into(),
+            ("default", Some(_)) => {}
+            ("const" | "enum", _) | (_, Some(_)) => require_exact(keyword, value)?,
+            (_, None) => {
+                let parts = match value {
+                    Value::Array(items) => &mut items[..],
+                    other => std::slice::from_mut(other),
+                };
+                parts
+                    .iter_mut()
+                    .filter_map(Value::as_object_mut)
+                    .try_for_each(keep_numbers_exact)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn require_exact(keyword: &str, value: &Value) -> Result<()> {
+    match value {
+        Value::Number(number)
+            if number.as_f64().is_some_and(|it| it.abs() > LARGEST_INTEGER as f64) =>
+        {
+            let keyword = keyword.escape_debug();
+            Err(unusable("JSON schema", format!("`{keyword}` has {number}, which is past 2^53")))
+        }
+        Value::Array(items) => items.iter().try_for_each(|item| require_exact(keyword, item)),
+        Value::Object(fields) => fields.values().try_for_each(|item| require_exact(keyword, item)),
+        _ => Ok(()),
+    }
 }
 
 /// A tokenizer's tokens, indexed by their bytes.
@@ -148,5 +191,7 @@ fn unusable(kind: &str, error: impl std::fmt::Display) -> Error {
     let problem = format!("{error:#}");
     // Where llguidance has caught a panic of its own, it adds a backtrace.
     let problem = problem.split("<backtrace>").next().unwrap_or_default().trim();
+    let problem =
+        if problem.starts_with("NoExtension") { "no text has that form" } else { problem };
     Error::InvalidArgument(format!("the {kind} cannot be enforced: {problem}"))
 }

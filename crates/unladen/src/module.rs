@@ -55,11 +55,11 @@ impl Module {
         self.0.with_overlay_map(overlay).map(Self)
     }
 
-    /// A module with a PEFT adapter in its slots, and with the whole modules that the adapter saved.
-    /// A program from a `.pt2` needs the feature `export` for this.
+    /// A module with a PEFT adapter in its slots, and with the whole modules and the text settings
+    /// that the adapter saved. A program from a `.pt2` needs the feature `export` for this.
     #[cfg(feature = "llm")]
     pub fn with_adapter(&self, adapter: &unladen_llm::Adapter) -> unladen_llm::Result<Self> {
-        Ok(self.with_overlay_map(Arc::new(adapter.weights_for(self)?))?)
+        Ok(self.with_overlay_map(Arc::new(adapter.overlay_for(self)?))?)
     }
 }
 

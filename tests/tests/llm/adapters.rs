@@ -106,7 +106,8 @@ fn an_adapters_template_and_stop_tokens_win_also_once_it_is_a_data_file() {
 
     let prompt = exported.model().tokenizer().encode_chat(&expected.messages()).unwrap();
     let overlaid = LanguageModel::new(&module.with_overlay(&file).unwrap()).unwrap();
-    for model in [exported.model().with_adapter(&adapter).unwrap(), overlaid] {
+    let of_module = LanguageModel::new(&module.with_adapter(&adapter).unwrap()).unwrap();
+    for model in [exported.model().with_adapter(&adapter).unwrap(), overlaid, of_module] {
         assert_eq!(model.tokenizer().render_chat(&expected.messages()).unwrap(), "< Où? </s>");
         assert!(expected.error(&mut model.session()) < 1e-4);
         let reply = model.session().generate(&prompt, &at_most(9)).unwrap();
@@ -227,4 +228,21 @@ fn a_saved_parameter_must_be_one_of_the_models() {
     };
     assert_refused(fixed("score.bias", 2), "`score.bias` matches no parameter");
     assert_refused(fixed("model.norm.weight", 31), "the model needs [32]");
+}
+
+#[test]
+fn a_module_to_save_that_the_file_lacks_is_named_if_the_model_has_it() {
+    let foundation = with_slots(4, &[]).model();
+    let with_saved = |module: &str| {
+        let folder = edited("lora", CONFIG, json!({"modules_to_save": [module]}));
+        foundation.with_adapter(&Adapter::open(folder.path()).unwrap())
+    };
+    assert_refused(with_saved("lm_head"), "`modules_to_save`");
+    Expected::of("lora").check(&mut with_saved("classifier").unwrap().session());
+}
+
+#[test]
+fn an_alpha_that_no_f32_holds_is_refused() {
+    let folder = edited("lora", CONFIG, json!({"lora_alpha": 1e39}));
+    assert_refused(Adapter::open(folder.path()), "`lora_alpha`");
 }

@@ -74,3 +74,19 @@ fn what_cannot_be_enforced_is_refused() {
     refused(schema(json!({ "$ref": "other.json" })), "other.json");
     assert_refused(Constraint::json_schema(&"[]".parse().unwrap()), "must be an object");
 }
+
+#[test]
+fn a_large_integer_is_refused_unless_it_is_a_loose_bound() {
+    let exact = json!({"properties": {"id": {"enum": [1, 1_234_567_890_123_456_789_i64]}}});
+    for refused in [exact, json!({"type": "integer", "minimum": (1_i64 << 53) + 1})] {
+        assert_refused(Constraint::json_schema(&Json::new(&refused).unwrap()), "past 2^53");
+    }
+    let any = schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX}));
+    let text = reply(&model(), any, 1).unwrap().text;
+    assert!(text.trim().parse::<i64>().is_ok(), "{text:?}");
+}
+
+#[test]
+fn a_form_that_no_text_has_is_named_as_such() {
+    assert_refused(reply(&model(), Constraint::regex(r"[^\s\S]"), 1), "no text has that form");
+}

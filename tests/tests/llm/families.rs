@@ -136,3 +136,12 @@ fn the_memory_of_sliding_layers_does_not_grow_with_the_context() {
     assert_eq!(arenas(Some(7), 1 << 13), arenas(Some(7), 1 << 20));
     assert!(arenas(None, 1 << 13) < arenas(None, 1 << 14));
 }
+
+#[test]
+fn a_window_limits_the_context_of_a_family_that_has_none() {
+    for family in ["llama", "granite"] {
+        let folder = edited(family, "config.json", json!({"sliding_window": 12}));
+        let model = Exported::new(&Checkpoint::open(folder.path()).unwrap()).model();
+        assert_eq!(model.context(), 12);
+    }
+}

@@ -105,8 +105,8 @@ impl Config {
         }
         let mut alphas =
             raw.lora_alpha.iter().chain(raw.alpha_pattern.iter().flat_map(|it| it.values()));
-        if let Some(alpha) = alphas.find(|alpha| !alpha.is_finite()) {
-            let problem = format!("`lora_alpha` or `alpha_pattern` has {alpha}");
+        if let Some(alpha) = alphas.find(|alpha| !(**alpha as f32).is_finite()) {
+            let problem = format!("`lora_alpha` or `alpha_pattern` has {alpha:e}");
             return Err(Error::malformed(file, problem));
         }
         let targets = Targets::new(targets::Fields {
@@ -153,6 +153,18 @@ impl Config {
         let ends = module.match_indices('.').map(|(at, _)| at).chain([module.len()]);
         let mut owners = ends.map(|end| &module[..end]);
         owners.any(|owner| self.modules_to_save.iter().any(|saved| is_named(owner, saved)))
+    }
+
+    /// Those of `modules_to_save` that none of `parameters` belongs to. A tied head needs none.
+    pub(super) fn unsaved<'a>(&self, parameters: impl Iterator<Item = &'a String>) -> Vec<String> {
+        let mut unsaved = self.modules_to_save.clone();
+        unsaved.retain(|saved| !(self.keeps_tie && unwrapped(saved) == HEAD));
+        for parameter in parameters {
+            for (end, _) in parameter.match_indices('.') {
+                unsaved.retain(|saved| !is_named(&parameter[..end], saved));
+            }
+        }
+        unsaved
     }
 }
 

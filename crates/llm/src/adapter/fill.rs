@@ -9,14 +9,28 @@ use super::foundation::Foundation;
 use super::layer::{Filling, Layer};
 use super::slots::Slots;
 use super::{Adapter, Replacements, floats, tables};
+use crate::model::carried;
 use crate::names::{EMBEDDING_TABLE, HEAD_TABLE};
+use crate::text::TextFiles;
 use crate::{Error, Result};
 
 impl Adapter {
+    /// Its weights for `model`, with its own tokenizer and chat settings where those differ.
+    #[doc(hidden)]
+    pub fn overlay_for(&self, model: &Model) -> Result<MemoryMap> {
+        let mut overlay = self.weights_for(model)?;
+        let own = TextFiles::in_data(&carried(model)?)?;
+        for (new, old) in own.overridden_by(&self.text).entries()?.into_iter().zip(own.entries()?) {
+            if new != old {
+                overlay.insert(new.0, new.1, None);
+            }
+        }
+        Ok(overlay)
+    }
+
     /// An entry for every slot of `model`, and for what else the adapter changes. Only matrices of
     /// a lower rank or another type are copied.
-    #[doc(hidden)]
-    pub fn weights_for(&self, model: &Model) -> Result<MemoryMap> {
+    pub(crate) fn weights_for(&self, model: &Model) -> Result<MemoryMap> {
         let program = model.program();
         if let Some(description) = program.description().filter(|_| is_from_archive(model)) {
             #[cfg(feature = "export")]

@@ -30,6 +30,7 @@ impl Adapter {
             mixed.bases.extend_from_slice(&other.bases);
             *mixed.text = mixed.text.overridden_by(&other.text);
             mixed.left_out = mixed.left_out.or_else(|| other.left_out.clone());
+            mixed.unsaved.extend_from_slice(&other.unsaved);
             mixed.ties_copies |= other.ties_copies;
             join_saved(&mut mixed.copies, &other.copies, other)?;
             join_saved(&mut mixed.overwritten, &other.overwritten, other)?;

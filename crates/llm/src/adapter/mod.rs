@@ -35,7 +35,7 @@ pub use self::remedy::{Choices, Remedy, Room};
 #[cfg(feature = "export")]
 pub(crate) use self::slots::{Blanks, Slots};
 use self::tensors::Tensors;
-use crate::names::{EMBEDDING_TABLE, HEAD_TABLE};
+use crate::names::{EMBEDDING_TABLE, HEAD_TABLE, is_named};
 use crate::text::TextFiles;
 use crate::{Error, Result, files};
 
@@ -63,6 +63,9 @@ pub struct Adapter {
     pub(crate) layers: BTreeMap<String, Layer>,
     /// The parameters of its `modules_to_save`, which are no longer tied to any other.
     copies: BTreeMap<String, Tensor>,
+    /// Those of its `modules_to_save` that it has no parameter of. PEFT passes over a name that a
+    /// model does not have.
+    unsaved: Vec<String>,
     /// Whether a head that was tied to the embedding stays tied to its copy after all.
     ties_copies: bool,
     /// What PEFT loads over the model's own parameters: saved tables and trained biases.
@@ -105,6 +108,7 @@ impl Adapter {
             return Err(Error::malformed(name, problem));
         }
         Ok(Self {
+            unsaved: config.unsaved(copies.keys().chain(overwritten.keys())),
             sources: vec![(folder.to_owned(), 1.0)],
             bases: Vec::from_iter(config.base),
             layers,
@@ -150,9 +154,14 @@ impl Adapter {
         let last_part = |name: &str| {
             name.rsplit(['/', '\\']).find(|part| !part.is_empty()).map(str::to_lowercase)
         };
-        let is_named = !base.trim_matches('.').is_empty();
-        for own in self.bases.iter().filter(|own| is_named && last_part(own) != last_part(base)) {
+        let has_name = !base.trim_matches('.').is_empty();
+        for own in self.bases.iter().filter(|own| has_name && last_part(own) != last_part(base)) {
             tracing::warn!("{} was trained on {own}, but the foundation is {base}", self.name());
+        }
+        let is_unsaved = |layer: &&String| self.unsaved.iter().any(|saved| is_named(layer, saved));
+        if let Some(layer) = projections.keys().find(is_unsaved) {
+            let problem = "is missing, though `modules_to_save` names its layer";
+            return Err(mismatch(&self.name(), &format!("{layer}.weight"), problem));
         }
         for (name, layer) in &self.layers {
             let found = layer.sizes();

@@ -10,8 +10,6 @@ use unladen_runtime::Model;
 
 use super::{Adapter, COPY_SUFFIX, mismatch};
 use crate::export::source_files;
-use crate::model::carried;
-use crate::text::TextFiles;
 use crate::{Error, Result};
 
 impl Adapter {
@@ -56,16 +54,10 @@ impl Adapter {
     }
 
     fn to_overlay(&self, model: &Model) -> Result<MemoryMap> {
-        let mut overlay = self.weights_for(model)?;
+        let overlay = self.overlay_for(model)?;
         for (key, entry) in overlay.entries() {
             if entry.layout().is_some_and(|layout| layout.dtype().has_nan(entry.bytes())) {
                 return Err(mismatch(&self.name(), key, "holds NaN; did the training diverge?"));
-            }
-        }
-        let own = TextFiles::in_data(&carried(model)?)?;
-        for (new, old) in own.overridden_by(&self.text).entries()?.into_iter().zip(own.entries()?) {
-            if new != old {
-                overlay.insert(new.0, new.1, None);
             }
         }
         Ok(overlay)

@@ -63,7 +63,6 @@ impl TextFiles {
     }
 
     /// The entries that [`in_data`](Self::in_data) reads.
-    #[cfg(feature = "export")]
     pub(crate) fn entries(&self) -> Result<[(&'static str, Bytes); 2]> {
         let chat =
             serde_json::to_vec(&self.chat).map_err(|error| Error::malformed(CHAT_KEY, error))?;

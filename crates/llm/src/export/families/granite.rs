@@ -7,7 +7,7 @@ use crate::export::blocks::{Architecture, Mlp, MlpInputs};
 use crate::export::fields::{Fields, Json};
 
 pub(super) fn read_granite3(fields: &mut Fields) -> Result<Architecture> {
-    with_multipliers(fields, llama::parts(fields, &Defaults::LLAMA)?)
+    with_multipliers(fields, llama::windowless_parts(fields)?)
 }
 
 /// Of a config that may also ask for experts and Mamba layers, as it does by default.

@@ -62,7 +62,7 @@ fn open_files(files: &FileArgs, unchecked: bool) -> Result<Package> {
     for path in &files.overlay {
         let overlay = if path.is_dir() {
             let adapter = Adapter::open_with_limits(path, limits::chosen())?;
-            let weights = adapter.weights_for(&package.to_model(Threads::serial()))?;
+            let weights = adapter.overlay_for(&package.to_model(Threads::serial()))?;
             DataFile::from(Arc::new(weights) as Arc<dyn NamedDataMap>)
         } else {
             DataFile::open(limits::source(path))?
