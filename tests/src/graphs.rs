@@ -45,11 +45,11 @@ pub fn random_graph(seeds: impl IntoIterator<Item = u64>) -> (Method, [Vec<usize
     let sizes: Vec<Size> = smallest.iter().zip(&largest).map(size).collect();
 
     let mut values = vec![b.input("x", ScalarType::F32, sizes).unwrap()];
-    for mut rng in rngs {
+    for (number, mut rng) in rngs.enumerate() {
         let x = values[values.len() - 1 - rng.usize(..4) / 3 % values.len()];
         let other = values[rng.usize(..values.len())];
         // A choice that does not fit its operands is refused by the builder.
-        let Ok(y) = node(&b, x, other, &mut rng) else { continue };
+        let Ok(y) = node(&b, number, x, other, &mut rng) else { continue };
         let tensor = b.tensor(y).unwrap();
         let is_filled = tensor.sizes.iter().all(|size| size.lower() > 0);
         if is_filled && tensor.rank() > 0 && tensor.numel().upper() <= MAX_ELEMENTS {
@@ -77,7 +77,7 @@ fn filter(b: &Builder, shape: &[usize], summed: usize) -> Value {
     b.constant(Constant::from_slice(&values, shape).unwrap())
 }
 
-fn node(b: &Builder, x: Value, other: Value, rng: &mut Rng) -> Built {
+fn node(b: &Builder, number: usize, x: Value, other: Value, rng: &mut Rng) -> Built {
     let (rank, shape) = (b.rank(x)?, b.tensor(x)?.upper_shape());
     let (dim, last) = (rng.usize(..rank), shape[rank - 1]);
     let fixed = |dim: usize| b.size(x, dim).is_ok_and(|size| size.fixed().is_some());
@@ -144,7 +144,7 @@ fn node(b: &Builder, x: Value, other: Value, rng: &mut Rng) -> Built {
             b.expand(b.unsqueeze(x, dim)?, sizes)
         }
         37 => b.slice(x, dim, rng.i64(0..2), i64::MAX, 2),
-        38 | 39 if fixed(rank - 1) => with_state(b, x, last, rng),
+        38 | 39 if fixed(rank - 1) => with_state(b, number, x, last, rng),
         40 if rank > 1 && fixed(1) => {
             let vector = weight(b, &shape[1..2]);
             let variance = b.unary(Op::Exp, vector)?;
@@ -176,8 +176,8 @@ fn masked_attention(b: &Builder, x: Value, scores: Value, rng: &mut Rng) -> Buil
 }
 
 /// Adds a row that is kept between calls, from before or after its update.
-fn with_state(b: &Builder, x: Value, width: usize, rng: &mut Rng) -> Built {
-    let state = b.zeroed_state(&format!("state{}", rng.u64(..)), ScalarType::F32, &[width])?;
+fn with_state(b: &Builder, number: usize, x: Value, width: usize, rng: &mut Rng) -> Built {
+    let state = b.zeroed_state(&format!("state{number}"), ScalarType::F32, &[width])?;
     let rows = b.unsqueeze(x, 0)?;
     let mean = b.mean(rows, &Vec::from_iter(0..b.rank(x)?), false)?;
     let next = b.unary(Op::Tanh, b.add(state, mean)?)?;

@@ -40,7 +40,8 @@ fn exported(b: Builder, is_delegated: bool) -> ModuleBuilder {
         export = export.partitioner(XnnPartitioner::default());
     }
     export.weights(Route::rest(&data)).write(&program).unwrap();
-    Module::builder(Source::read(program)).data(Source::read(data)).threads(2)
+    let [program, data] = [program, data].map(|file| Source::memory(std::fs::read(file).unwrap()));
+    Module::builder(program).data(data).threads(2)
 }
 
 fn alone(model: &Model, input: &Tensor) -> Vec<Tensor> {

@@ -81,7 +81,7 @@ fn a_large_integer_is_refused_unless_it_is_a_loose_bound() {
     for refused in [exact, json!({"type": "integer", "minimum": (1_i64 << 53) + 1})] {
         assert_refused(Constraint::json_schema(&Json::new(&refused).unwrap()), "past 2^53");
     }
-    let any = schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX}));
+    let any = schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX}));
     let text = reply(&model(), any, 1).unwrap().text;
     assert!(text.trim().parse::<i64>().is_ok(), "{text:?}");
 }
