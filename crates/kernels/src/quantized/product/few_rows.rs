@@ -356,7 +356,12 @@ fn dot_short_groups<M: Multiplier>(
     let (steps, last) = steps.split_at(whole * step_len);
     let (rows, row_scales) = (cut(weights, 0, whole * bytes), cut(scales, 0, whole * per_step));
     let mut sums = [simd.zero(); ROWS];
-    prefetch(simd, scales, PREFETCH_BYTES / 4);
+    // The scales of a long row are several lines.
+    for scales in row_scales {
+        for offset in (0..size_of_val(scales) + 1).step_by(CACHE_LINE) {
+            simd.prefetch_nearest(scales.as_ptr().wrapping_byte_add(offset + PREFETCH_BYTES / 4));
+        }
+    }
     let done = lines::covered::<M>(whole);
     if done > 0 {
         sums = lines::dot_short_groups(by, nibbles, &steps[..done * step_len], rows, row_scales);
