@@ -42,6 +42,8 @@ impl Arena {
         let allocated = match len {
             0 => Some(Self::default()),
             1..MAPPED_FROM => Self::on_heap(len),
+            // WebAssembly has nothing to map.
+            _ if cfg!(target_family = "wasm") => Self::on_heap(len),
             _ => Self::mapped(len),
         };
         allocated.ok_or(TensorError::OutOfMemory { bytes: len })

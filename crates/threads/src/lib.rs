@@ -34,7 +34,7 @@ pub use parts::{Chunks, Parts};
 ///
 /// The default has one thread for each core, or for each fast one where cores differ. Threads start
 /// when they are first needed, and sleep when there is no work. If they had started before a fork,
-/// the child does all the work itself.
+/// the child does all the work itself, as the caller always does in WebAssembly.
 #[derive(Clone)]
 pub struct Threads {
     crew: Option<Arc<Crew>>,
@@ -61,7 +61,8 @@ impl Threads {
     }
 
     fn with_helpers(count: usize, crew: impl FnOnce(usize) -> Crew) -> Self {
-        Self { crew: (count > 1).then(|| Arc::new(crew(count.min(Self::MAX) - 1))) }
+        let has_helpers = count > 1 && !cfg!(target_family = "wasm");
+        Self { crew: has_helpers.then(|| Arc::new(crew(count.min(Self::MAX) - 1))) }
     }
 
     /// How many threads may work on one loop, the caller's included.

@@ -19,6 +19,8 @@ macro_rules! instruction_sets {
             cfg(target_arch = "x86_64") avx512::Avx512 [Vnni];
             "NEON."
             cfg(target_arch = "aarch64") neon::Neon [DotProduct, MatrixProduct];
+            "WebAssembly's 128-bit vectors."
+            cfg(target_feature = "simd128") simd128::Simd128 [];
         }
     };
 }

@@ -56,8 +56,31 @@ mod arch {
     }
 }
 
+#[cfg(target_feature = "simd128")]
+mod arch {
+    use std::arch::wasm32::*;
+
+    pub(super) type Register = v128;
+
+    #[inline(always)]
+    pub(super) fn interleave<const SIZE: usize>(a: Register, b: Register) -> [Register; 2] {
+        match SIZE {
+            1 => [
+                i8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, b),
+                i8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, b),
+            ],
+            2 => [
+                i16x8_shuffle::<0, 8, 1, 9, 2, 10, 3, 11>(a, b),
+                i16x8_shuffle::<4, 12, 5, 13, 6, 14, 7, 15>(a, b),
+            ],
+            4 => [i32x4_shuffle::<0, 4, 1, 5>(a, b), i32x4_shuffle::<2, 6, 3, 7>(a, b)],
+            _ => [i64x2_shuffle::<0, 2>(a, b), i64x2_shuffle::<1, 3>(a, b)],
+        }
+    }
+}
+
 /// A fixed byte shuffle, left to the compiler.
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+#[cfg(not(any(all(target_arch = "x86_64", target_feature = "sse2"), target_feature = "simd128")))]
 mod arch {
     pub(super) type Register = [u8; 16];
 

@@ -14,6 +14,8 @@ mod extensions;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+#[cfg(target_feature = "simd128")]
+mod simd128;
 
 use half::bf16;
 
