@@ -10,7 +10,7 @@ use unladen_tensor::{Args, Layout, ScalarType, Shape};
 use unladen_threads::Threads;
 
 use crate::compiled::{Argument, Compiled};
-use crate::graph::{Datatype, Dims, Value, stored_dims};
+use crate::graph::{Datatype, Dims, Size, Value, stored_dims};
 use crate::plan::Plan;
 use crate::run::{ArgumentBytes, run};
 use crate::stacking::Stackable;
@@ -85,7 +85,7 @@ impl Instance {
                 bytes.push(ArgumentBytes::Input(args.tensor_bytes(input.position)?));
                 continue;
             }
-            let size = Dims::from([args.int(input.position)? as usize]);
+            let size = Size::to_dims(args.int(input.position)?);
             if self.shapes[number] != size {
                 self.shapes[number] = size;
                 self.planned_for = None;

@@ -14,10 +14,16 @@ pub enum Size {
 }
 
 impl Size {
+    /// The shape that carries a given size. That may be negative, or too large for 32 bits.
+    pub(crate) fn to_dims(size: i64) -> Dims {
+        let size = size.clamp(isize::MIN as i64, isize::MAX as i64) as isize;
+        Dims::from([size.cast_unsigned()])
+    }
+
     fn resolve<'a>(self, given: &mut impl Iterator<Item = &'a Dims>) -> i64 {
         match self {
             Self::Fixed(size) => size,
-            Self::Given => given.next().map_or(0, |number| number.width() as i64),
+            Self::Given => given.next().map_or(0, |number| number.width().cast_signed() as i64),
         }
     }
 }
