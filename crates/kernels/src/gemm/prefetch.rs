@@ -59,6 +59,10 @@ impl Prefetch {
     /// Asks for the next few lines, if any are left.
     #[inline(always)]
     pub(crate) fn advance<S: Simd>(&mut self, simd: S) {
+        if cfg!(target_family = "wasm") {
+            // It has no such hint, and the walk alone costs time.
+            self.burst_lines = 0;
+        }
         let mut next = self.next;
         for _ in 0..self.burst_lines {
             simd.prefetch(std::ptr::without_provenance::<u8>(next));

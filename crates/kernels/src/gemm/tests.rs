@@ -203,5 +203,7 @@ fn overlapping_outputs_are_refused() {
 fn a_stride_that_wraps_around_is_refused() {
     let a = Matrix::strided(&[0.0; 64][..], 3, 64, 1 << (usize::BITS - 1), 1);
     let b = Matrix::new(&[0.0_f32; 64][..], 1, 64).transposed();
-    dots::multiply(crate::simd::Portable, &a, &b, ([0; 4], 1), 0, &mut [0.0; 12]);
+    crate::with_token!(Isa::PORTABLE, |simd| {
+        dots::multiply(simd, &a, &b, ([0; 4], 1), 0, &mut [0.0; 12])
+    });
 }

@@ -11,9 +11,9 @@ use super::prefetch::Prefetch;
 use super::{Bias, Epilogue, MatrixMut};
 use crate::simd::{Floats, Isa, MAX_LANES, Simd, with_token};
 
-/// The most rows in a tile. WebAssembly has no fused multiply-add, so a product takes a register
-/// too, and its engines keep one for themselves.
-pub(crate) const ROWS: usize = if cfg!(target_family = "wasm") { 5 } else { 6 };
+/// The most rows in a tile. In WebAssembly each row's broadcast and a product take a register too,
+/// and with a fifth row V8 spills a sum, which halves the speed.
+pub(crate) const ROWS: usize = if cfg!(target_family = "wasm") { 4 } else { 6 };
 
 /// The most columns in a panel.
 pub(crate) const MAX_WIDTH: usize = 4 * MAX_LANES;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Portable, Simd, with_token};
+use super::{Simd, with_token};
 
 macro_rules! define_isa {
     ($($doc:literal cfg $cfg:tt $module:ident::$token:ident $multipliers:tt;)*) => {
@@ -31,7 +31,11 @@ crate::instruction_sets!([define_isa]);
 
 impl Isa {
     /// The instruction set that every CPU runs.
-    pub const PORTABLE: Self = Self::Portable(Portable);
+    #[cfg(not(target_feature = "simd128"))]
+    pub const PORTABLE: Self = Self::Portable(super::Portable);
+    /// The instruction set that every engine runs, if it loads this build at all.
+    #[cfg(target_feature = "simd128")]
+    pub const PORTABLE: Self = Self::Simd128(super::Simd128);
 
     /// The fastest instruction set that this CPU runs, unless the environment variable
     /// `UNLADEN_ISA` [names](Self::name) another that it runs. Any other name is warned of.

@@ -12,14 +12,14 @@ macro_rules! instruction_sets {
         $($then)*! {
             $($arguments)*
             "Plain Rust, which the compiler vectorises for the target's baseline."
-            cfg(true) portable::Portable [];
+            cfg(not(target_feature = "simd128")) portable::Portable [];
             "AVX2 with FMA and F16C."
             cfg(target_arch = "x86_64") avx2::Avx2 [];
             "AVX-512 F, BW, DQ and VL."
             cfg(target_arch = "x86_64") avx512::Avx512 [Vnni];
             "NEON."
             cfg(target_arch = "aarch64") neon::Neon [DotProduct, MatrixProduct];
-            "WebAssembly's 128-bit vectors."
+            "WebAssembly's 128-bit vectors. A build with them has no use for plain Rust."
             cfg(target_feature = "simd128") simd128::Simd128 [];
         }
     };

@@ -14,7 +14,7 @@ const LANES: usize = 4;
 
 /// The token of WebAssembly's vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Simd128(());
+pub struct Simd128;
 
 /// Four `f32`.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ pub struct Mask4(v128);
 impl Simd128 {
     /// The token. An engine without these instructions refuses the whole module.
     pub fn detect() -> Option<Self> {
-        Some(Self(()))
+        Some(Self)
     }
 
     /// Wraps the result of an intrinsic.

@@ -136,9 +136,9 @@ pub(in crate::quantized) use engage;
 impl Engine {
     /// The fastest engine that goes with `isa`.
     pub fn best(isa: Isa) -> Self {
-        let mut best = Self(Choice::Portable(crate::simd::Portable));
-        Self::for_each(isa, |engine| best = engine);
-        best
+        let mut best = None;
+        Self::for_each(isa, |engine| best = Some(engine));
+        best.expect("every instruction set is an engine itself")
     }
 
     /// Every engine that this CPU runs.

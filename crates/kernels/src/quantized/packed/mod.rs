@@ -13,6 +13,7 @@ mod engine;
 mod extensions;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(not(target_feature = "simd128"))]
 mod portable;
 #[cfg(target_feature = "simd128")]
 mod simd128;
