@@ -52,14 +52,22 @@ pub(crate) fn check() -> Result<()> {
         faults.push(format!("a build with no server includes {name}"));
     }
 
+    for name in built_by("-p unladen-web --target wasm32-unknown-unknown", NOT_FOR_RUNNING)? {
+        faults.push(format!("the npm package includes {name}"));
+    }
+
     ensure!(faults.is_empty(), "dependency rules are broken:\n  {}", faults.join("\n  "));
     Ok(())
 }
 
 /// Those of the `packages` that `unladen` builds with just these features.
 fn built_with<'a>(features: &str, packages: &[&'a str]) -> Result<Vec<&'a str>> {
-    let mut tree = cargo("tree -p unladen --no-default-features --edges no-dev --prefix none");
-    let tree = capture(tree.args(["--features", features]))?;
+    built_by(&format!("-p unladen --no-default-features --features={features}"), packages)
+}
+
+/// Those of the `packages` that Cargo builds for this `selection`.
+fn built_by<'a>(selection: &str, packages: &[&'a str]) -> Result<Vec<&'a str>> {
+    let tree = capture(&mut cargo(&format!("tree {selection} --edges no-dev --prefix none")))?;
     let used: BTreeSet<&str> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
     Ok(packages.iter().copied().filter(|name| used.contains(name)).collect())
 }

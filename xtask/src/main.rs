@@ -11,6 +11,7 @@ mod layering;
 mod mca;
 mod package;
 mod sanitize;
+mod web;
 mod workspace;
 
 use std::path::Path;
@@ -25,6 +26,7 @@ usage: cargo xtask TASK
   codegen          regenerate the flatbuffer bindings from schema/
   codegen --check  fail if the committed bindings differ from what schema/ gives
   capi DIR         write the C library, its header and its build files (see --help)
+  web DIR          write the npm package (see --help)
   layering         check which crates depend on which
   e2e              run the end-to-end separation tests
   arm [NAME]...    run the kernel tests and the corpus for aarch64, under QEMU
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         ["codegen"] => codegen::write(),
         ["codegen", "--check"] => codegen::check(),
         ["capi", ..] => capi::Capi::parse_from(&args).write(),
+        ["web", ..] => web::Web::parse_from(&args).write(),
         ["layering"] => layering::check(),
         ["e2e"] => run(&mut cargo("test -p unladen-tests --test e2e"))
             .and_then(|()| run(&mut cargo("test -p unladen-tests --test library separation::"))),
@@ -90,6 +93,7 @@ fn ci() -> Result<()> {
     run(&mut cargo("clippy --locked -p unladen --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --workspace --lib --no-deps --all-features")
         .args(["--exclude", "unladen-capi", "--exclude", "unladen-python"])
+        .args(["--exclude", "unladen-web"])
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
 

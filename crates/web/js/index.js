@@ -1,0 +1,2 @@
+export { UnladenError } from "./error.js";
+export { Module } from "./module.js";
