@@ -20,12 +20,18 @@ jobs:
   checks:
     name: Lints and tests
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
+        env:
+          # Ubuntu lets only the browser that it knows have its sandbox.
+          CHROMIUM: /usr/bin/google-chrome
 
   damage:
     name: Damaged files
@@ -102,6 +108,20 @@ jobs:
         with:
           name: unladen-${{ matrix.target }}
           path: sdk
+
+  npm:
+    name: npm package
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup target add wasm32-unknown-unknown
+      - run: cargo xtask web unladen-package
+      - run: npm pack ./unladen-package
+      - uses: actions/upload-artifact@v4
+        with:
+          name: unladen-npm
+          path: unladen-*.tgz
 
   xtask:
     name: xtask ${{ matrix.task }}
