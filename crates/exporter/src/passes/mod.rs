@@ -4,6 +4,7 @@ mod batch_norm;
 mod compress;
 mod evaluate;
 mod fold;
+mod frozen_norm;
 mod half;
 mod in_place;
 mod kernel_faults;
@@ -57,6 +58,8 @@ pub(crate) fn optimize(graph: &mut Graph, rules: &Rules) -> Result<()> {
     half::run(graph)?;
     simplify::run(graph);
     let found_layers = linear::run(graph);
+    // Folding would hide which parameters a written-out norm has, and a refit needs to know.
+    batch_norm::run(graph, rules);
     if fold::run(graph, rules, Weights::MayGrow)? || found_layers {
         simplify::run(graph);
     }

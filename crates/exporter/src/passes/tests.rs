@@ -97,6 +97,56 @@ fn a_batch_norm_is_folded_unless_its_parameters_go_elsewhere() {
     }
 }
 
+/// A convolution of `x`, and the weight, the bias, the mean and the variance of a norm for it.
+fn convolution_and_vectors(
+    b: &Builder,
+    x: Value,
+    shape: &[i64],
+) -> Result<(Value, [Value; 4]), GraphError> {
+    let filter = parameter(b, "filter", &[4, 3, 1]);
+    let x = b.call(Op::Convolution, args![x, filter, Arg::None, [1], [0], [1], false, [0], 1])?;
+    let vectors = [("weight", 3.0), ("bias", 5.0), ("mean", 7.0), ("variance", 3.75_f32)];
+    let vectors = vectors.map(|(name, number)| {
+        let vector = Constant::from_slice(&[number; 4], &[4]).unwrap().named(name).unwrap();
+        b.view(b.constant(vector), shape.iter().map(|&size| size.into()).collect()).unwrap()
+    });
+    Ok((x, vectors))
+}
+
+#[test]
+fn a_batch_norm_that_is_written_out_is_folded_so_that_a_refit_can_repeat_it() {
+    let names = ["filter", "weight", "bias", "mean", "variance"];
+    let swappable = Rules { swappable: names.map(Into::into).into(), ..Rules::default() };
+    for (is_joined, shape) in [(true, &[1, 4, 1][..]), (true, &[4, 1]), (false, &[1, 4, 1])] {
+        let graph = optimized(&swappable, &[1, 3, 4], |b, x| {
+            let (x, [weight, bias, mean, variance]) = convolution_and_vectors(b, x, shape)?;
+            let sum = b.add(variance, 0.25)?;
+            if is_joined {
+                let scale = b.mul(weight, b.unary(Op::Rsqrt, sum)?)?;
+                return b.add(b.mul(x, scale)?, b.sub(bias, b.mul(mean, scale)?)?);
+            }
+            let normal = b.div(b.sub(x, mean)?, b.unary(Op::Sqrt, sum)?)?;
+            b.add(b.mul(weight, normal)?, bias)
+        });
+        assert_eq!(ops(&graph), [Op::Convolution]);
+        for (position, expected) in [(1, &[3.0; 12][..]), (2, &[-5.5; 4])] {
+            let folded = graph.constant(graph.body.nodes[0].operands()[position]).unwrap();
+            assert_eq!(folded.to_tensor().unwrap().as_slice::<f32>().unwrap(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_scale_and_a_shift_are_folded_only_if_they_run_along_the_channels() {
+    for (shape, nodes) in [(&[1, 4, 1][..], 1), (&[4], 3), (&[1, 1, 4], 3), (&[1, 1, 4, 1], 3)] {
+        let graph = optimized(&Rules::default(), &[1, 3, 4], |b, x| {
+            let (x, [scale, shift, ..]) = convolution_and_vectors(b, x, shape)?;
+            b.add(b.mul(x, scale)?, shift)
+        });
+        assert_eq!(graph.body.nodes.len(), nodes, "{shape:?}");
+    }
+}
+
 #[test]
 fn products_of_constants_are_folded_unless_they_are_of_low_rank() {
     for (inner, expected) in [(16, &[Op::Add][..]), (1, &[Op::MatMul, Op::Add])] {
