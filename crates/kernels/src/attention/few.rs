@@ -97,7 +97,7 @@ pub(super) fn run(
             task.run(start..sizes.keys[0].min(start + stretch_len(sizes)), records, room);
         },
     );
-    dispatch!(isa, |_simd| layout.merge(&(batch.item)(0), sizes, partials, output));
+    dispatch!(isa, |simd| layout.merge(simd, &(batch.item)(0), sizes, partials, output));
 }
 
 /// The records of the tasks lie as `[item, band of key heads, stretch, key head, query]`.
@@ -117,8 +117,9 @@ impl Layout {
 
     /// Adds up the records of each query in its first, and writes the result.
     #[inline(always)]
-    fn merge(
+    fn merge<S: Simd>(
         &self,
+        simd: S,
         attention: &Attention<'_>,
         sizes: &Sizes,
         partials: &mut [f32],
@@ -138,7 +139,7 @@ impl Layout {
                 let position = band / self.bands * positions + query % self.block_len / group;
                 let head = key_head * group + query % group;
                 let result = &mut output[(position * heads + head) * dim..][..dim];
-                attention.normalize(record, record[dim + 1], result);
+                attention.normalize(simd, record, record[dim + 1], result);
             }
         }
     }

@@ -93,9 +93,12 @@ fn attend(
     let key_head = block.heads.start / sizes.group();
     let count = block.len();
     let width = count.next_multiple_of(isa.lanes());
-    let mut running = Running::new(block, width);
-    attention.queries.widen(isa, block.queries(), rows);
-    transpose(isa, rows, key_dim, [count, key_dim], queries, width);
+    let mut running = Running::new(width);
+    if attention.causal_from.is_some() {
+        running.place(block);
+    }
+    let (stored, stride) = attention.queries.rows(isa, block, rows);
+    transpose(isa, stored, stride, [count, key_dim], queries, width);
     let sums = &mut sums[..value_dim * width];
 
     let visible = attention.visible(block, 0..attention.keys.len);
@@ -133,10 +136,12 @@ fn attend(
 
     let stride = value_dim.next_multiple_of(isa.lanes());
     transpose(isa, sums, width, [value_dim, count], rows, stride);
-    dispatch!(isa, |_simd| for row in 0..output.rows() {
-        for (head, result) in output.row(row).chunks_exact_mut(value_dim).enumerate() {
-            let query = row * block.heads.len() + head;
-            attention.normalize(&rows[query * stride..], running.totals[query], result);
+    let heads = block.heads.len();
+    dispatch!(isa, |simd| for row in 0..output.rows() {
+        for head in 0..heads {
+            let query = row * heads + head;
+            let result = &mut output.row(row)[head * value_dim..][..value_dim];
+            attention.normalize(simd, &rows[query * stride..], running.totals[query], result);
         }
     });
 }
@@ -189,13 +194,16 @@ fn lay_masks<'a>(
 }
 
 impl Running {
-    fn new(block: &Block, width: usize) -> Self {
-        let mut positions = [0.0; MAX_WIDTH];
-        for (lane, (position, _)) in positions.iter_mut().zip(block.queries()) {
+    fn new(width: usize) -> Self {
+        let (zeros, maxima) = ([0.0; MAX_WIDTH], [f32::NEG_INFINITY; MAX_WIDTH]);
+        Self { width, positions: zeros, maxima, totals: zeros, factors: [1.0; MAX_WIDTH] }
+    }
+
+    /// Notes the position of each query, for [`Self::hide`].
+    fn place(&mut self, block: &Block) {
+        for (lane, (position, _)) in self.positions.iter_mut().zip(block.queries()) {
             *lane = (position - block.positions.start) as f32;
         }
-        let maxima = [f32::NEG_INFINITY; MAX_WIDTH];
-        Self { width, positions, maxima, totals: [0.0; MAX_WIDTH], factors: [1.0; MAX_WIDTH] }
     }
 
     /// Hides the keys that lie in a query's future. The block's first query has `first_hidden`.

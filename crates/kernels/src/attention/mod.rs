@@ -15,7 +15,7 @@ use std::ops::Range;
 pub use operand::{Mask, Sequence, Strides, Vectors};
 use unladen_threads::Threads;
 
-use crate::simd::Isa;
+use crate::simd::{Isa, Simd};
 
 /// Fewer multiply-adds than this do not repay a fork and a join.
 const PARALLEL_FROM: usize = 16 * 1024;
@@ -136,13 +136,14 @@ impl Attention<'_> {
 
     /// Writes a query's weighted sum over the total of its weights.
     #[inline(always)]
-    fn normalize(&self, sums: &[f32], total: f32, result: &mut [f32]) {
+    fn normalize<S: Simd>(&self, simd: S, sums: &[f32], total: f32, result: &mut [f32]) {
         if total == 0.0 {
             return result.fill(self.blind);
         }
-        let factor = total.recip();
-        for (element, sum) in result.iter_mut().zip(sums) {
-            *element = sum * factor;
+        let factor = simd.splat(total.recip());
+        let sums = sums[..result.len()].chunks(S::LANES);
+        for (elements, sums) in result.chunks_mut(S::LANES).zip(sums) {
+            simd.store_partial(simd.load_partial(sums) * factor, elements);
         }
     }
 }

@@ -131,6 +131,24 @@ impl<'a> Sequence<'a> {
         }
     }
 
+    /// The vectors of a block as rows of `f32`, in place or in `room`, and the distance between them.
+    pub(super) fn rows<'s>(
+        &'s self,
+        isa: Isa,
+        block: &Block,
+        room: &'s mut [f32],
+    ) -> (&'s [f32], usize) {
+        if let Vectors::Float(Values::F32(values)) =
+            self.from(block.positions.start, block.heads.start)
+            && block.heads.len() == 1
+            && self.strides.element == 1
+        {
+            return (values, self.strides.position);
+        }
+        self.widen(isa, block.queries(), room);
+        (room, self.dim)
+    }
+
     /// One head at `positions`, a row for each: in place if it is float, and otherwise in `room`.
     pub(super) fn matrix<'s>(
         &'s self,
