@@ -125,6 +125,11 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
+    /// Itself, if it is a linear layer whose outputs can be computed apart.
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        None
+    }
+
     /// Where the scales of its filter are, if other weights can bring other scales.
     fn scales_address(&self) -> usize {
         0
@@ -136,4 +141,10 @@ pub(crate) trait Kernel: Send + Sync {
     }
 
     fn run(&self, call: Call<'_>) -> Result<()>;
+}
+
+/// A linear layer with `f32` results, whose filter has a row for each.
+pub(crate) trait Divisible {
+    /// Computes as many outputs from `first` on as `call.dims` has. The inputs are whole.
+    fn run_from(&self, first: usize, call: Call<'_>) -> Result<()>;
 }

@@ -6,7 +6,7 @@ use unladen_backend_api::{Profile, Work};
 
 use crate::compiled::Compiled;
 use crate::graph::{ConvolutionKind, Op};
-use crate::plan::{Action, Function, Link, Plan, Step, View};
+use crate::plan::{Action, Function, Link, Pass, Plan, Share, Step, View};
 
 /// Records a step that began at `start`, named after every node that joined it.
 pub(crate) fn record(
@@ -15,7 +15,11 @@ pub(crate) fn record(
     compiled: &Compiled,
     plan: &Plan,
     step: &Step,
+    share: Share,
 ) {
+    if share != Share::Nothing {
+        return record_result(profile, start, Described { compiled, plan, step });
+    }
     let absorbed = match step.action {
         Action::Attention(number) => Some(&plan.steps[plan.attentions[number].scores]),
         _ => None,
@@ -32,6 +36,38 @@ pub(crate) fn record(
         let inputs = steps().flat_map(|step| step.inputs().iter().take(2));
         let shapes: String = inputs.map(|input| format!("{:?} ", input.dims)).collect();
         (format!("engine::{}", names.join("+")), format!("{shapes}-> {:?}", step.output.dims))
+    });
+}
+
+/// Records the products of a pass as one step.
+pub(crate) fn record_pass(
+    profile: &Profile,
+    start: Instant,
+    compiled: &Compiled,
+    plan: &Plan,
+    pass: &Pass,
+) {
+    let steps = || {
+        let products = plan.pieces[pass.pieces.clone()].iter().filter(|it| it.outputs.start == 0);
+        let numbers = products.flat_map(|piece| piece.feeder.into_iter().chain([piece.step]));
+        numbers.map(|number| Described { compiled, plan, step: &plan.steps[number] })
+    };
+    let work = Work::new(
+        2 * steps().map(Described::multiply_adds).sum::<u64>(),
+        steps().flat_map(Described::inputs).map(|input| input.len as u64).sum(),
+    );
+    profile.record(start, work, || {
+        let filters: Vec<_> = steps().map(|step| format!("{:?}", step.inputs()[1].dims)).collect();
+        (format!("engine::FullyConnected*{}", filters.len()), filters.join(" "))
+    });
+}
+
+/// Records what is left of a step whose product a pass has computed.
+fn record_result(profile: &Profile, start: Instant, step: Described<'_>) {
+    let output = &step.step.output;
+    profile.record(start, Work::new(0, 2 * output.len as u64), || {
+        let names: Vec<_> = ["Copy"].into_iter().chain(step.names().skip(1)).collect();
+        (format!("engine::{}", names.join("+")), format!("-> {:?}", output.dims))
     });
 }
 

@@ -4,6 +4,7 @@ mod blobs;
 mod fusion;
 pub(crate) mod harness;
 mod nodes;
+mod passes;
 mod patterns;
 mod plain;
 mod quantized;

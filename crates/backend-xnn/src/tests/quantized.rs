@@ -292,3 +292,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn layers_in_each_form_are_cut_between_the_tasks_of_one_pass() {
+    let (outputs, inputs) = (210, 128);
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut graph = Graph::default();
+    let reals = graph.input(Datatype::F32, &[1, inputs]);
+    let x = graph.apply_as(Op::Convert, &[reals], Datatype::Qdint8, Some(PER_ROW));
+    let numbers: Vec<f32> = (0..outputs * inputs / 32).map(|_| 0.01 + rng.f32() / 100.0).collect();
+    let forms = [
+        (Datatype::Qcint8, inputs, per_channel(0, &numbers[..outputs])),
+        (Datatype::Qcint4, inputs / 2, per_channel(0, &numbers[..outputs])),
+        (Datatype::Qbint4, inputs / 2, per_group(32, &numbers)),
+    ];
+    for (datatype, row_len, quantization) in forms {
+        let bytes: Vec<u8> = (0..outputs * row_len).map(|_| rng.u8(..)).collect();
+        let filter = graph.filter(&bytes, &[outputs, inputs], datatype, quantization);
+        let bias = graph.inline(Datatype::F32, &numbers[..outputs], &[outputs]);
+        let y = graph.apply_as(LINEAR, &[x, filter, bias], Datatype::F32, None);
+        graph.output(y);
+    }
+    for threads in [2, 4] {
+        let steps = super::passes::steps_on(threads, &graph, &[1, inputs]);
+        assert_eq!(steps, ["Convert", "FullyConnected*3", "Copy", "Copy", "Copy"]);
+    }
+}

@@ -5,8 +5,8 @@ use unladen_backend_api::Result;
 use unladen_kernels::gemm::{self, BatchAxis, Bias, Epilogue, Matrix, MatrixMut, Product, Values};
 use unladen_kernels::simd::Isa;
 
-use crate::graph::{Datatype, MAX_RANK};
-use crate::kernel::{Call, Form, Input, Kernel, Order};
+use crate::graph::{Datatype, Dims, MAX_RANK};
+use crate::kernel::{Call, Divisible, Form, Input, Kernel, Order};
 
 const RIGHT_OPERAND: Form = Form { order: Order::DenseRowsOrColumns, half: true };
 
@@ -25,6 +25,10 @@ impl Kernel for FullyConnected {
         true
     }
 
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        (!self.transposed).then_some(self)
+    }
+
     fn adds_residual(&self) -> bool {
         true
     }
@@ -40,6 +44,18 @@ impl Kernel for FullyConnected {
         let multiply = if self.bf16_activations { gemm::gemm_rounding } else { gemm::gemm };
         multiply(self.isa, call.threads, &product, output);
         Ok(())
+    }
+}
+
+impl Divisible for FullyConnected {
+    fn run_from(&self, first: usize, call: Call<'_>) -> Result<()> {
+        let [input, filter] = [call.inputs[0], call.inputs[1]];
+        let dims = &Dims::from([call.dims.width(), filter.dims.width()]);
+        let filter = Input { dims, ..filter.skip(first * filter.strides[0]) };
+        match call.inputs.get(2) {
+            Some(bias) => self.run(Call { inputs: &[input, filter, bias.skip(first)], ..call }),
+            None => self.run(Call { inputs: &[input, filter], ..call }),
+        }
     }
 }
 

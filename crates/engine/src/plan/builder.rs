@@ -4,7 +4,7 @@ use unladen_backend_api::{Error, Result};
 use unladen_threads::Threads;
 
 use super::view::BufferId;
-use super::{Action, Buffer, Home, Plan, Step, View};
+use super::{Action, Buffer, Home, Plan, Share, Step, View};
 use crate::compiled::Compiled;
 use crate::graph::{Datatype, Dims, MAX_INPUTS, Node, Op, Role, ValueId};
 use crate::kernel::{Form, Kernel, Shapes};
@@ -41,6 +41,7 @@ impl Builder<'_> {
             let dims = self.view(argument.value).dims;
             self.plan.outputs.push(dims);
         }
+        self.gather_passes();
         Ok(())
     }
 
@@ -231,6 +232,7 @@ impl Builder<'_> {
             links: links..links,
             link_dims: output.dims,
             absorbed: false,
+            share: Share::Nothing,
         });
         for &input in inputs {
             self.read(input);

@@ -7,6 +7,7 @@ mod builder;
 mod elementwise;
 mod memory;
 mod moves;
+mod passes;
 mod view;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use unladen_threads::Threads;
 
 pub(crate) use attention::{AttentionPlan, Weighing};
 pub(crate) use memory::{Buffer, Home};
+pub(crate) use passes::{MAX_TASKS, Pass, Piece, Share};
 pub(crate) use view::View;
 
 use crate::compiled::Compiled;
@@ -33,6 +35,9 @@ pub(crate) struct Plan {
     pub(crate) operands: Vec<View>,
     pub(crate) links: Vec<Link>,
     pub(crate) attentions: Vec<AttentionPlan>,
+    /// In the order of their steps.
+    pub(crate) passes: Vec<Pass>,
+    pub(crate) pieces: Vec<Piece>,
     pub(crate) buffers: Vec<Buffer>,
     /// The bytes that hold the intermediates.
     pub(crate) arena_len: usize,
@@ -58,6 +63,7 @@ pub(crate) struct Step {
     pub(crate) link_dims: Dims,
     /// Whether a later [`Action::Attention`] does this step's work instead.
     pub(crate) absorbed: bool,
+    pub(crate) share: Share,
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +125,8 @@ impl Plan {
         self.operands.clear();
         self.links.clear();
         self.attentions.clear();
+        self.passes.clear();
+        self.pieces.clear();
         self.buffers.clear();
         self.outputs.clear();
         self.views.clear();

@@ -1,5 +1,7 @@
 //! The quantized weights of a product: how they are stored, and their scales.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice;
 use half::bf16;
 use unladen_backend_api::{Error, Result};
@@ -75,6 +77,17 @@ impl Filter {
         };
         let scales_address = stored_scales.map_or(0, |bytes| bytes.as_ptr().addr());
         Ok(Self { weights, storage, scales, scales_address })
+    }
+
+    /// The weights and the scales of some of its `count` rows.
+    pub(super) fn rows(&self, rows: Range<usize>, count: usize) -> (&[u8], quantized::Scales<'_>) {
+        let part = |len: usize| len / count * rows.start..len / count * rows.end;
+        let scales = match self.scales() {
+            quantized::Scales::Channels(all) => quantized::Scales::Channels(&all[part(all.len())]),
+            quantized::Scales::Groups(all) => quantized::Scales::Groups(&all[part(all.len())]),
+            shared @ quantized::Scales::Tensor(_) => shared,
+        };
+        (&self.weights[part(self.weights.len())], scales)
     }
 
     pub(super) fn scales(&self) -> quantized::Scales<'_> {

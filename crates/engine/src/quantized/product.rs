@@ -2,14 +2,16 @@
 
 use bytemuck::cast_slice_mut;
 use unladen_backend_api::Result;
-use unladen_kernels::quantized::{Affine, Encoding, Engine, Kind, Operands, Output, Product};
+use unladen_kernels::quantized::{
+    Affine, Encoding, Engine, Kind, Operands, Output, Product, Storage,
+};
 use unladen_tensor::Derived;
 use unladen_threads::Threads;
 
 use super::filter::Filter;
 use super::{affine, convert, encoding};
 use crate::graph::{Convolution, ConvolutionKind, Datatype, Dims, Node, Op};
-use crate::kernel::{Call, Input, Kernel, Prepare, Shapes};
+use crate::kernel::{Call, Divisible, Input, Kernel, Prepare, Shapes};
 
 struct Multiply {
     engine: Engine,
@@ -71,6 +73,11 @@ impl Kernel for Multiply {
         self.convolution.is_none()
     }
 
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        let is_linear = self.convolution.is_none() && self.filter.storage != Storage::Columns;
+        (is_linear && self.fixed.is_none()).then_some(self)
+    }
+
     fn scales_address(&self) -> usize {
         self.filter.scales_address
     }
@@ -102,6 +109,22 @@ impl Kernel for Multiply {
         };
         let operands = Operands { input, affines, filter, scales: self.filter.scales(), prepacked };
         product.run(threads, operands, output, scratch);
+        Ok(())
+    }
+}
+
+impl Divisible for Multiply {
+    fn run_from(&self, first: usize, call: Call<'_>) -> Result<()> {
+        let Call { inputs, output, dims, clamp, scratch, threads, .. } = call;
+        let (filter, scales) = self.filter.rows(first..first + dims.width(), inputs[1].dims[0]);
+        let (input, affines) = convert::tokens(&inputs[0]);
+        let operands = Operands { input, affines, filter, scales, prepacked: None };
+        let output = Output::Float {
+            values: cast_slice_mut(output),
+            bias: inputs.get(2).map(|bias| &bias.elements()[first..]),
+            bounds: clamp.min..=clamp.max,
+        };
+        self.product(inputs[0].dims, dims).run(threads, operands, output, scratch);
         Ok(())
     }
 }

@@ -1,108 +1,34 @@
-//! Carries out the steps of a plan.
-
-use std::time::Instant;
+//! Carries out one step.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use unladen_backend_api::internal::{Progress, Turn};
-use unladen_backend_api::{Result, RunContext};
+use unladen_backend_api::Result;
 use unladen_kernels::elementwise::{self, Binary, Chain, Operand, Stage};
 use unladen_kernels::strided::{self, Strided};
 use unladen_threads::Threads;
 
+use super::ArgumentBytes;
 use crate::compiled::Compiled;
 use crate::float::Attention;
 use crate::graph::{Datatype, MAX_INPUTS, MAX_RANK};
 use crate::kernel::{Call, Input};
 use crate::plan::{Action, AttentionPlan, Function, Home, MAX_LINKS, Plan, Step, View, Weighing};
-use crate::profile;
-use crate::stacking::{Stackable, take_result};
-
-/// The bytes of one of the call's arguments.
-pub(crate) enum ArgumentBytes<'a> {
-    Input(&'a [u8]),
-    /// Empty while a step writes it.
-    Output(&'a mut [u8]),
-}
-
-/// With a `turn`, goes on from where that waited, and as far as the next product that can be stacked.
-pub(crate) fn run(
-    compiled: &Compiled,
-    plan: &Plan,
-    arguments: &mut [ArgumentBytes<'_>],
-    turn: Option<Turn<'_>>,
-    context: &mut RunContext<'_>,
-) -> Result<Progress> {
-    let threads = context.threads();
-    let profile = context.profile();
-    let token = context.cancel_token();
-    let [arena, scratch] = context.scratch_parts([plan.arena_len, plan.scratch_len])?;
-    let first = match &turn {
-        Some(Turn { rows, result: Some(_) }) => rows.step,
-        _ => 0,
-    };
-    let mut next_result = turn.as_ref().and_then(|turn| turn.result);
-    let mut rows = turn.map(|turn| turn.rows);
-    for (number, step) in plan.steps.iter().enumerate().skip(first) {
-        if step.absorbed {
-            continue;
-        }
-        token.check()?;
-        let result = next_result.take();
-        if let (None, Some(rows)) = (result, &mut rows)
-            && let Some(product) = Stackable::of(compiled, plan, step)
-        {
-            let frame = Frame { compiled, plan, threads, arguments, before: arena, after: NOTHING };
-            product.hand_over(frame.input(&plan.operands[step.inputs.start]).bytes, rows);
-            rows.step = number;
-            return Ok(Progress::Waiting);
-        }
-        let start = profile.map(|_| Instant::now());
-        let View { buffer, offset, len, .. } = step.output;
-        match plan.buffers[buffer.0].home {
-            Home::Arena(home) => {
-                let (before, rest) = arena.split_at_mut(home + offset);
-                let (output, after) = rest.split_at_mut(len);
-                let after = (home + offset + len, &*after);
-                Frame { compiled, plan, threads, arguments, before, after }
-                    .run(step, result, output, scratch)?;
-            }
-            Home::Argument(number) => {
-                let ArgumentBytes::Output(whole) = &mut arguments[number] else {
-                    unreachable!("inputs are not written")
-                };
-                let whole = std::mem::take(whole);
-                let frame =
-                    Frame { compiled, plan, threads, arguments, before: arena, after: NOTHING };
-                frame.run(step, result, &mut whole[offset..offset + len], scratch)?;
-                arguments[number] = ArgumentBytes::Output(whole);
-            }
-            Home::Constant(_) => unreachable!("constants are not written"),
-        }
-        if let Some((profile, start)) = profile.zip(start) {
-            profile::record(profile, start, compiled, plan, step);
-        }
-    }
-    Ok(Progress::Finished)
-}
-
-/// What follows the output of a step that writes none of the arena.
-const NOTHING: (usize, &[u8]) = (usize::MAX, &[]);
+use crate::stacking::take_result;
 
 /// All that one step may read.
-struct Frame<'a, 'call> {
-    compiled: &'a Compiled,
-    plan: &'a Plan,
-    threads: &'a Threads,
-    arguments: &'a [ArgumentBytes<'call>],
+pub(super) struct Frame<'a, 'call> {
+    pub(super) compiled: &'a Compiled,
+    pub(super) plan: &'a Plan,
+    pub(super) threads: &'a Threads,
+    pub(super) arguments: &'a [ArgumentBytes<'call>],
     /// The arena up to the step's output.
-    before: &'a [u8],
+    pub(super) before: &'a [u8],
     /// The rest of the arena, and where it starts.
-    after: (usize, &'a [u8]),
+    pub(super) after: (usize, &'a [u8]),
 }
 
 impl<'a> Frame<'a, '_> {
-    fn input(&self, view: &'a View) -> Input<'a> {
+    pub(super) fn input(&self, view: &'a View) -> Input<'a> {
         let (home, start): (&[u8], _) = match self.plan.buffers[view.buffer.0].home {
             _ if view.len == 0 => (cast_slice::<u64, u8>(&[]), 0),
             Home::Arena(home) => match (home + view.offset).checked_sub(self.after.0) {
@@ -119,12 +45,22 @@ impl<'a> Frame<'a, '_> {
         Input { bytes: &home[start..start + view.len], datatype: *datatype, dims, strides }
     }
 
+    /// Those of a kernel, followed by padding.
+    pub(super) fn inputs(&self, step: &Step) -> [Input<'a>; MAX_INPUTS] {
+        let views = &self.plan.operands[step.inputs.clone()];
+        let mut inputs = [self.input(&views[0]); MAX_INPUTS];
+        for (input, view) in inputs.iter_mut().zip(views).skip(1) {
+            *input = self.input(view);
+        }
+        inputs
+    }
+
     fn floats(&self, view: &'a View) -> Operand<'a> {
         Operand { data: self.input(view).elements(), shape: &view.dims }
     }
 
-    /// `result` is what a batch has computed in place of the step's kernel.
-    fn run(
+    /// `result` is what a batch or a pass has computed in place of the step's kernel.
+    pub(super) fn run(
         &self,
         step: &'a Step,
         result: Option<&[u8]>,
@@ -146,13 +82,9 @@ impl<'a> Frame<'a, '_> {
                 take_result(result, residual, clamp, step.output.datatype, output);
             }
             (Action::Kernel { residual, clamp }, None) => {
-                let mut inputs = [self.input(&views[0]); MAX_INPUTS];
-                for (input, view) in inputs.iter_mut().zip(views).skip(1) {
-                    *input = self.input(view);
-                }
                 let kernel = self.compiled.kernels[step.node].as_ref();
                 kernel.expect("the step was planned for this kernel").run(Call {
-                    inputs: &inputs[..views.len()],
+                    inputs: &self.inputs(step)[..views.len()],
                     output,
                     dims: &step.output.dims,
                     residual: residual.map(|at| self.floats(&self.plan.operands[at]).data),
