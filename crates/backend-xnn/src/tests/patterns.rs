@@ -76,6 +76,27 @@ fn attention_is_one_step_with_no_copy() {
 }
 
 #[test]
+fn attention_takes_over_the_scales_of_queries_and_keys_that_nothing_else_reads() {
+    for keys_are_values in [false, true] {
+        let mut graph = Graph::default();
+        let [queries, keys, values] = [(); 3].map(|()| graph.input(F32, &[2, 5, 5]));
+        let (mask, factor) = (graph.input(F32, &[2, 5, 5]), graph.input(F32, &[1]));
+        let [queries, keys] = [queries, keys].map(|input| {
+            let computed = graph.apply(Op::Unary(Unary::Tanh), &[input]);
+            graph.apply(MULTIPLY, &[computed, factor])
+        });
+        let mut x = graph.apply(Op::BatchMatMul { transposed: true }, &[queries, keys]);
+        x = graph.apply(ADD, &[x, mask]);
+        x = graph.apply(Op::Softmax, &[x]);
+        let values = if keys_are_values { keys } else { values };
+        x = graph.apply(Op::BatchMatMul { transposed: false }, &[x, values]);
+        let key_step = if keys_are_values { "Tanh+Multiply" } else { "Tanh" };
+        let expected = ["Tanh", key_step, "BatchMatMul+Add+Softmax+BatchMatMul"];
+        assert_eq!(fused_steps(graph, x), expected);
+    }
+}
+
+#[test]
 fn blocks_of_scores_may_reach_across_a_batch() {
     assert_eq!(attention([2, 2, 101, 700, 2], 1, &[2, 2, 101, 700]), ["Abs", ATTENTION]);
 }

@@ -23,6 +23,8 @@ pub(crate) struct AttentionPlan {
 pub(crate) struct Weighing {
     /// One number among the plan's operands, which multiplies or divides the scores.
     pub(crate) scale: Option<(Binary, usize)>,
+    /// Likewise those that the queries and the keys were to be multiplied by.
+    pub(crate) factors: [Option<usize>; 2],
     pub(crate) masks: [Option<View>; 2],
     /// How many of the masks come before the scale.
     pub(crate) scaled_masks: usize,
@@ -40,7 +42,7 @@ impl Builder<'_> {
         let Op::BatchMatMul { transposed } = node.op else { return None };
         let weights = self.view(node.inputs[0]);
         let position = self.scores_step(&weights)?;
-        let weighing = self.weighing(&self.plan.steps[position])?;
+        let mut weighing = self.weighing(&self.plan.steps[position])?;
         if dims.contains(&0) || dims.rows() != weights.dims.rows() {
             return None;
         }
@@ -75,10 +77,36 @@ impl Builder<'_> {
         let output = self.intermediate(Datatype::F32, dims.permuted(&order));
         let operands = [queries, keys, values];
         self.emit(Action::Attention(self.plan.attentions.len()), &[values], output);
+        weighing.factors = [queries, keys].map(|operand| self.take_factor(&operand, position));
         let plan = AttentionPlan { scores: position, operands, weighing, shapes };
         self.plan.attentions.push(plan);
         self.keep_operands_of(position);
         Some(output.transposed(&order))
+    }
+
+    /// Spares the step that last wrote `view` a final multiplication by one number, and gives that
+    /// number's operand. PyTorch scales queries and keys so, which would cost a pass over each.
+    fn take_factor(&mut self, view: &View, reader: usize) -> Option<usize> {
+        let first = self.plan.buffers[view.buffer.0].first;
+        let steps = self.plan.steps.get(first..reader).filter(|_| view.exclusive)?;
+        let writer = first + steps.iter().rposition(|step| step.output.buffer == view.buffer)?;
+        let step = &self.plan.steps[writer];
+        let link = self.plan.links[step.links.clone()].last()?;
+        let Function::Binary { function: Binary::Multiply, operand, clamp: Clamp::NONE, .. } =
+            link.function
+        else {
+            return None;
+        };
+        let factor = self.plan.operands[operand];
+        let only_link_copies = matches!(step.action, Action::Links)
+            && !step.inputs.is_empty()
+            && step.links.len() == 1;
+        if factor.dims.numel() != 1 || only_link_copies || !self.covers_intermediate(&step.output) {
+            return None;
+        }
+        self.plan.steps[writer].links.end -= 1;
+        self.plan.buffers[factor.buffer.0].last = self.plan.steps.len() - 1;
+        Some(operand)
     }
 
     /// Has what an absorbed step reads last until the latest step.

@@ -141,15 +141,26 @@ impl<'a> Frame<'a, '_> {
 
     fn attend(&self, plan: &'a AttentionPlan, output: &mut [u8], scratch: &mut [u8]) {
         let [queries, keys, values] = plan.operands.each_ref().map(|view| self.input(view));
-        let Weighing { scale, ref masks, scaled_masks, is_guarded } = plan.weighing;
-        let scale = scale.map_or(1.0, |(function, operand)| {
-            let number = self.floats(&self.plan.operands[operand]).data[0];
-            if function == Binary::Divide { number.recip() } else { number }
+        let Weighing { scale, factors, ref masks, scaled_masks, is_guarded } = plan.weighing;
+        let number = |operand: usize| self.floats(&self.plan.operands[operand]).data[0];
+        let scale = scale.map_or(1.0, |(function, operand)| match function {
+            Binary::Divide => number(operand).recip(),
+            _ => number(operand),
         });
+        let factor = factors.into_iter().flatten().map(number).product();
         let masks = masks.each_ref().map(|mask| mask.as_ref().map(|view| self.input(view)));
         let shapes = plan.shapes;
-        let attention =
-            Attention { queries, keys, values, scale, masks, scaled_masks, is_guarded, shapes };
+        let attention = Attention {
+            queries,
+            keys,
+            values,
+            factor,
+            scale,
+            masks,
+            scaled_masks,
+            is_guarded,
+            shapes,
+        };
         let isa = self.compiled.options.isa;
         attention.run(isa, self.threads, cast_slice_mut(output), cast_slice_mut(scratch));
     }
