@@ -279,7 +279,7 @@ typedef struct UnladenCallOptions {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *unladen_version(void);
 
 struct UnladenCancelToken *unladen_cancel_token_new(void);
