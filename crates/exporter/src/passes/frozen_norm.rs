@@ -84,9 +84,16 @@ impl Scope<'_> {
             None => either_order(self.made_by(value, Op::Mul)?)
                 .find_map(|[numerator, factor]| Some((numerator, root(factor, Op::Rsqrt)?)))?,
         };
-        either_order(self.made_by(self.unviewed(sum), Op::Add)?).find_map(|[variance, epsilon]| {
-            Some((numerator, variance, self.graph.constant(epsilon)?.literal_scalar()?.to_f64()))
-        })
+        either_order(self.made_by(self.unviewed(sum), Op::Add)?)
+            .find_map(|[variance, epsilon]| Some((numerator, variance, self.number(epsilon)?)))
+    }
+
+    /// A number of Python's, which is a filled tensor until constants have been folded.
+    fn number(&self, value: Value) -> Option<f64> {
+        match self.producer(value).filter(|node| node.op == Op::Full) {
+            Some(full) => full.arg("fill_value")?.as_float(),
+            None => Some(self.graph.constant(value)?.literal_scalar()?.to_f64()),
+        }
     }
 
     /// The channels of `x`, if it is a convolution's result and each of `vectors` runs along them.

@@ -58,7 +58,7 @@ pub(crate) fn optimize(graph: &mut Graph, rules: &Rules) -> Result<()> {
     half::run(graph)?;
     simplify::run(graph);
     let found_layers = linear::run(graph);
-    // Folding would hide which parameters a written-out norm has, and a refit needs to know.
+    // Folding would merge the steps of a norm that is written out, and so hide it.
     batch_norm::run(graph, rules);
     if fold::run(graph, rules, Weights::MayGrow)? || found_layers {
         simplify::run(graph);

@@ -117,8 +117,11 @@ fn convolution_and_vectors(
 fn a_batch_norm_that_is_written_out_is_folded_so_that_a_refit_can_repeat_it() {
     let names = ["filter", "weight", "bias", "mean", "variance"];
     let swappable = Rules { swappable: names.map(Into::into).into(), ..Rules::default() };
-    for (is_joined, shape) in [(true, &[1, 4, 1][..]), (true, &[4, 1]), (false, &[1, 4, 1])] {
-        let graph = optimized(&swappable, &[1, 3, 4], |b, x| {
+    let spellings = [(true, &[1, 4, 1][..]), (true, &[4, 1]), (false, &[1, 4, 1])];
+    let fixed = Rules::default();
+    let cases = [&swappable, &fixed].map(|rules| spellings.map(|it| (rules, it)));
+    for (rules, (is_joined, shape)) in cases.into_iter().flatten() {
+        let graph = optimized(rules, &[1, 3, 4], |b, x| {
             let (x, [weight, bias, mean, variance]) = convolution_and_vectors(b, x, shape)?;
             let sum = b.add(variance, 0.25)?;
             if is_joined {
