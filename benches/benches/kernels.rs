@@ -77,6 +77,7 @@ fn attention(criterion: &mut Criterion, isa: Isa) {
             queries: sequence(queries, heads),
             keys: sequence(keys, key_heads),
             values: sequence(keys, key_heads),
+            query_scale: 1.0,
             scale: 0.125,
             masks: [None; 2],
             causal_from: None,

@@ -97,6 +97,24 @@ fn attention_takes_over_the_scales_of_queries_and_keys_that_nothing_else_reads()
 }
 
 #[test]
+fn queries_are_scaled_before_their_products_could_overflow() {
+    let mut graph = Graph::default();
+    let x = graph.input(F32, &[1, 2, 2]);
+    let [large, small] = [1e19_f32, 1e-19].map(|number| graph.inline(F32, &[number], &[1]));
+    let [queries, keys] = [(); 2].map(|()| {
+        let raised = graph.apply(MULTIPLY, &[x, large]);
+        graph.apply(MULTIPLY, &[raised, small])
+    });
+    let scores = graph.apply(Op::BatchMatMul { transposed: true }, &[queries, keys]);
+    let weights = graph.apply(Op::Softmax, &[scores]);
+    let result = graph.apply(Op::BatchMatMul { transposed: false }, &[weights, x]);
+    graph.output(result);
+    let inputs = [tensor(&[10.0_f32, 0.0, 0.0, 10.0], &[1, 2, 2])];
+    let outputs = Runner::new(&graph, true).run(&inputs, &output_layouts(&graph)).unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [10.0, 0.0, 0.0, 10.0]);
+}
+
+#[test]
 fn blocks_of_scores_may_reach_across_a_batch() {
     assert_eq!(attention([2, 2, 101, 700, 2], 1, &[2, 2, 101, 700]), ["Abs", ATTENTION]);
 }

@@ -15,7 +15,7 @@ pub(crate) struct Attention<'a> {
     pub(crate) queries: Input<'a>,
     pub(crate) keys: Input<'a>,
     pub(crate) values: Input<'a>,
-    /// Multiplies the products before anything else happens to them.
+    /// Multiplies the queries.
     pub(crate) factor: f32,
     pub(crate) scale: f32,
     /// Dense, and each broadcasts to `weights`.
@@ -79,7 +79,8 @@ impl<'a> Attention<'a> {
             queries: sequence(&self.queries, scores, matrix, *heads),
             keys: sequence(&self.keys, scores, matrix, sizes.keys[1]),
             values: sequence(&self.values, result, matrix, sizes.keys[1]),
-            scale: self.factor * self.scale,
+            query_scale: self.factor,
+            scale: self.scale,
             masks: [mask(0), mask(1)],
             causal_from: None,
             blind: if self.is_guarded { 0.0 } else { f32::NAN },

@@ -23,7 +23,7 @@ pub(crate) struct AttentionPlan {
 pub(crate) struct Weighing {
     /// One number among the plan's operands, which multiplies or divides the scores.
     pub(crate) scale: Option<(Binary, usize)>,
-    /// Likewise those that the queries and the keys were to be multiplied by.
+    /// The numbers that the queries and the keys were to be multiplied by, among those too.
     pub(crate) factors: [Option<usize>; 2],
     pub(crate) masks: [Option<View>; 2],
     /// How many of the masks come before the scale.
@@ -98,6 +98,7 @@ impl Builder<'_> {
             return None;
         };
         let factor = self.plan.operands[operand];
+        // Without that link, nothing would write the step's output.
         let only_link_copies = matches!(step.action, Action::Links)
             && !step.inputs.is_empty()
             && step.links.len() == 1;

@@ -200,6 +200,7 @@ impl Task<'_> {
                 &mut queries[index * key_dim..],
             );
         });
+        attention.scale_queries(*isa, &mut queries[..self.key_heads.len() * count * key_dim]);
 
         for block in ranges(keys.len(), KEY_BLOCK) {
             let positions = keys.start + block.start..keys.start + block.end;

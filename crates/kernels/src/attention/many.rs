@@ -99,6 +99,7 @@ fn attend(
     }
     let (stored, stride) = attention.queries.rows(isa, block, rows);
     transpose(isa, stored, stride, [count, key_dim], queries, width);
+    attention.scale_queries(isa, &mut queries[..key_dim * width]);
     let sums = &mut sums[..value_dim * width];
 
     let visible = attention.visible(block, 0..attention.keys.len);

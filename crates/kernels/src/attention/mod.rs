@@ -15,7 +15,7 @@ use std::ops::Range;
 pub use operand::{Mask, Sequence, Strides, Vectors};
 use unladen_threads::Threads;
 
-use crate::simd::{Isa, Simd};
+use crate::simd::{Isa, Simd, dispatch};
 
 /// Fewer multiply-adds than this do not repay a fork and a join.
 const PARALLEL_FROM: usize = 16 * 1024;
@@ -29,6 +29,8 @@ pub struct Attention<'a> {
     pub keys: Sequence<'a>,
     /// The values, with the positions and the heads of the keys.
     pub values: Sequence<'a>,
+    /// What the queries are multiplied by first, so that the dot products stay in range.
+    pub query_scale: f32,
     /// What the dot products are multiplied by.
     pub scale: f32,
     /// What is then added to them.
@@ -132,6 +134,16 @@ impl Attention<'_> {
             keys.end = first.saturating_add(block.positions.end).clamp(keys.start, keys.end);
         }
         self.masks.iter().flatten().fold(keys, |keys, mask| mask.shown(block, keys))
+    }
+
+    /// Applies [`Self::query_scale`] to a copy of some queries.
+    fn scale_queries(&self, isa: Isa, queries: &mut [f32]) {
+        let factor = self.query_scale;
+        if factor != 1.0 {
+            dispatch!(isa, |_simd| for element in queries {
+                *element *= factor;
+            });
+        }
     }
 
     /// Writes a query's weighted sum over the total of its weights.

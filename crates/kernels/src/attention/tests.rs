@@ -20,7 +20,8 @@ fn vector(sequence: &Sequence<'_>, position: usize, head: usize) -> Vec<f64> {
 }
 
 fn plain(attention: &Attention<'_>, position: usize, head: usize) -> Vec<f64> {
-    let Attention { queries, keys, values, scale, masks, causal_from, blind } = *attention;
+    let Attention { queries, keys, values, query_scale, scale, masks, causal_from, blind } =
+        *attention;
     let query = vector(&queries, position, head);
     let key_head = head / (queries.heads / keys.heads);
     let weight = |key: usize| {
@@ -32,7 +33,7 @@ fn plain(attention: &Attention<'_>, position: usize, head: usize) -> Vec<f64> {
             .iter()
             .flatten()
             .map(|mask| mask.row(position, head, key..key + 1)[0] * mask.factor);
-        (dot * f64::from(scale) + terms.map(f64::from).sum::<f64>()).exp()
+        (dot * f64::from(query_scale * scale) + terms.map(f64::from).sum::<f64>()).exp()
     };
     let weights: Vec<f64> = (0..keys.len).map(weight).collect();
     let total: f64 = weights.iter().sum();
@@ -97,6 +98,7 @@ proptest! {
             queries: sequence(index, orders[0], len, heads, key_dim),
             keys: sequence(index + 1, orders[1], key_len, key_heads, key_dim),
             values: sequence(index + 2, orders[2], key_len, key_heads, value_dim),
+            query_scale: if seed % 5 < 2 { -0.5 } else { 1.0 },
             scale: 0.1,
             masks: mask_kinds.map(mask),
             causal_from: is_causal.then(|| key_len.saturating_sub(len)),

@@ -170,6 +170,7 @@ impl<'a> Problem<'a> {
             values: values.sequence(key_index, key_heads, self.key_len),
             scale: self.scale,
             masks: [self.mask, None],
+            query_scale: 1.0,
             causal_from: self.causal_from,
             blind: 0.0,
         }
