@@ -16,6 +16,7 @@
 //!
 //! No method needs a rearranged copy of the filter, or builds a large matrix of patches.
 
+mod bands;
 mod bottleneck;
 mod depthwise;
 mod geometry;

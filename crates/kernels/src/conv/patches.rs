@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unladen_threads::Threads;
 
+use super::bands::Bands;
 use super::{Call, Geometry, prepacked};
 use crate::gemm::blocked::{self, Left, Visit};
 use crate::gemm::split::{task_count, work};
@@ -137,7 +138,8 @@ struct Pixel {
 }
 
 impl Left for Patches<'_> {
-    /// Stretches of a row whose windows avoid the padding are read in place, and the rest gathered.
+    /// Without [`Bands`], stretches of a row whose windows avoid the padding are read in place, and the
+    /// rest gathered.
     fn for_each_strip(
         &self,
         rows: Range<usize>,
@@ -145,6 +147,10 @@ impl Left for Patches<'_> {
         room: &mut [f32],
         visit: &mut Visit<'_>,
     ) {
+        // Only groups start from a later pixel, and they have no bands.
+        if let Some(bands) = Bands::new(self.geometry, &depth, rows.len()) {
+            return bands.for_each(self.input, rows, room, visit);
+        }
         let mut done = rows.start;
         let inner = self.geometry.inner_windows(1);
         if let Some(shape) = self.shape_in_place(&depth).filter(|_| inner.len() >= MIN_IN_PLACE) {

@@ -1,6 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::gemm::blocked::MAX_DEPTH;
+use crate::gemm::split::even_size;
+use crate::simd::MAX_LANES;
 use crate::testing::{main_setups, noise};
 
 const KINDS: [Kind; 6] = [
@@ -198,6 +201,27 @@ fn prepacked_filters_match_the_definition_across_groups_stretches_and_tasks() {
     ];
     for (g, seed) in shapes.into_iter().zip(0..) {
         assert!(Conv::new(g, Kind::Nhwc).prepacked_len().is_some(), "{g:?}");
+        check(g, Kind::Nhwc, seed);
+    }
+}
+
+#[test]
+fn patches_in_bands_match_the_definition_across_bands_images_and_stretches() {
+    let unpadded =
+        Geometry { padding: [0; 2], output: [9, 7], ..square(2, [20, 15], 3, 2, [1, 5, 9]) };
+    let shapes = [
+        // Several bands for each image.
+        square(2, [41, 38], 7, 2, [1, 3, 10]),
+        square(1, [23, 90], 5, 1, [1, 15, 3]),
+        // Each stretch of the sum is a row of the filter, or a part of one.
+        square(1, [9, 9], 5, 1, [1, 144, 2]),
+        square(1, [17, 17], 1, 2, [1, 800, 2]),
+        Geometry { dilation: [2, 1], padding: [2, 1], ..square(2, [12, 7], 3, 1, [1, 6, 20]) },
+        unpadded,
+    ];
+    for (g, seed) in shapes.into_iter().zip(0..) {
+        let stretch = 0..even_size(g.depth(), MAX_DEPTH, MAX_LANES).min(g.depth());
+        assert!(bands::Bands::new(&g, &stretch, g.output_pixels()).is_some(), "{g:?}");
         check(g, Kind::Nhwc, seed);
     }
 }

@@ -55,6 +55,7 @@ pub(crate) fn bursts(isa: Isa, [rows, columns]: [usize; 2], depth: usize) -> usi
 pub(crate) struct Rows<'a> {
     pub(crate) values: &'a [f32],
     pub(crate) row_stride: usize,
+    pub(crate) lines: Option<Lines>,
     /// The runs down and across the grid, and the distances between them.
     pub(crate) runs: [usize; 2],
     pub(crate) run_strides: [usize; 2],
@@ -63,21 +64,92 @@ pub(crate) struct Rows<'a> {
     pub(crate) step: usize,
 }
 
+/// Rows that come in lines, as the pixels of an image do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lines {
+    /// The rows in a line, and the distance between lines.
+    pub(crate) len: usize,
+    pub(crate) stride: usize,
+    /// How many rows of the first line are left out.
+    pub(crate) skipped: usize,
+}
+
+/// Gives where each row starts, in turn.
+struct Starts {
+    next: usize,
+    row_stride: usize,
+    /// The rows left in this line, and in a whole one.
+    left: usize,
+    line_len: usize,
+    /// From where a line would go on to the start of the next. It may wrap around.
+    gap: usize,
+}
+
+impl Starts {
+    #[inline(always)]
+    fn take<const R: usize>(&mut self) -> [usize; R] {
+        let mut starts = [0; R];
+        for start in &mut starts {
+            *start = self.next;
+            self.next = self.next.wrapping_add(self.row_stride);
+            self.left -= 1;
+            if self.left == 0 {
+                self.next = self.next.wrapping_add(self.gap);
+                self.left = self.line_len;
+            }
+        }
+        starts
+    }
+}
+
 impl<'a> Rows<'a> {
     /// Rows of `len` adjacent values.
     pub(crate) fn new(values: &'a [f32], row_stride: usize, len: usize) -> Self {
-        Self { values, row_stride, runs: [1; 2], run_strides: [0; 2], run_len: len, step: 1 }
+        let (runs, run_strides) = ([1; 2], [0; 2]);
+        Self { values, row_stride, lines: None, runs, run_strides, run_len: len, step: 1 }
     }
 
     fn depth(&self) -> usize {
         self.runs[0].saturating_mul(self.runs[1]).saturating_mul(self.run_len)
     }
 
+    /// The line that a row is in, and its place there.
+    fn place(&self, row: usize) -> [usize; 2] {
+        self.lines.map_or([0, row], |Lines { len, skipped, .. }| {
+            [(row + skipped) / len, (row + skipped) % len]
+        })
+    }
+
+    /// Where the row at a [`place`](Self::place) starts. Saturates.
+    fn start(&self, [line, row]: [usize; 2]) -> usize {
+        let line_start = line.saturating_mul(self.lines.map_or(0, |lines| lines.stride));
+        line_start.saturating_add(row.saturating_mul(self.row_stride))
+    }
+
+    #[inline(always)]
+    fn starts_from(&self, first: usize) -> Starts {
+        let Lines { len, stride, .. } =
+            self.lines.unwrap_or(Lines { len: usize::MAX, stride: 0, skipped: 0 });
+        let place = self.place(first);
+        Starts {
+            next: self.start(place),
+            row_stride: self.row_stride,
+            left: len - place[1],
+            line_len: len,
+            gap: stride.wrapping_sub(len.wrapping_mul(self.row_stride)),
+        }
+    }
+
     /// Whether `values` holds this many rows.
     fn holds(&self, rows: usize) -> bool {
-        let lens = [rows, self.runs[0], self.runs[1], self.run_len];
-        let strides = [self.row_stride, self.run_strides[0], self.run_strides[1], self.step];
-        let last = lens.into_iter().zip(strides).try_fold(0_usize, |sum, (len, stride)| {
+        let Some(last_row) = rows.checked_sub(1) else { return true };
+        let place = self.place(last_row);
+        // Lines may overlap, so the end of the one before can lie further on.
+        let before = self.lines.filter(|_| place[0] > 0).map(|it| [place[0] - 1, it.len - 1]);
+        let furthest = self.start(place).max(before.map_or(0, |place| self.start(place)));
+        let lens = [self.runs[0], self.runs[1], self.run_len];
+        let strides = [self.run_strides[0], self.run_strides[1], self.step];
+        let last = lens.into_iter().zip(strides).try_fold(furthest, |sum, (len, stride)| {
             Some(sum.saturating_add(len.checked_sub(1)?.saturating_mul(stride)))
         });
         last.is_none_or(|last| last < self.values.len())
@@ -158,7 +230,9 @@ impl Area<'_> {
                 let (left, epilogue) = (*self.left, *self.epilogue);
                 let (depth, width) = (left.depth(), V * S::LANES);
                 let mut row = self.rows.start;
+                let mut later_starts = left.starts_from(row);
                 while row + R <= self.rows.end {
+                    let starts = later_starts.take();
                     let mut column = self.columns.start;
                     while column < self.columns.end {
                         let panel = &self.panels[column * depth..][..width.saturating_mul(depth)];
@@ -172,7 +246,7 @@ impl Area<'_> {
                             }
                         }
                         // SAFETY: `multiply` checked that `left` holds these rows.
-                        let sums = unsafe { sum::<S, R, V>(simd, &left, row, panel, ahead) };
+                        let sums = unsafe { sum::<S, R, V>(simd, &left, starts, panel, ahead) };
                         finish(simd, sums, &epilogue, [row, column], c);
                         column += width;
                     }
@@ -186,19 +260,19 @@ impl Area<'_> {
 /// The raw sums of a tile.
 ///
 /// # Safety
-/// `left` must hold `R` rows from `first` on, and `panel` have `V` vectors for each of their steps.
+/// `starts` must be those of rows that `left` holds, and `panel` have `V` vectors for each of their steps.
 #[inline(always)]
 unsafe fn sum<S: Simd, const R: usize, const V: usize>(
     simd: S,
     left: &Rows<'_>,
-    first: usize,
+    starts: [usize; R],
     panel: &[f32],
     ahead: &mut Prefetch,
 ) -> [[S::F32; V]; R] {
     let mut sums = [[simd.zero(); V]; R];
     let mut rows = [left.values.as_ptr(); R];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = row.wrapping_add((first + index) * left.row_stride);
+    for (row, start) in rows.iter_mut().zip(starts) {
+        *row = row.wrapping_add(start);
     }
     let mut panel = panel.as_ptr();
     let (mut down, mut across) = (0, 0);
