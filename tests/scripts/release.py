@@ -99,7 +99,7 @@ class Release:
         for backend in ("portable", "xnn", "executor"):
             self.run(backend, f"{export} --backend {backend}")
             self.case(backend, "model.pte", ["model.ptd"], "../first")
-        formats = {"8da4w": "--quantize 8da4w", "8da8w": "--quantize 8da8w", "bf16": "--dtype bf16"}
+        formats = {"8da4w": "--quantize 8da4w", "8da8w": "--quantize 8da8w", "bf16": "--dtype bf16", "f16": "--dtype f16"}
         for name in ("portable", "xnn", "executor", *formats):
             swappable, refitted = f"{name}-swappable", f"{name}-refitted"
             program = f"../{swappable}/model.pte"
@@ -131,6 +131,7 @@ class Release:
         self.run("converted", "convert ../xnn/model.ptd model.safetensors")
         self.case("converted", "../xnn/model.pte", ["model.safetensors"], "../first")
         self.run(".", "diff xnn-swappable/model.ptd xnn-refitted/model.ptd --output overlay.ptd", status=1)
+        self.run(".", "diff xnn-swappable/model.ptd xnn-refitted/model.ptd --patch update.patch", status=1)
 
     def write_notes(self) -> None:
         """One pair of files has all that safetensors can hold only as metadata."""
@@ -151,6 +152,27 @@ class Release:
         shutil.move(folder / "llama/expected.json", folder)
         shutil.rmtree(folder / "llama")
 
+    def write_family(self, name: str, base: str, adapter: str, flags: str = "") -> None:
+        """A language model with slots, an adapter for them, and the replies that transformers gives."""
+        folder = self.out / name
+        folder.mkdir()
+        for kind, source in (("base", base), ("adapter", adapter)):
+            shutil.copytree(TESTS / "checkpoints" / source, self.sources / name / source)
+            shutil.move(self.sources / name / source / "expected.json", folder / f"{kind}.json")
+        export = f"export SOURCES/{name}/{base} --dtype bf16 --lora-rank 2 {flags}"
+        self.run(name, f"{export} --output model.pte --weights model.ptd")
+        self.run(name, f"refit model.pte --from SOURCES/{name}/{adapter} --data model.ptd --weights adapter.ptd")
+
+    def write_task(self) -> None:
+        folder = self.out / "task"
+        shutil.copytree(TESTS / "tasks", self.sources / "tasks")
+        slots = "--lora-rank 4 --lora-targets q_lin,v_lin"
+        self.run("task", f"export SOURCES/tasks/encoder.pt2 {slots} --output model.pte --weights model.ptd")
+        self.run("task", "refit model.pte --from SOURCES/tasks/sentiment --weights sentiment.ptd")
+        shutil.copytree(TESTS / "tasks/spam", folder / "spam")
+        for name in ("ids", "sentiment", "spam"):
+            shutil.copy(TESTS / f"tasks/{name}.safetensors", folder)
+
 
 def main(unladen: Path, out: Path) -> None:
     out.mkdir(parents=True)
@@ -163,6 +185,10 @@ def main(unladen: Path, out: Path) -> None:
         release.write_tool_outputs()
         release.write_notes()
         release.write_language_model()
+        release.write_family("window", "gemma3", "gemma3-lora")
+        release.write_family("recurrent", "qwen3_5", "qwen3_5-lora")
+        release.write_family("dora", "llama", "dora", "--lora-targets q_proj,down_proj,embed_tokens --half-cache")
+        release.write_task()
 
 
 if __name__ == "__main__":

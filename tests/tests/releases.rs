@@ -11,10 +11,15 @@ use unladen::export::{Refit, Route};
 use unladen::llm::{Adapter, LanguageModel, Message};
 use unladen::weights::{Convert, DataFile, Options, Package};
 use unladen::{DimOrder, Module, Settings, stock_registry};
-use unladen_tests::{Case, assert_each, cases};
+use unladen_tests::{Case, assert_each, cases, mismatch, read_tensors};
 
 /// Each has a folder in `releases/`.
-const RELEASES: [&str; 1] = ["0.1.0"];
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+
+/// The releases from `first` on.
+fn since(first: &str) -> impl Iterator<Item = &'static str> {
+    RELEASES.into_iter().skip_while(move |&release| release != first)
+}
 
 fn path(release: &str, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("releases").join(release).join(name)
@@ -70,13 +75,16 @@ fn every_program_can_be_merged_and_split_again() {
 fn swappable_programs_take_a_checkpoint() {
     for release in RELEASES {
         let expected = |name| case(release, &format!("{name}-refitted"));
+        let f16 = since("0.2.0").any(|it| it == release).then_some("f16");
         let alone = ["portable", "xnn", "executor", "8da4w", "8da8w", "bf16"]
+            .into_iter()
+            .chain(f16)
             .map(expected)
             .map(|case| case.with_files(&case.program, None::<PathBuf>));
         // This one also needs its present data, for the constants that `split` moved there.
         let split = case(release, "split");
         let split = expected("xnn").with_files(split.program, split.data);
-        assert_each(alone.into_iter().chain([split]), |case| {
+        assert_each(alone.chain([split]), |case| {
             let folder = tempfile::tempdir()?;
             let (data, present) = (folder.path().join("new.ptd"), case.builder().open()?);
             Refit::from_file(present.program(), path(release, "retrained.safetensors"))?
@@ -106,6 +114,35 @@ fn overlays_apply() {
         let module = case(release, "xnn-swappable").builder().open().unwrap();
         let updated = module.with_overlay(path(release, "overlay.ptd")).unwrap();
         case(release, "xnn-refitted").check(&updated).unwrap();
+    }
+}
+
+#[test]
+fn patches_apply() {
+    for release in since("0.2.0") {
+        let folder = tempfile::tempdir().unwrap();
+        let patched = folder.path().join("model.ptd");
+        let base = path(release, "xnn-swappable/model.ptd");
+        unladen::patch::apply(base, path(release, "update.patch"), &patched).unwrap();
+        let expected = fs::read(path(release, "xnn-refitted/model.ptd")).unwrap();
+        assert!(fs::read(patched).unwrap() == expected);
+    }
+}
+
+#[test]
+fn encoders_take_their_tasks() {
+    for release in since("0.2.0") {
+        let file = |name: &str| path(release, "task").join(name);
+        let encoder = Module::builder(file("model.pte")).data(file("model.ptd"));
+        let encoder = encoder.open_checked().unwrap();
+        let sentiment = encoder.with_overlay(file("sentiment.ptd")).unwrap();
+        let spam = encoder.with_adapter(&Adapter::open(file("spam")).unwrap()).unwrap();
+        let ids = read_tensors(file("ids.safetensors"));
+        for (module, task) in [(sentiment, "sentiment"), (spam, "spam")] {
+            let logits = module.method("forward").unwrap().run(&ids).unwrap();
+            let expected = read_tensors(file(&format!("{task}.safetensors")));
+            assert_eq!(mismatch(&logits, &expected, 0.0, 1e-4), None);
+        }
     }
 }
 
@@ -163,6 +200,20 @@ fn language_models_reply_and_take_adapters() {
         for overlay in [file("lora.ptd"), written] {
             let adapted = LanguageModel::new(&module.with_overlay(overlay).unwrap()).unwrap();
             assert_reply(&adapted, file("lora/expected.json"));
+        }
+    }
+}
+
+#[test]
+fn each_kind_of_state_and_of_slot_gives_its_replies() {
+    for release in since("0.2.0") {
+        for folder in ["window", "recurrent", "dora"] {
+            let file = |name| path(release, folder).join(name);
+            let module = Module::builder(file("model.pte")).data(file("model.ptd"));
+            let module = module.open_checked().unwrap();
+            assert_reply(&LanguageModel::new(&module).unwrap(), file("base.json"));
+            let adapted = module.with_overlay(file("adapter.ptd")).unwrap();
+            assert_reply(&LanguageModel::new(&adapted).unwrap(), file("adapter.json"));
         }
     }
 }
