@@ -99,7 +99,12 @@ class Release:
         for backend in ("portable", "xnn", "executor"):
             self.run(backend, f"{export} --backend {backend}")
             self.case(backend, "model.pte", ["model.ptd"], "../first")
-        formats = {"8da4w": "--quantize 8da4w", "8da8w": "--quantize 8da8w", "bf16": "--dtype bf16", "f16": "--dtype f16"}
+        formats = {
+            "8da4w": "--quantize 8da4w",
+            "8da8w": "--quantize 8da8w",
+            "bf16": "--dtype bf16",
+            "f16": "--dtype f16",
+        }
         for name in ("portable", "xnn", "executor", *formats):
             swappable, refitted = f"{name}-swappable", f"{name}-refitted"
             program = f"../{swappable}/model.pte"
