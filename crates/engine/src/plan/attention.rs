@@ -113,7 +113,7 @@ impl Builder<'_> {
     /// Has what an absorbed step reads last until the latest step.
     fn keep_operands_of(&mut self, step: usize) {
         let latest = self.plan.steps.len() - 1;
-        let operands = self.plan.steps[step].inputs.start..self.plan.steps[step + 1].inputs.start;
+        let operands = self.operands_of(step);
         for operand in &self.plan.operands[operands] {
             self.plan.buffers[operand.buffer.0].last = latest;
         }

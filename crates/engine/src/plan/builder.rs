@@ -1,5 +1,7 @@
 //! Walks the nodes, inferring shapes and emitting the steps that cannot be avoided.
 
+use std::ops::Range;
+
 use unladen_backend_api::{Error, Result};
 use unladen_threads::Threads;
 
@@ -237,6 +239,11 @@ impl Builder<'_> {
         for &input in inputs {
             self.read(input);
         }
+    }
+
+    /// All that a step other than the last reads, its links included, among the plan's operands.
+    pub(super) fn operands_of(&self, step: usize) -> Range<usize> {
+        self.plan.steps[step].inputs.start..self.plan.steps[step + 1].inputs.start
     }
 
     /// Records that the last step reads `view`, and returns its index among the operands.

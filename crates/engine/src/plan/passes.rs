@@ -130,7 +130,7 @@ impl Builder<'_> {
     fn can_feed(&self, feeder: &Member, product: &Member, first: usize) -> bool {
         let step = &self.plan.steps[feeder.step];
         let input = &self.inputs_of(product.step)[0];
-        let operands = step.inputs.start..self.plan.steps[feeder.step + 1].inputs.start;
+        let operands = self.operands_of(feeder.step);
         feeder.feeder.is_none()
             && feeder.bytes + product.bytes <= THIN_BYTES
             && step.output.buffer == input.buffer

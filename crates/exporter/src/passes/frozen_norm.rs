@@ -145,8 +145,11 @@ impl Scope<'_> {
 /// The tensors that `node` takes, if it calls `op` and scales none of them.
 fn operands<const N: usize>(node: &Node, op: Op) -> Option<[Value; N]> {
     let is_plain = node.arg("alpha").is_none_or(|alpha| alpha.as_float() == Some(1.0));
+    if node.op != op || !is_plain {
+        return None;
+    }
     let tensors: Vec<_> = node.args.iter().filter_map(|arg| arg.as_value()).collect();
-    tensors.try_into().ok().filter(|_| node.op == op && is_plain)
+    tensors.try_into().ok()
 }
 
 fn either_order([left, right]: [Value; 2]) -> impl Iterator<Item = [Value; 2]> {
